@@ -1,0 +1,35 @@
+"""The two kinds of failure that are not bugs. Each message names the cause and the way out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class ClipselError(Exception):
+    """Base of clipsel's own errors."""
+
+
+class InputError(ClipselError, ValueError):
+    """Bad usage or input."""
+
+
+class UnavailableError(ClipselError, RuntimeError):
+    """The model, a device, the disk or an optional package is not available."""
+
+
+def cause(error: BaseException) -> str:
+    """One line that says what a library's exception was about."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    return str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Turn a failed import into an error that names the extra to install."""
+    try:
+        yield
+    except ImportError as error:
+        raise UnavailableError(
+            f"{purpose} needs the extra clipsel[{extra}]: "
+            f"run pip install '.[{extra}]' in clipsel's source folder ({cause(error)})"
+        ) from error

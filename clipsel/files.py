@@ -1,0 +1,91 @@
+"""Reading users' documents, and writing outputs whole or not at all."""
+
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from clipsel.errors import InputError, UnavailableError, cause
+
+StrPath = str | os.PathLike[str]
+
+ENCODING = "utf-8-sig"
+NOT_UTF8 = "not UTF-8 text: save it as UTF-8"
+MAX_DOCUMENT_BYTES = 2**30
+
+
+def printable_path(path: StrPath) -> str:
+    """A path as valid Unicode: bytes that are not UTF-8 become \\xNN."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def read_document(path: Path, kind: str) -> str:
+    try:
+        if path.stat().st_size > MAX_DOCUMENT_BYTES:
+            raise InputError(f"{kind} {path} is over the limit of 1 GB: is it the right file?")
+        return path.read_text(encoding=ENCODING)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{kind} {path} is {NOT_UTF8}") from error
+    except OSError as error:
+        raise InputError(f"cannot read {kind} {path}: {cause(error)}") from error
+
+
+def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None]) -> None:
+    """Fail now, before the slow work, if an output cannot be written or would replace an input."""
+    paths = [Path(output) for output in outputs if output is not None and not _is_device(output)]
+    if len({os.path.realpath(path) for path in paths}) < len(paths):
+        raise InputError(f"two outputs go to {paths[0]}: give each its own file")
+    for path in paths:
+        if path.is_dir():
+            raise InputError(f"output {path} is a folder: name a file")
+        folder = Path(os.path.realpath(path)).parent
+        if not folder.is_dir():
+            raise InputError(f"the folder of output {path} does not exist: create it first")
+        with _writing(path):
+            tempfile.TemporaryFile(dir=folder).close()
+    existing = [(path, path.stat()) for path in paths if path.exists()]
+    for source in filter(None, inputs) if existing else ():
+        with suppress(OSError):  # an input that is gone is reported when it is read
+            status = os.stat(source)
+            for path, output_status in existing:
+                if os.path.samestat(status, output_status):
+                    raise InputError(f"output {path} is also an input: choose another name")
+
+
+@contextmanager
+def replacing(path: StrPath) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is complete."""
+    with _writing(path):
+        if _is_device(path):
+            with open(path, "wb") as device:
+                yield device
+            return
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".clipsel-{uuid.uuid4().hex}.part")
+        try:
+            with draft.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _is_device(path: StrPath) -> bool:
+    """/dev/null or a pipe is written to, never replaced."""
+    return Path(path).is_char_device() or Path(path).is_fifo()
+
+
+@contextmanager
+def _writing(path: StrPath) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnavailableError(f"cannot write {path}: {cause(error)}") from error

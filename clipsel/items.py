@@ -1,0 +1,79 @@
+"""The things that get embedded, and the vectors they stay with."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+Modality = Literal["image", "text", "vector"]
+Vectors = NDArray[np.float32]
+
+
+class Item(Struct, frozen=True, gc=False):
+    """One picture, text or stored row."""
+
+    name: str
+    label: str
+    modality: Modality
+    path: str | None = None  # the file, where the item is a whole file
+    text: str | None = None
+
+
+class Skip(Struct, frozen=True, rename={"label": "class"}):
+    """Something found but not used. A harmless one, like a README, was never meant as an item."""
+
+    item: str
+    reason: str
+    label: str = ""
+    harmless: bool = False
+
+
+class ModelId(Struct, frozen=True):
+    """A model's name, and a hash of its architecture, weights and preprocessing."""
+
+    name: str
+    fingerprint: str
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.fingerprint[:8]})"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Items with their unit vectors."""
+
+    items: Sequence[Item]
+    vectors: Vectors  # [N, D]
+
+    def take(self, rows: Sequence[int]) -> Self:
+        return type(self)([self.items[row] for row in rows], self.vectors[rows])
+
+    def rows_by(self, field: Literal["label", "modality"]) -> dict[str, list[int]]:
+        rows = defaultdict(list)
+        for row, item in enumerate(self.items):
+            rows[getattr(item, field)].append(row)
+        return rows
+
+    def split_by(self, field: Literal["label", "modality"]) -> Iterator[tuple[str, Self]]:
+        groups = self.rows_by(field)
+        for value, rows in groups.items():
+            yield value, self if len(groups) == 1 else self.take(rows)
+
+    @classmethod
+    def join(cls, batches: Sequence[Self]) -> Self:
+        items = [item for batch in batches for item in batch.items]
+        return cls(items, np.concatenate([batch.vectors for batch in batches]))
+
+
+def unit_rows(rows: NDArray[np.floating]) -> Vectors:
+    """Rows scaled to length one. A row that is zero or not finite comes out holding NaN."""
+    with np.errstate(all="ignore"):
+        rows = rows.astype(np.promote_types(rows.dtype, np.float32), copy=False)
+        # Dividing by the largest entry first keeps the squares from overflowing or vanishing.
+        scaled = np.ascontiguousarray(rows / np.abs(rows).max(-1, keepdims=True), np.float32)
+        scaled /= np.sqrt(np.einsum("...d,...d->...", scaled, scaled))[..., None]
+    return scaled
