@@ -1,4 +1,4 @@
-"""The two kinds of failure that are not bugs. Each message names the cause and the way out."""
+"""The failures that are not bugs. Each message names the cause and the way out."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +14,10 @@ class InputError(ClipselError, ValueError):
 
 class UnavailableError(ClipselError, RuntimeError):
     """The model, a device, the disk or an optional package is not available."""
+
+
+class Unreadable(ClipselError):
+    """One item cannot be used. The run goes on without it and reports this reason."""
 
 
 def cause(error: BaseException) -> str:

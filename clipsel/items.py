@@ -1,7 +1,7 @@
 """The things that get embedded, and the vectors they stay with."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -10,7 +10,9 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 Modality = Literal["image", "text", "vector"]
+MODALITIES: tuple[Modality, ...] = ("image", "text", "vector")
 Vectors = NDArray[np.float32]
+Progress = Callable[[str, int, int | None], None]  # (stage, done, total if known)
 
 
 class Item(Struct, frozen=True, gc=False):

@@ -5,12 +5,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from clipsel.items import Item, Modality, ModelId, Skip
+from clipsel.items import Batch, Item, Modality, ModelId, Skip
 from clipsel.mask import Mask
 from clipsel.settings import Rule
 
 UNDECIDED = "undecided"
 
+Basis = Literal["mask", "few examples", "labels"]  # only a mask's probabilities are calibrated
 Verdict = Literal["helps", "no difference", "hurts", "indistinguishable"]
 
 
@@ -116,17 +117,14 @@ class Suggestion(Struct, frozen=True):
 class Comparison:
     classes: list[str]
     rule: Rule
-    calibrated: bool
+    basis: Basis
     answers: list[Answer]
     tally: dict[str, int]
     label_next: list[Suggestion]
     skipped: list[Skip]
+    unanswered: list[Skip]  # those of the skipped that were queries
     truncated: list[str]
     failed_gates: list[str]
-
-    @property
-    def unanswered(self) -> list[Skip]:
-        return [skip for skip in self.skipped if not skip.harmless]
 
 
 class Influence(Struct, frozen=True):
@@ -154,16 +152,16 @@ class Drift(Struct, frozen=True, kw_only=True):
     truncated: list[str]
 
 
-@dataclass(frozen=True)
-class Export:
-    """What `embed` or `apply` wrote."""
+class Export(Struct, frozen=True):
+    """What `embed` or `apply` made."""
 
-    output: str
+    output: str | None
     count: int
     width: int
     model: ModelId | None
     skipped: list[Skip]
     truncated: list[str]
+    batch: Batch | None  # the items and their vectors, where no output was named
 
 
 class CacheInfo(Struct, frozen=True):
@@ -178,7 +176,7 @@ class Exhibit:
     """An item as the HTML report shows it."""
 
     item: Item
-    caption: str
+    text: str | None
     jpeg: bytes | None
 
 

@@ -12,6 +12,7 @@ from clipsel.errors import InputError, cause
 from clipsel.files import read_document
 
 DEFAULT_MODEL = "ViT-B-32/openai"
+MAX_CLASSES = 200  # a mask holds a selection for every pair
 
 Precision = Literal["auto", "fp32"]
 Select = Literal["auto", "top", "conditional"]
@@ -30,7 +31,7 @@ Metric = Literal[
 
 _Count = Annotated[int, Meta(ge=1, le=2**31)]
 _Share = Annotated[float, Meta(ge=0, le=1)]
-_Size = Annotated[float, Meta(ge=0)]
+_Size = Annotated[float, Meta(ge=0, le=1e30)]
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -132,6 +133,8 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 
 def _validate(values: dict[str, Any], where: str) -> Settings:
+    if isinstance(k := values.get("k"), str) and k.isdecimal():
+        values = values | {"k": int(k)}
     for key, value in values.items():
         if key not in Settings.__struct_fields__:
             known = ", ".join(Settings.__struct_fields__).replace("_", "-")

@@ -1,0 +1,1 @@
+"""From sources to unit vectors: listing, decoding, the cache and the model."""

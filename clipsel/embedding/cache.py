@@ -1,0 +1,181 @@
+"""The SQLite cache of vectors, file digests and model cards. A fault in it only costs time."""
+
+import hashlib
+import logging
+import os
+import shutil
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from platformdirs import user_cache_path
+
+from clipsel.embedding.card import ModelCard, local_folder, local_listing
+from clipsel.errors import UnavailableError, cause
+from clipsel.items import Vectors
+from clipsel.results import CacheInfo
+
+_FILE = "vectors-1.sqlite"
+_SCHEMA = """
+PRAGMA synchronous = OFF;  -- safe from a killed process; checksums catch what a power cut does
+CREATE TABLE IF NOT EXISTS vectors (
+    space TEXT, digest BLOB, vector BLOB, cut INTEGER, checksum INTEGER, UNIQUE (space, digest));
+CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stamp TEXT, digest BLOB) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS models (name TEXT PRIMARY KEY, card BLOB);
+"""
+_LOCK_SECONDS = 10
+_KEYS_AT_ONCE = 512
+_SETTLED_NANOSECONDS = 2 * 10**9  # a younger file could change again within its clock's tick
+
+_log = logging.getLogger(__name__)
+
+
+class Encoded(Struct, frozen=True, gc=False):
+    """The unit vector of the content with this digest."""
+
+    digest: bytes
+    vector: Vectors
+    cut: bool  # a text that was longer than the model's context
+
+
+def digest_of(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()
+
+
+class Cache:
+    def __init__(self) -> None:
+        self.folder = Path(os.environ.get("CLIPSEL_CACHE_DIR") or user_cache_path("clipsel"))
+        self.folder = self.folder.expanduser()
+        self.engines = self.folder / "engines"
+        self._database: sqlite3.Connection | None = None
+        self._failed: set[str] = set()
+
+    def vectors(self, space: str, digests: Sequence[bytes]) -> dict[bytes, Encoded]:
+        query = "SELECT digest, vector, cut, checksum FROM vectors WHERE space = ? AND digest IN"
+        return {
+            digest: Encoded(digest, np.frombuffer(vector, "<f4"), bool(cut))
+            for digest, vector, cut, checksum in self._read_each(query, digests, space)
+            if isinstance(vector, bytes) and zlib.crc32(digest + vector) == checksum
+        }
+
+    def store_vectors(self, space: str, results: Iterable[Encoded]) -> None:
+        blobs = [(each, each.vector.astype("<f4").tobytes()) for each in results]
+        rows = [(space, e.digest, blob, e.cut, zlib.crc32(e.digest + blob)) for e, blob in blobs]
+        self._write("REPLACE INTO vectors VALUES (?, ?, ?, ?, ?)", rows)
+
+    def file_digests(self, paths: Sequence[str]) -> list[bytes | OSError]:
+        """A file is read only if its size, times or inode differ from when it was last read."""
+        here = os.getcwd()
+        keys = [os.fsencode(os.path.join(here, path)) for path in paths]
+        rows = self._read_each("SELECT * FROM files WHERE path IN", keys)
+        known = {(path, stamp): digest for path, stamp, digest in rows}
+        digests: list[bytes | OSError] = []
+        learnt = []
+        for key in keys:
+            try:
+                status = os.stat(key)
+                stamp = (
+                    f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+                )
+                if (digest := known.get((key, stamp))) is None:
+                    settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS
+                    with open(key, "rb") as file:
+                        digest = hashlib.file_digest(file, "sha256").digest()
+                    learnt += [(key, stamp, digest)] if settled else []
+                digests.append(digest)
+            except OSError as error:
+                digests.append(error)
+        self._write("REPLACE INTO files VALUES (?, ?, ?)", learnt)
+        return digests
+
+    def card(self, name: str) -> ModelCard | None:
+        """The stored card, if the files behind it are unchanged. A download may have been tidied
+        away: its vectors and engines still hold."""
+        for [blob] in self._read("SELECT card FROM models WHERE name = ?", name):
+            with suppress(msgspec.DecodeError, TypeError):
+                card = msgspec.json.decode(blob, type=ModelCard)
+                found = zip(self.file_digests(list(card.files)), card.files.values(), strict=True)
+                if card.listing == local_listing(name) and all(
+                    now == then or (isinstance(now, FileNotFoundError) and not local_folder(name))
+                    for now, then in found
+                ):
+                    return card
+        return None
+
+    def store_card(self, card: ModelCard) -> None:
+        self._write(
+            "REPLACE INTO models VALUES (?, ?)", [(card.id.name, msgspec.json.encode(card))]
+        )
+
+    def info(self) -> CacheInfo:
+        exists = (self.folder / _FILE).exists()
+        counts = self._read("SELECT count(*) FROM vectors") if exists else []
+        names = self._read("SELECT name FROM models ORDER BY name") if exists else []
+        files = [*self.folder.glob(_FILE + "*"), *self.engines.glob("*/*")]
+        size = sum(path.stat().st_size for path in files)
+        return CacheInfo(str(self.folder), sum(n for [n] in counts), size, [n for [n] in names])
+
+    def clear(self, *, engines: bool) -> None:
+        """Remove clipsel's own files only: the folder may hold others."""
+        cards = self._read("SELECT * FROM models") if self.folder.exists() and not engines else []
+        self.close()
+        try:
+            for path in self.folder.glob(_FILE + "*"):
+                path.unlink()
+            for path in self.engines.glob("clipsel-*") if engines else ():
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        except OSError as error:
+            raise UnavailableError(f"cannot clear {self.folder}: {cause(error)}") from error
+        self._write("REPLACE INTO models VALUES (?, ?)", cards)
+
+    def close(self) -> None:
+        if self._database is not None:
+            self._database.close()
+        self._database = None
+
+    def _read(self, query: str, *values: Any) -> list[Any]:
+        if "read" not in self._failed:
+            try:
+                return self._connection().execute(query, values).fetchall()
+            except (sqlite3.Error, OSError) as error:
+                self._go_on_without("read", error)
+        return []
+
+    def _read_each(self, query: str, keys: Sequence[bytes], *values: Any) -> Iterator[Any]:
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            part = keys[start : start + _KEYS_AT_ONCE]
+            yield from self._read(f"{query} ({','.join('?' * len(part))})", *values, *part)
+
+    def _write(self, query: str, rows: Sequence[Any]) -> None:
+        if rows and not self._failed:
+            try:
+                with self._connection() as database:
+                    database.executemany(query, rows)
+            except (sqlite3.Error, OSError) as error:
+                self._go_on_without("write", error)
+
+    def _connection(self) -> sqlite3.Connection:
+        if self._database is None:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._database = sqlite3.connect(self.folder / _FILE, timeout=_LOCK_SECONDS)
+            self._database.executescript(_SCHEMA)
+        return self._database
+
+    def _go_on_without(self, action: str, error: Exception) -> None:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            self.close()
+            with suppress(OSError):
+                (self.folder / _FILE).replace(self.folder / f"{_FILE}.damaged")
+                _log.warning("The cache in %s was damaged: starting a new one.", self.folder)
+                return
+        if not self._failed:
+            _log.warning("Cannot %s the cache in %s: %s.", action, self.folder, cause(error))
+        self._failed.add(action)

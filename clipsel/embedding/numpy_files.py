@@ -1,0 +1,156 @@
+""".npy and .npz files, streamed. numpy's own loader reads a whole array into memory."""
+
+import math
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from clipsel.embedding.tables import (
+    MODALITIES,
+    VECTORS,
+    Columns,
+    Table,
+    assign_roles,
+    chunk_rows,
+    identity_of,
+)
+from clipsel.errors import InputError
+from clipsel.settings import Settings
+
+
+def open_npy(path: str) -> Table:
+    with open(path, "rb") as file:
+        shape, _, dtype = _header(file)
+    _refuse_pickle(path, dtype)
+
+    def chunks() -> Iterator[Columns]:
+        with open(path, "rb") as file:
+            yield from ({VECTORS: rows} for rows in _read_rows(file, chunk_rows(shape[-1])))
+
+    return Table(shape, [VECTORS], {}, chunks)
+
+
+def open_npz(path: str, settings: Settings) -> Table:
+    with zipfile.ZipFile(path) as archive:
+        names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
+        headers = {name: _header(archive.open(f"{name}.npy")) for name in names}
+        identity = {
+            name: str(npy.read_array(archive.open(f"{name}.npy")))
+            for name in identity_of(None)
+            if name in headers and headers[name][0] == () and headers[name][2].kind == "U"
+        }
+    matrices = [name for name in names if len(headers[name][0]) == 2]
+    roles = assign_roles(path, names, matrices or names, settings)
+    roles |= {MODALITIES: MODALITIES} if MODALITIES in names and "format" in identity else {}
+    shape = headers[roles[VECTORS]][0]
+    for role, name in roles.items():
+        _refuse_pickle(path, headers[name][2])
+        if role != VECTORS and headers[name][0] != shape[:1]:
+            raise InputError(f"'{name}' in {path} does not have one entry for each vector")
+
+    def chunks() -> Iterator[Columns]:
+        with zipfile.ZipFile(path) as archive, ExitStack() as stack:
+            files = {role: archive.open(f"{name}.npy") for role, name in roles.items()}
+            if headers[roles[VECTORS]][1]:  # stored by column: that needs a file that can seek
+                unpacked = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(files[VECTORS], unpacked)
+                unpacked.seek(0)
+                files[VECTORS] = unpacked
+            readers = [_read_rows(file, chunk_rows(shape[-1])) for file in files.values()]
+            yield from (dict(zip(files, row, strict=True)) for row in zip(*readers, strict=True))
+
+    return Table(shape, roles, identity, chunks)
+
+
+def write_npy(file: IO[bytes], chunks: Iterable[Columns], folder: Path) -> None:
+    with _Spool(folder) as spool:
+        for chunk in chunks:
+            spool.add(chunk[VECTORS])
+        spool.write_to(file)
+
+
+def write_npz(
+    file: IO[bytes], chunks: Iterable[Columns], identity: dict[str, str], folder: Path
+) -> None:
+    with ExitStack() as stack:
+        spools: dict[str, _Spool] = {}
+        for chunk in chunks:
+            spools = spools or {name: stack.enter_context(_Spool(folder)) for name in chunk}
+            for name, values in chunk.items():
+                spools[name].add(values if name == VECTORS else values.astype(str))
+        # A bare ZipInfo has a fixed date, so the same vectors give the same bytes.
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, spool in spools.items():
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                    spool.write_to(member)
+            for name, value in identity.items():
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
+                    npy.write_array(member, np.array(value))
+
+
+class _Spool(ExitStack):
+    """An array's chunks, on disk until its length and its longest string are known."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._file = self.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+        self._chunks: list[tuple[tuple[int, ...], np.dtype[Any]]] = []
+
+    def add(self, values: NDArray[Any]) -> None:
+        self._file.write(np.ascontiguousarray(values).data)
+        self._chunks.append((values.shape, values.dtype))
+
+    def write_to(self, file: IO[bytes]) -> None:
+        shapes, dtypes = zip(*self._chunks, strict=True)
+        widest = np.result_type(*set(dtypes))
+        shape = (sum(each[0] for each in shapes), *shapes[0][1:])
+        header = {"descr": npy.dtype_to_descr(widest), "fortran_order": False, "shape": shape}
+        npy.write_array_header_1_0(file, header)
+        self._file.seek(0)
+        for shape, dtype in self._chunks:
+            values = _read_exactly(self._file, math.prod(shape), dtype)
+            file.write(values.astype(widest, copy=False).view(np.uint8).data)
+
+
+def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether it is stored by column, and the type."""
+    first_version = npy.read_magic(file) == (1, 0)
+    return (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(file)
+
+
+def _refuse_pickle(path: str, dtype: np.dtype[Any]) -> None:
+    if dtype.hasobject:
+        raise InputError(
+            f"{path} holds pickled objects, which could run code: "
+            "save vectors as np.stack(rows), and names as np.array(names, dtype=str)"
+        )
+
+
+def _read_rows(file: IO[bytes], step: int) -> Iterator[NDArray[Any]]:
+    (length, *rest), by_column, dtype = _header(file)
+    start = file.tell()
+    for first in range(0, length, step):
+        count = min(step, length - first)
+        if by_column and rest:
+            columns = []
+            for column in range(rest[0]):
+                file.seek(start + (column * length + first) * dtype.itemsize)
+                columns.append(_read_exactly(file, count, dtype))
+            yield np.stack(columns, axis=1)
+        else:
+            yield _read_exactly(file, count * math.prod(rest), dtype).reshape(count, *rest)
+
+
+def _read_exactly(file: IO[bytes], count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    content = file.read(count * dtype.itemsize)
+    if len(content) < count * dtype.itemsize:
+        raise ValueError("the file ends early")
+    return np.frombuffer(content, dtype)

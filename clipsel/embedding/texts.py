@@ -1,0 +1,55 @@
+"""Reading texts, no further than a model could look."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from clipsel.errors import Unreadable, cause
+from clipsel.files import ENCODING, NOT_UTF8
+
+MAX_CHARACTERS = 8192  # far more than fits any CLIP context
+
+
+def tidy(text: str) -> str:
+    """Line ends, stray spaces and a byte order mark do not make a text another one."""
+    return " ".join(text.replace("\ufeff", "").split())[:MAX_CHARACTERS]
+
+
+def read_text(path: str) -> str:
+    head = ""
+    with _opened(path) as file:
+        while len(head) < MAX_CHARACTERS and (block := file.read(MAX_CHARACTERS)):
+            head = (head + _checked(block)).lstrip()
+    if not (text := tidy(head)):
+        raise Unreadable("holds no text")
+    return text
+
+
+def read_lines(path: str) -> Iterator[tuple[int, str]]:
+    """Each non-empty line, with its number from 1."""
+    with _opened(path) as file:
+        number = 0
+        while line := file.readline(MAX_CHARACTERS):
+            number, rest = number + 1, _checked(line)
+            while rest and not rest.endswith("\n"):
+                rest = file.readline(MAX_CHARACTERS)
+                line = line if line.strip() else rest
+            if text := tidy(line):
+                yield number, text
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[TextIO]:
+    try:
+        with open(path, encoding=ENCODING) as file:
+            yield file
+    except UnicodeDecodeError as error:
+        raise Unreadable(NOT_UTF8) from error
+    except OSError as error:
+        raise Unreadable(cause(error)) from error
+
+
+def _checked(text: str) -> str:
+    if "\0" in text:  # UTF-16 without a mark decodes as UTF-8, with a NUL beside each letter
+        raise Unreadable(NOT_UTF8)
+    return text
