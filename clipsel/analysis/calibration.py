@@ -47,7 +47,7 @@ class Calibration:
         as_noise = self.gap[:, -1:] / (self.variance[:, -1:] + self.departure).sqrt()
         standard_error = 2 * (self.departure / self.count).sqrt()
         at_least = (self.gap - 2 * standard_error) / self.variance.sqrt()
-        error = torch.special.ndtr(-torch.maximum(as_noise, at_least).clamp_min(0) / 2)
+        error: Tensor = torch.special.ndtr(-torch.maximum(as_noise, at_least).clamp_min(0) / 2)
         tolerance = _ERROR_TOLERANCE / rivals  # an item can lose to any of its rivals
         return (error <= error.amin(-1, keepdim=True) + tolerance).max(-1).indices
 

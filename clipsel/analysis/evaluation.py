@@ -153,7 +153,9 @@ def evaluate(data: Labelled, by_fold: Sequence[Rules], seed: int) -> dict[str, H
 
 def _fold_rows(data: Labelled) -> list[Tensor]:
     """Each fold's held-out rows. Copies count once, or they would inflate every figure."""
-    return [(data.folds.rows_in(cells) & data.distinct).nonzero()[:, 0] for cells in data.folds.outer]
+    return [
+        (data.folds.rows_in(cells) & data.distinct).nonzero()[:, 0] for cells in data.folds.outer
+    ]
 
 
 def _answer(

@@ -20,14 +20,16 @@ _MOST_FOLDS_FOR_MANY_CLASSES = 5  # nested fits grow with folds² x classes²
 
 
 def find_copies(rows: Tensor, labels: Tensor) -> Tensor:
-    """For unit rows [N, D], the first row that each is a copy or near-copy of: [N]."""
+    """For rows [N, D], the first row that each is a copy or near-copy of: [N]."""
     classes = Moments.of(rows, labels.unique()[:, None] == labels)
     typical = 2 * float(classes.variance.sum(-1).min())
-    least_cosine = 1 - max(_COPY_DISTANCE * typical, _ROUNDING_DISTANCE) / 2
+    halves = rows.square().sum(-1) / 2
+    reach = max(_COPY_DISTANCE * typical, _ROUNDING_DISTANCE) / 2
     blocks = []
     for start in range(0, len(rows), _BLOCK_ROWS):
         stop = start + _BLOCK_ROWS
-        blocks.append((rows[start:stop] @ rows[:stop].T >= least_cosine).max(-1).indices)
+        products = torch.addmm(-halves[:stop], rows[start:stop], rows[:stop].T)
+        blocks.append((products >= halves[start:stop, None] - reach).max(-1).indices)
     original = torch.cat(blocks)
     while not torch.equal(original[original], original):
         original = original[original]

@@ -16,14 +16,14 @@ HISTOGRAM_BINS = 100
 
 def divariance(mean1: Any, mean2: Any, var1: Any, var2: Any) -> Tensor:
     """Half the mean squared difference over all cross-class pairs."""
-    mean1, mean2, var1, var2 = _doubles(mean1, mean2, var1, var2)
-    return (mean1 - mean2) ** 2 / 2 + var1 / 2 + var2 / 2
+    m1, m2, v1, v2 = _doubles(mean1, mean2, var1, var2)
+    return (m1 - m2).square() / 2 + v1 / 2 + v2 / 2
 
 
 def frechet_distance(mean1: Any, mean2: Any, var1: Any, var2: Any) -> Tensor:
     """The squared Fréchet distance of two normals."""
-    mean1, mean2, var1, var2 = _doubles(mean1, mean2, var1, var2)
-    return (mean1 - mean2) ** 2 + (var1.sqrt() - var2.sqrt()) ** 2
+    m1, m2, v1, v2 = _doubles(mean1, mean2, var1, var2)
+    return (m1 - m2).square() + (v1.sqrt() - v2.sqrt()).square()
 
 
 def dirrelation(mean1: Any, mean2: Any, var1: Any, var2: Any) -> Tensor:

@@ -16,7 +16,7 @@ from clipsel.analysis.fitting import Labelled, Rules, fit_nested
 from clipsel.analysis.folds import LEAST_EXAMPLES, Folds, find_copies, first_copies
 from clipsel.analysis.moments import Moments
 from clipsel.analysis.rules import Pairs, masked_cosines
-from clipsel.analysis.selection import score_dimensions
+from clipsel.analysis.selection import Problem, score_dimensions
 from clipsel.analysis.tally import Tally
 from clipsel.errors import InputError
 from clipsel.items import Batch, Modality, Vectors
@@ -62,8 +62,8 @@ class Study:
             if count < LEAST_EXAMPLES:
                 copies = " once copies count as one" if count < tally.counts[name] else ""
                 raise TooFewExamples(
-                    f"class '{name}' has {count} {modality} item(s){copies}, and score needs at "
-                    f"least {LEAST_EXAMPLES}: add some, or use compare --examples"
+                    f"class '{name}' has {count} {modality} item(s){copies}, "
+                    f"and at least {LEAST_EXAMPLES} are needed"
                 )
         data = Labelled(
             rows=rows,
@@ -98,7 +98,7 @@ class Study:
                 self.modality, names, kept, scores[p], weights[p][: len(kept)], biases[p], scales[p]
             )
             for p, (names, kept) in enumerate(
-                zip(combinations(self.classes, 2), self._dimensions(), strict=True)
+                zip(combinations(self.classes, 2), self.dimensions(), strict=True)
             )
         ]
 
@@ -117,7 +117,7 @@ class Study:
                 **figures,
             )
             for (a, b), kept, scores, figures in zip(
-                members, self._dimensions(), self.scores, by_pair, strict=True
+                members, self.dimensions(), self.scores, by_pair, strict=True
             )
         ]
         used = self.held_out["fitted" if self.settings.rule == "fitted" else "after"]
@@ -154,7 +154,9 @@ class Study:
         found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         for rules, cells in zip(self.by_fold, self.data.folds.outer, strict=True):
             rows = self.data.by_class(self.data.folds.rows_in(cells) & self.data.distinct)
-            a, b = (rows[i[pair]][:_SHOWN_ROWS] for i in (self.data.pairs.first, self.data.pairs.second))
+            a, b = (
+                rows[i[pair]][:_SHOWN_ROWS] for i in (self.data.pairs.first, self.data.pairs.second)
+            )
             keep = rules.keep(rules.order)[pair, None]
             for name, mask in (("before", torch.ones_like(keep)), ("after", keep)):
                 for side in (a, b):
@@ -166,7 +168,7 @@ class Study:
     def _counts(self) -> list[int]:
         return list(self.data.moments.classes.count[:, 0].long().tolist())
 
-    def _dimensions(self) -> list[list[int]]:
+    def dimensions(self) -> list[list[int]]:
         sizes = self.rules.k.tolist()
         return [order[:k] for order, k in zip(self.rules.order.tolist(), sizes, strict=True)]
 
@@ -182,10 +184,16 @@ class Study:
         confidence = fitted.probabilities[wrong, fitted.answers[wrong]]
         suspects = []
         for place in confidence.argsort(descending=True, stable=True)[:_MOST_SUSPECTS]:
-            item = self.sample.items[fitted.rows[wrong[place]]]
+            item = self.sample.items[int(fitted.rows[wrong[place]])]
             answer = self.classes[fitted.answers[wrong[place]]]
             suspects.append(Suspect(item.name, item.label, answer, shortened(confidence[place])))
         return suspects
+
+
+def guide_weights(tally: Tally, classes: list[str], words: Vectors) -> Vectors:
+    """For classes too small to study: each pair's direction [P, D] on all dimensions."""
+    problem = Problem.of(tally.moments(classes), Pairs(len(classes)), torch.from_numpy(words))
+    return (problem.guides / problem.unit).numpy()
 
 
 def describe(dimensions: Sequence[int], scores: Tensor, sides: Moments) -> list[Dimension]:
@@ -193,7 +201,9 @@ def describe(dimensions: Sequence[int], scores: Tensor, sides: Moments) -> list[
     table = shortened(torch.cat([scores[None], sides.mean, sides.spread]).T[list(dimensions)])
     return [
         Dimension(dimension, score, (mean1, mean2), (spread1, spread2))
-        for dimension, (score, mean1, mean2, spread1, spread2) in zip(dimensions, table, strict=True)
+        for dimension, (score, mean1, mean2, spread1, spread2) in zip(
+            dimensions, table, strict=True
+        )
     ]
 
 

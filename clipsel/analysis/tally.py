@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from clipsel.analysis.moments import ClassMoments, Moments, scatter_between
-from clipsel.items import Batch
+from clipsel.items import Batch, Item
 
 SAMPLE_ROWS = 10_000  # for all classes together
 _LEAST_SAMPLE_ROWS = 50  # for one class
@@ -65,6 +65,9 @@ class Tally:
         batch = self._shrink(label).batch
         direction = np.random.default_rng(self._seed).normal(size=batch.vectors.shape[1])
         return batch.take(np.argsort((batch.vectors * direction).sum(1), kind="stable").tolist())
+
+    def items(self) -> list[Item]:
+        return [item for label in self._moments for item in self.sample(label).items]
 
     def _offer(self, label: str, batch: Batch) -> None:
         bits = batch.vectors.view(np.uint32)

@@ -1,0 +1,3 @@
+from clipsel.cli.main import run
+
+run()

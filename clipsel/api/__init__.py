@@ -1,0 +1,1 @@
+"""The public functions. They mirror the commands, and only wire the other layers together."""

@@ -1,0 +1,16 @@
+"""clipsel cache."""
+
+from clipsel.embedding.cache import Cache
+from clipsel.results import CacheInfo
+
+
+def cache_info() -> CacheInfo:
+    """Where the cache is, and what it holds."""
+    return Cache().info()
+
+
+def cache_clear(*, everything: bool = False) -> CacheInfo:
+    """Remove the cached vectors, and with `everything` the prepared models too."""
+    cache = Cache()
+    cache.clear(engines=everything)
+    return cache.info()

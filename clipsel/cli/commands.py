@@ -1,0 +1,248 @@
+"""The commands."""
+
+import sys
+import tempfile
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import clipsel
+from clipsel.cli.options import (
+    MODEL,
+    READING,
+    SELECTING,
+    Json,
+    Labels,
+    MaskFile,
+    Quiet,
+    Report,
+    VectorOutput,
+    with_settings,
+)
+from clipsel.cli.streams import emit, log, working
+from clipsel.errors import InputError
+from clipsel.render import documents, wording
+from clipsel.results import Answer, CacheInfo, Export
+
+_PLAIN: dict[str, Any] = {
+    "rich_markup_mode": None,
+    "no_args_is_help": True,
+    "add_completion": False,
+}
+_SPOOL_BYTES = 2**24
+
+app = typer.Typer(
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    **_PLAIN,
+)
+cache = typer.Typer(help="Show or clear the cache.", **_PLAIN)
+app.add_typer(cache, name="cache")
+
+
+class GateFailed(Exception):
+    """The work was done, and its result is not what the caller demands."""
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        emit(f"clipsel {clipsel.__version__}\n")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find the CLIP dimensions that answer your question, with held-out figures."""
+
+
+@app.command()
+@with_settings(*SELECTING, "min_accuracy", "min_separation", *MODEL, "ray", *READING)
+def score(
+    sources: Annotated[
+        list[str],
+        Argument(help="A folder, .txt or vector file for each class, or a folder of them."),
+    ],
+    output: Annotated[
+        str | None,
+        Option("--output", "-o", metavar="FILE", help="The mask. [default: <a>-vs-<b>.mask.json]"),
+    ] = None,
+    label: Labels = None,
+    report: Report = None,
+    json: Json = False,
+    quiet: Quiet = False,
+    **options: Any,
+) -> None:
+    """Score dimensions, write a mask, and report before and after."""
+    with working(quiet) as progress:
+        result = clipsel.score(
+            *sources,
+            labels=label or (),
+            output=output,
+            save=True,
+            report=report,
+            progress=progress,
+            **options,
+        )
+    from clipsel.render.terminal import score_text
+
+    emit(documents.score_document(result) if json else score_text(result))
+    if result.failed_gates:
+        raise GateFailed(*result.failed_gates)
+
+
+@app.command()
+@with_settings("expect", "min_probability", "label_next", *SELECTING, *MODEL, *READING)
+def compare(
+    queries: Annotated[
+        list[str] | None, Argument(help="Pictures, folders, .txt files of lines, or vector files.")
+    ] = None,
+    mask: MaskFile = None,
+    examples: Annotated[
+        list[str] | None,
+        Option(
+            "--examples",
+            "-e",
+            metavar="SOURCE",
+            help="Examples of a class, or a folder of classes.",
+        ),
+    ] = None,
+    label: Labels = None,
+    text: Annotated[
+        list[str] | None, Option("--text", "-t", help="A query typed in place.")
+    ] = None,
+    report: Report = None,
+    json: Json = False,
+    csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    quiet: Quiet = False,
+    **options: Any,
+) -> None:
+    """Answer "kitten or puppy?" from a mask, examples or labels."""
+    if json and csv:
+        raise InputError("--json and --csv both go to stdout: give one of them")
+    from clipsel.render.answers import CsvLayout, JsonLayout, TableLayout
+
+    layout = JsonLayout() if json else CsvLayout() if csv else TableLayout(sys.stdout.encoding)
+    # Held back until the run is through, so that an error leaves no half document.
+    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+
+        def write(answers: list[Answer]) -> None:
+            spool.write(layout.rows(answers, first=not spool.tell()))
+
+        with working(quiet) as progress:
+            result = clipsel.compare(
+                *queries or (),
+                texts=text or (),
+                mask=mask,
+                examples=examples or (),
+                labels=label or (),
+                report=report,
+                on_answers=write,
+                progress=progress,
+                **options,
+            )
+        head, tail = layout.frame(result)
+        emit(head)
+        spool.seek(0)
+        while block := spool.read(_SPOOL_BYTES):
+            emit(block)
+        emit(tail)
+    notes = [wording.caveat(result), *wording.omissions(result.skipped, result.truncated)]
+    notes += [f"Label next: {each.item}" for each in result.label_next if csv]
+    for note in filter(None, notes):
+        log.warning(note)
+    if result.unanswered:
+        first = result.unanswered[0]
+        raise InputError(
+            f"{len(result.unanswered)} could not be answered, first {first.item}: {first.reason}"
+        )
+    if result.failed_gates:
+        raise GateFailed(*result.failed_gates)
+
+
+@app.command()
+@with_settings(*MODEL, "ray", *READING)
+def embed(
+    sources: Annotated[list[str], Argument(help="Pictures, folders, .txt or vector files.")],
+    output: VectorOutput,
+    json: Json = False,
+    quiet: Quiet = False,
+    **options: Any,
+) -> None:
+    """Export unit vectors, with their names and labels."""
+    with working(quiet) as progress:
+        result = clipsel.embed(*sources, output=output, progress=progress, **options)
+    _show_export("embed", result, json)
+
+
+@app.command()
+@with_settings(*READING)
+def apply(
+    mask: Annotated[str, Argument(help="A mask from score.")],
+    vectors: Annotated[list[str], Argument(help="Vector files, or folders of them.")],
+    output: VectorOutput,
+    pair: Annotated[
+        tuple[str, str] | None, Option(metavar="A B", help="Which two classes, if there are more.")
+    ] = None,
+    json: Json = False,
+    quiet: Quiet = False,
+    **options: Any,
+) -> None:
+    """Cut stored vectors down to a mask."""
+    with working(quiet) as progress:
+        result = clipsel.apply(
+            mask, *vectors, output=output, pair=pair, progress=progress, **options
+        )
+    _show_export("apply", result, json)
+
+
+@app.command()
+@with_settings("alpha", "min_effect", "seed", *MODEL, *READING)
+def drift(
+    reference: Annotated[str, Argument(help="The data as it was.")],
+    new: Annotated[str, Argument(help="The data as it is now.")],
+    mask: MaskFile = None,
+    report: Report = None,
+    json: Json = False,
+    quiet: Quiet = False,
+    **options: Any,
+) -> None:
+    """Test whether the data has changed. Exits 1 if so."""
+    with working(quiet) as progress:
+        result = clipsel.drift(
+            reference, new, mask=mask, report=report, progress=progress, **options
+        )
+    from clipsel.render.terminal import drift_text
+
+    emit(documents.document("drift", result) if json else drift_text(result))
+    if result.drift:
+        raise GateFailed
+
+
+@cache.command()
+def info(json: Json = False) -> None:
+    """Show where the cache is and what it holds."""
+    _show_cache(clipsel.cache_info(), json)
+
+
+@cache.command()
+def clear(
+    everything: Annotated[bool, Option("--all", help="Remove the prepared models too.")] = False,
+    json: Json = False,
+) -> None:
+    """Remove the cached vectors."""
+    _show_cache(clipsel.cache_clear(everything=everything), json)
+
+
+def _show_export(kind: str, result: Export, json: bool) -> None:
+    for line in wording.omissions(result.skipped, result.truncated):
+        log.warning(line)
+    emit(documents.document(kind, result, "batch") if json else wording.exported(result) + "\n")
+
+
+def _show_cache(found: CacheInfo, json: bool) -> None:
+    emit(documents.document("cache", found) if json else wording.cache_summary(found) + "\n")

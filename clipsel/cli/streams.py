@@ -1,0 +1,77 @@
+"""Results to stdout; progress and notes to stderr."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TextIO
+
+from clipsel.errors import UnavailableError, cause
+from clipsel.items import Progress
+from clipsel.render.wording import plain
+
+log = logging.getLogger("clipsel")
+
+
+def emit(result: str | bytes) -> None:
+    """A reader that has gone, as after `| head`, changes nothing: the gates still decide."""
+    if isinstance(result, str):
+        result = result.encode(sys.stdout.encoding, "backslashreplace")
+    try:
+        sys.stdout.buffer.write(result)
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        _discard(sys.stdout)
+        if not isinstance(error, BrokenPipeError):
+            raise UnavailableError(f"cannot write the result: {cause(error)}") from error
+
+
+def tell(line: str) -> None:
+    try:
+        print(plain(line), file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(record.getMessage())
+
+
+@contextmanager
+def working(quiet: bool) -> Iterator[Progress | None]:
+    """Show notes from now on, and on a terminal a progress bar while the block runs."""
+    log.handlers, log.propagate = [logging.NullHandler() if quiet else _Notes()], False
+    if quiet or not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        "{task.description}",
+        progress.BarColumn(),
+        "{task.fields[count]}",
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Starting", total=None, count="")
+
+        def show(stage: str, done: int, total: int | None) -> None:
+            bar.tasks[0].total = total  # update() cannot set it back to unknown
+            bar.update(
+                task,
+                description=stage,
+                completed=done,
+                count=f"{done:,}/{total:,}" if total else "",
+            )
+
+        yield show
+
+
+def _discard(stream: TextIO) -> None:
+    """Or the interpreter would try the stream again as it exits, and fail loudly."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

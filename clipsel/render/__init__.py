@@ -1,0 +1,1 @@
+"""Results as terminal text, JSON, CSV and HTML. Nothing is computed here."""

@@ -1,0 +1,136 @@
+"""The score and drift reports, in one screen each."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from clipsel.render import wording
+from clipsel.render.wording import plain
+from clipsel.results import Dimension, Drift, Overall, Score
+
+_BAR_CELLS = 10
+_SHOWN = 5
+_MOST_CONFUSION_CLASSES = 12
+_VERDICT_STYLES = {"helps": "bold green", "hurts": "bold red", "indistinguishable": "bold yellow"}
+
+
+def score_text(result: Score) -> str:
+    def parts(block: str) -> Iterator[RenderableType]:
+        for overall in result.overall:
+            yield from _modality(result, overall, block)
+        yield from map(_line, wording.omissions(result.skipped, result.truncated))
+        if result.mask_path:
+            yield _line(f"Next: clipsel compare NEW --mask {shlex.quote(result.mask_path)}")
+        for overall in result.overall:
+            which = f"{wording.NOUNS[overall.modality].title()}: " * (len(result.overall) > 1)
+            style = _VERDICT_STYLES.get(overall.verdict, "bold")
+            yield _line(which + wording.verdict(overall, result.rule), style)
+
+    console = Console()
+    return _captured(console, parts(_block(console)))
+
+
+def drift_text(result: Drift) -> str:
+    console = Console()
+    parts = [_line(wording.drift_title(result), "bold")]
+    parts += [_dimensions(result.dimensions[:_SHOWN], "RDD", ["reference", "new"], _block(console))]
+    parts += [_line("")]
+    if result.drift:
+        parts += [_line("New items most unlike the reference:")]
+        parts += [_line(f"  {each.score:7.1f}  {each.item}") for each in result.items[:_SHOWN]]
+    parts += map(_line, wording.omissions(result.skipped, result.truncated))
+    parts += [_line(wording.drift_verdict(result), "bold red" if result.drift else "bold green")]
+    return _captured(console, iter(parts))
+
+
+def _modality(result: Score, overall: Overall, block: str) -> Iterator[RenderableType]:
+    mask, pairs = result.mask, result.hardest_pairs(overall.modality)
+    yield _line(wording.title(overall) + (f", {mask.model.name}" if mask.model else ""), "bold")
+    yield _table(wording.figure_rows(overall, mask.width, wording.mask_size(pairs)))
+    yield _line(wording.evidence(overall), "dim")
+    yield _line(wording.fitted_note(overall), "dim")
+    if len(pairs) == 1:
+        yield _dimensions(pairs[0].top, wording.metric_name(mask.metric), overall.classes, block)
+    else:
+        yield _table(wording.pair_rows(pairs[:_SHOWN]))
+        yield _confusion(overall)
+    yield _line("")
+    for names in overall.conflicts[:_SHOWN]:
+        yield _line(f"In more than one class: {' = '.join(names)}", "yellow")
+    if len(overall.conflicts) > _SHOWN:
+        yield _line(f"{len(overall.conflicts):,} items are in more than one class: see --json")
+    if overall.suspects:
+        yield _line("Check these labels:")
+    for each in overall.suspects[:3]:
+        yield _line(f"  {each.item} looks like {each.answer} ({each.probability:.0%})")
+
+
+def _confusion(overall: Overall) -> RenderableType:
+    if len(overall.classes) > _MOST_CONFUSION_CLASSES:
+        return _line("The confusion table is in --json and --report.", "dim")
+    rows = [
+        [f"{number} {name}", *(str(count or ".") for count in counts)]
+        for number, (name, counts) in enumerate(
+            zip(overall.classes, overall.confusion, strict=True), 1
+        )
+    ]
+    return _table([["class, answered as", *(str(n + 1) for n in range(len(rows)))], *rows])
+
+
+def _dimensions(top: Sequence[Dimension], metric: str, sides: Sequence[str], block: str) -> Table:
+    """Each side's bar spans its mean plus and minus its spread."""
+    best = max(each.score for each in top) or 1
+    rows = [["dim", metric, *(f"{side}: mean (spread)" for side in sides)]]
+    for each in top:
+        spans = [(m - s, m + s) for m, s in zip(each.means, each.spreads, strict=True)]
+        low, high = min(span[0] for span in spans), max(span[1] for span in spans)
+        scale = high - low or 1
+        bars = [_bar((start - low) / scale, (stop - low) / scale, block) for start, stop in spans]
+        rows.append(
+            [
+                str(each.dimension),
+                f"{each.score:#.3g} {_bar(0, each.score / best, block)}",
+                *(
+                    f"{m:+.3f} ({s:.3f}) {bar}"
+                    for m, s, bar in zip(each.means, each.spreads, bars, strict=True)
+                ),
+            ]
+        )
+    return _table(rows)
+
+
+def _bar(start: float, stop: float, block: str) -> str:
+    first = min(round(start * _BAR_CELLS), _BAR_CELLS - 1)
+    length = max(1, round(stop * _BAR_CELLS) - first)
+    return ("." * first + block * length).ljust(_BAR_CELLS, ".")
+
+
+def _block(console: Console) -> str:
+    return "#" if console.options.ascii_only else "■"
+
+
+def _table(rows: list[list[str]]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for place, name in enumerate(rows[0]):
+        table.add_column(_line(name), justify="right" if place else "left", overflow="fold")
+    for row in rows[1:]:
+        table.add_row(*map(_line, row))
+    return table
+
+
+def _line(text: str, style: str = "") -> RenderableType:
+    """A Text is never read as markup."""
+    return Text(plain(text), style)
+
+
+def _captured(console: Console, parts: Iterator[RenderableType]) -> str:
+    with console.capture() as capture:
+        for part in parts:
+            if isinstance(part, Text):
+                console.print(part, soft_wrap=True)  # paths stay in one piece
+            else:
+                console.print("", part)
+    return capture.get()
