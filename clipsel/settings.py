@@ -55,7 +55,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
 
     rule: Rule = "fitted"
     min_probability: _Share | None = None
-    label_next: _Count | None = None
+    label_next: Annotated[int, Meta(ge=1, le=1000)] | None = None
 
     min_accuracy: _Share | None = None
     min_separation: Annotated[float, Meta(ge=-2, le=2)] | None = None

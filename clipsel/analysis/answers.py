@@ -1,33 +1,25 @@
 """Decisions as answers, and what is remembered of a stream of them in bounded memory."""
 
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from clipsel.analysis.deciding import Decider
+from clipsel.analysis.information import most_informative
 from clipsel.items import Batch, Item, Vectors
 from clipsel.results import UNDECIDED, Answer, Suggestion
 from clipsel.settings import Settings
 
 _DIGITS = 6
 _FIRST_ANSWERS, _LEAST_SURE, _HISTOGRAM_BINS = 200, 24, 20
-_SPARE_SUGGESTIONS = 4  # for each one asked for, since copies drop out
-_COPY_COSINE = 0.995
+_CANDIDATES = 1000  # the least sure items, among which labels are chosen
 
 
-@dataclass
-class _Leaders:
-    """The items with the highest keys so far; of equal ones, the earlier."""
-
-    size: int
-    entries: list[tuple[float, Item, Answer, Vectors]] = field(default_factory=list)
-
-    def offer(self, keys: Vectors, batch: Batch, answers: list[Answer]) -> None:
-        for row in np.argsort(-keys, kind="stable")[: self.size]:
-            self.entries.append(
-                (float(keys[row]), batch.items[row], answers[row], batch.vectors[row].copy())
-            )
-        self.entries = sorted(self.entries, key=lambda entry: -entry[0])[: self.size]
+class _Doubtful(NamedTuple):
+    log_odds: float  # of its final, in size
+    item: Item
+    answer: Answer
+    offset: Vectors  # from the midpoint of that final
 
 
 class AnswerSheet:
@@ -35,8 +27,9 @@ class AnswerSheet:
         self._classes, self._settings = classes, settings
         self._names = classes + [UNDECIDED] * (settings.min_probability is not None)
         self._counts = np.zeros(len(self._names), int)
-        self._least_sure = _Leaders(_LEAST_SURE)
-        self._most_telling = _Leaders((settings.label_next or 0) * _SPARE_SUGGESTIONS)
+        self._doubtful: list[_Doubtful] = []  # least sure first
+        self._room = _CANDIDATES + settings.label_next if settings.label_next else _LEAST_SURE
+        self._squared_log_odds = 0.0
         self.first: list[Answer] = []
         self.histogram = np.zeros(_HISTOGRAM_BINS, int)  # of the probabilities, over 0..1
 
@@ -71,21 +64,25 @@ class AnswerSheet:
         self._counts += np.bincount(places, minlength=len(self._names))
         self.histogram += np.histogram(probabilities, _HISTOGRAM_BINS, (0, 1))[0]
         self.first += answers[: _FIRST_ANSWERS - len(self.first)]
-        self._least_sure.offer(-decided.probabilities, batch, answers)
-        if self._settings.label_next:
-            self._most_telling.offer(decider.gains(batch.vectors, decided), batch, answers)
+        sizes = np.abs(decided.log_odds).astype(float)
+        self._squared_log_odds += float(sizes @ sizes)
+        rows = np.argsort(sizes, kind="stable")[: self._room]
+        offsets = batch.vectors[rows] - decider.midpoints[decided.finals[rows]]
+        self._doubtful += [
+            _Doubtful(sizes[row], batch.items[row], answers[row], offset.copy())
+            for row, offset in zip(rows, offsets, strict=True)
+        ]
+        self._doubtful = sorted(self._doubtful, key=lambda each: each.log_odds)[: self._room]
         return answers
 
     def least_sure(self) -> list[tuple[Item, Answer]]:
-        return [(item, answer) for _, item, answer, _ in self._least_sure.entries]
+        return [(each.item, each.answer) for each in self._doubtful[:_LEAST_SURE]]
 
     def label_next(self) -> list[Suggestion]:
-        """The items with the most to teach. A copy of a chosen one would teach nothing more."""
-        chosen: list[Suggestion] = []
-        vectors = np.array([entry[-1] for entry in self._most_telling.entries])
-        is_copy = np.zeros(len(vectors), bool)
-        for row, (gain, item, _, vector) in enumerate(self._most_telling.entries):
-            if not is_copy[row] and len(chosen) != self._settings.label_next:
-                chosen.append(Suggestion(item.name, round(gain, _DIGITS)))
-                is_copy |= vectors @ vector > _COPY_COSINE
-        return chosen
+        if not self._settings.label_next:
+            return []
+        sizes, items, _, offsets = zip(*self._doubtful, strict=True)
+        typical = (self._squared_log_odds / self.total) ** 0.5 or 1
+        margins = np.array(sizes, np.float32) / typical
+        picks = most_informative(np.stack(offsets), margins, self._settings.label_next)
+        return [Suggestion(items[row].name, float(f"{gain:.4g}")) for row, gain in picks]

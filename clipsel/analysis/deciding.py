@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from clipsel.analysis.information import information_gain
 from clipsel.analysis.rules import (
     Pairs,
     cosine_margins,
@@ -35,7 +34,6 @@ class Decisions(NamedTuple):
 @dataclass(frozen=True)
 class Decider:
     centres: Vectors  # [C, D]
-    counts: Vectors  # [C]
     keep: Vectors  # [P, D] of 0 and 1
     weights: Vectors  # [P, D]
     bias: Vectors  # [P]
@@ -50,7 +48,6 @@ class Decider:
             weights[pair, selection.dimensions] = selection.weights
         return cls(
             centres=np.array([examples.means[name] for name in mask.classes], np.float32),
-            counts=np.array([examples.counts[name] for name in mask.classes], np.float32),
             keep=keep,
             weights=weights,
             bias=np.array([each.bias for each in selections], np.float32),
@@ -58,19 +55,18 @@ class Decider:
         )
 
     @classmethod
-    def of_centres(cls, centres: Vectors, counts: list[int]) -> Self:
+    def of_centres(cls, centres: Vectors) -> Self:
         """All dimensions, and the nearest centre by either rule."""
         pairs, units = Pairs(len(centres)), np.nan_to_num(unit_rows(centres))
         weights = _CLIP_TEMPERATURE * (units[pairs.first] - units[pairs.second])
         bias = np.zeros(len(pairs), np.float32)
-        sizes = np.array(counts, np.float32)
-        return cls(centres, sizes, np.ones_like(weights), weights, bias, bias + _CLIP_TEMPERATURE)
+        return cls(centres, np.ones_like(weights), weights, bias, bias + _CLIP_TEMPERATURE)
 
     def turned_to(self, directions: Vectors) -> Self:
         """The fitted rule along other directions [P, D], midway between the centres."""
         lengths = np.linalg.norm(self.weights, axis=1, keepdims=True)
         weights = np.nan_to_num(unit_rows(directions)) * lengths
-        return replace(self, weights=weights, bias=-(weights * self._midpoints).sum(1))
+        return replace(self, weights=weights, bias=-(weights * self.midpoints).sum(1))
 
     @cached_property
     def pairs(self) -> Pairs:
@@ -81,17 +77,8 @@ class Decider:
         parts = [self._decide(rows[i : i + step], rule) for i in range(0, len(rows), step)]
         return Decisions(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def gains(self, rows: Vectors, decided: Decisions) -> Vectors:
-        """What each row's true label would teach about the rule of its final: [N]."""
-        # A class mean of n rows is off by about its spread / sqrt(n), in every direction.
-        noise = 1 / self.counts[self.pairs.first] + 1 / self.counts[self.pairs.second]
-        spread = (1 - (self.centres**2).sum(1).mean()).clip(min=0.01)
-        distances = ((rows - self._midpoints[decided.finals]) ** 2).sum(1)
-        variances = noise[decided.finals] * distances * rows.shape[1] / spread / 8
-        return information_gain(decided.log_odds, variances)
-
     @cached_property
-    def _midpoints(self) -> Vectors:  # [P, D]
+    def midpoints(self) -> Vectors:  # [P, D]
         return (self.centres[self.pairs.first] + self.centres[self.pairs.second]) / 2
 
     def _decide(self, rows: Vectors, rule: Rule) -> Decisions:

@@ -1,4 +1,7 @@
-"""Whether two sets of rows differ: their mean RDD against that of shuffled sets."""
+"""Whether two sets of rows differ: a permutation test on two statistics.
+
+Mean RDD finds a broad change. Crowding finds a small group of new rows that are unlike the rest.
+"""
 
 import math
 from dataclasses import dataclass
@@ -15,6 +18,8 @@ from clipsel.items import Vectors
 
 _LEAST_PERMUTATIONS = 1000
 _PERMUTATIONS_AT_ONCE = 1000
+_NEIGHBOURS = 20
+_BLOCK_ROWS = 1024
 # A stray copy is no new evidence. But a flood of one item, as from a stuck camera, is drift.
 _FLOOD_SHARE, _FLOOD_COPIES = 0.05, 5
 
@@ -46,30 +51,49 @@ class Shift:
         sides, kept = Moments.of(rows, torch.stack([~is_new, is_new])), rows[:, dimensions]
         scores = torch.zeros(rows.shape[1], dtype=torch.float64)
         scores[dimensions] = rdd(*sides[0].against(sides[1]))[dimensions]
-        observed = float(scores[dimensions].mean())
 
         count = max(_LEAST_PERMUTATIONS, math.ceil(10 / alpha)) - 1
-        generator, null = torch.Generator().manual_seed(seed), []
+        generator, neighbours = torch.Generator().manual_seed(seed), _neighbours(kept)
+        parts = [_statistics(kept, neighbours, is_new[None])]
         for part in torch.arange(count).split(_PERMUTATIONS_AT_ONCE):
-            members = torch.stack(
-                [is_new[torch.randperm(len(kept), generator=generator)] for _ in part]
-            )
-            null.append(
-                rdd(*Moments.of(kept, ~members).against(Moments.of(kept, members))).mean(-1)
-            )
-        shuffled = torch.cat(null)
-        as_large = int(
-            (shuffled >= observed * (1 - 1e-9) - 1e-12).sum()
-        )  # ties count, despite rounding
+            shuffles = [is_new[torch.randperm(len(kept), generator=generator)] for _ in part]
+            parts.append(_statistics(kept, neighbours, torch.stack(shuffles)))
+        statistics = torch.cat(parts, -1)  # [2, 1 + count]: the real split first
         return cls(
-            p_value=(as_large + 1) / (count + 1),
-            effect=max(0.0, observed - float(shuffled.mean())),
+            p_value=_p_value(statistics),
+            effect=max(0.0, float(statistics[0, 0] - statistics[0, 1:].mean())),
             permutations=count,
             sides=sides,
             scores=scores,
             new_rows=tested[len(reference) :].nonzero()[:, 0],
             influence=_log_odds_of_new(rows[is_new], sides)[:, dimensions].sum(-1),
         )
+
+
+def _neighbours(rows: Tensor) -> Tensor:
+    """Each row's nearest rows by centred cosine, itself among them: [N, K]."""
+    units = torch.nn.functional.normalize(rows - rows.mean(0))
+    count = min(_NEIGHBOURS, max(2, len(rows) // 4))
+    return torch.cat([(block @ units.T).topk(count).indices for block in units.split(_BLOCK_ROWS)])
+
+
+def _statistics(rows: Tensor, neighbours: Tensor, is_new: Tensor) -> Tensor:
+    """Mean RDD and crowding, for each split [S, N]: [2, S]."""
+    divergence = rdd(*Moments.of(rows, ~is_new).against(Moments.of(rows, is_new))).mean(-1)
+    marks = is_new.T.contiguous().float()
+    excess = torch.nn.functional.embedding_bag(neighbours, marks) - marks.mean(0)  # [N, S]
+    return torch.stack([divergence, excess.clamp_min(0).square().square().sum(0).double()])
+
+
+def _p_value(statistics: Tensor) -> float:
+    """How many splits are as extreme as the first, in whichever statistic each is most extreme.
+
+    Every split is judged by the same rule, so taking the better of two costs no false alarms.
+    """
+    lowered = statistics * (1 - 1e-6) - 1e-12  # so that ties count, despite rounding
+    beaten = torch.searchsorted(statistics.sort().values, lowered)
+    extremity = beaten.amax(0) * statistics.shape[1] + beaten.amin(0)
+    return int((extremity >= extremity[0]).sum()) / len(extremity)
 
 
 def _independent(rows: Tensor, side: Tensor) -> Tensor:  # [N] bool
@@ -82,6 +106,5 @@ def _independent(rows: Tensor, side: Tensor) -> Tensor:  # [N] bool
 def _log_odds_of_new(rows: Tensor, sides: Moments) -> Tensor:
     """Under one normal for each side and dimension: [M, D]."""
     variance: Tensor = sides.variance + 0.01 * sides.variance.mean() + 1e-30  # [2, D]
-    squares = (rows[:, None] - sides.mean).square()  # [M, 2, D]
-    surprise = (squares / variance + variance.log()) / 2
-    return surprise[:, 0] - surprise[:, 1]
+    surprise = ((rows[:, None] - sides.mean).square() / variance + variance.log()) / 2  # [M, 2, D]
+    return torch.sub(surprise[:, 0], surprise[:, 1])

@@ -65,7 +65,7 @@ def judge_by_labels(labels: Sequence[str], embedder: Embedder) -> Judge:
         raise InputError(f"give 2 to {MAX_CLASSES} different --label words, one for each class")
 
     def make(modality: Modality) -> Decider:
-        return Decider.of_centres(word_vectors(words, modality, embedder), [1] * len(words))
+        return Decider.of_centres(word_vectors(words, modality, embedder))
 
     return Judge(classes, MODALITIES, "labels", make)
 
@@ -86,7 +86,7 @@ def judge_by_examples(
             _log.warning("Using all dimensions, with no mask: %s.", error)
         judge.basis, tally = "few examples", gathered.tallies[modality]
         centres = tally.moments(classes).classes.mean.float().numpy()
-        decider = Decider.of_centres(centres, [tally.counts[name] for name in classes])
+        decider = Decider.of_centres(centres)
         words = gathered.word_vectors(modality)
         return decider if words is None else decider.turned_to(guide_weights(tally, classes, words))
 

@@ -63,7 +63,7 @@ class TableLayout:
         lines = [wording.tally(result)]
         if result.label_next:
             lines += ["Label these next (expected gain in nats):"]
-            lines += [f"  {each.gain:.3f}  {each.item}" for each in result.label_next]
+            lines += [f"  {each.gain:.5f}  {each.item}" for each in result.label_next]
         return b"", self._encoded(map(plain, lines))
 
     def _lines(self, answers: list[Answer], first: bool) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""Measurements against peers. Run each as `python -m benchmarks.NAME --help`."""
