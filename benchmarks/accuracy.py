@@ -51,7 +51,9 @@ def main():
                 }
                 | {
                     "median k": f"{np.median(found['k']):g}",
-                    "separation": " to ".join(f"{np.mean(found[w]):.3f}" for w in ("before", "after")),
+                    "separation": " to ".join(
+                        f"{np.mean(found[w]):.3f}" for w in ("before", "after")
+                    ),
                     "interval covers": f"{np.mean(found['covered']):.0%}",
                     "calibration error": f"{calibration_error(found['answers']):.3f}",
                 }

@@ -99,7 +99,7 @@ def _p_value(statistics: Tensor) -> float:
 def _independent(rows: Tensor, side: Tensor) -> Tensor:  # [N] bool
     original = find_copies(rows, side)
     _, group, sizes = (original * 2 + side).unique(return_inverse=True, return_counts=True)
-    flood = sizes[group] >= (_FLOOD_SHARE * side.bincount()[side]).clamp_min(_FLOOD_COPIES)
+    flood: Tensor = sizes[group] >= (_FLOOD_SHARE * side.bincount()[side]).clamp_min(_FLOOD_COPIES)
     return first_copies(original, side) | flood
 
 

@@ -46,14 +46,14 @@ class Encoder:
                     waiting[result[0]].append(place)
                     contents[result[0]] = result[1]
             for kind in self._acceptable_kinds():
-                hits = self._cache.vectors(self._space(modality, kind), list(waiting))
+                hits = self._cache.vectors(self.space(modality, kind), list(waiting))
                 done += sum(settle(waiting.pop(digest), hit) for digest, hit in hits.items())
             advance(done)
 
             groups, missing = list(waiting.values()), [contents[digest] for digest in waiting]
             for kind, outcomes in self._run(modality, missing) if missing else ():
                 new = [each for each in outcomes.values() if isinstance(each, Encoded)]
-                self._cache.store_vectors(self._space(modality, kind), new)
+                self._cache.store_vectors(self.space(modality, kind), new)
                 advance(sum(settle(groups[group], outcome) for group, outcome in outcomes.items()))
         return [found[place] for place in range(len(items))]
 
@@ -67,7 +67,8 @@ class Encoder:
         wanted = self._settings.device.partition(":")[0]
         return ("cpu", "cuda") if wanted == "auto" else (wanted,)
 
-    def _space(self, modality: Modality, kind: str) -> str:
+    def space(self, modality: Modality, kind: str) -> str:
+        """The cache key of everything that shapes a vector, but the content."""
         parts = self._card.id.fingerprint[:32], modality, kind, self._settings.precision, _PIPELINE
         return "/".join(map(str, parts))
 

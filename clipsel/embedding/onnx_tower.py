@@ -54,7 +54,7 @@ def write_tokenizer(source: Any, folder: Path) -> None:
 
     merges = sorted(source.bpe_ranks, key=source.bpe_ranks.get)
     tokenizer = Tokenizer(models.BPE(source.encoder, merges, end_of_word_suffix="</w>"))
-    words = pre_tokenizers.Split(Regex(source.pat.pattern), "removed", invert=True)
+    words = pre_tokenizers.Split(Regex(f"(?i){source.pat.pattern}"), "removed", invert=True)
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
     ends = [(source.decoder[token], token) for token in (source.sot_token_id, source.eot_token_id)]

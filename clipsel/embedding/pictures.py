@@ -20,6 +20,7 @@ MAX_PIXELS = 2**28
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "HEIF")  # MPO opens as JPEG
 _DRAFT_FACTOR = 2  # decoding at the model's own size would change the vectors
 _WHITE_LEVELS = (255, 1023, 4095, 65535)  # 8, 10, 12 and 16 bits
+_LONGEST_ASPECT = 16
 _LARGE_PIXELS = 50_000_000
 _one_large_picture = threading.Lock()  # many cores must not multiply the memory
 
@@ -128,8 +129,7 @@ def _eight_bit(picture: Image.Image) -> Image.Image:
 def _fitted(
     picture: Image.Image, full: tuple[int, int], preprocess: Preprocess, draft: bool
 ) -> Image.Image:
-    """open_clip's resize and centre crop. Only the part that the crop keeps is resized, so a
-    long strip is not blown up."""
+    """open_clip's resize and centre crop. Of a long strip only the middle is resized."""
     target = np.array(preprocess.size[::-1])
     ratios = np.array(full) / target
     if preprocess.resize_mode == "squash":
@@ -139,8 +139,8 @@ def _fitted(
     else:
         ratio = ratios.min() if preprocess.resize_mode == "shortest" else ratios.max()
         resized = np.maximum(1, np.round(full / ratio)).astype(int)
-    kept = np.minimum(resized, target)
-    corner = np.round((resized - kept) / 2)
+    kept = np.minimum(resized, _LONGEST_ASPECT * target)
+    corner = (resized - kept) // 2
     left, top, right, bottom = (np.array([corner, corner + kept]) * picture.size / resized).flat
     bilinear = preprocess.interpolation == "bilinear"
     part = picture.resize(
@@ -150,5 +150,6 @@ def _fitted(
         reducing_gap=2 * _DRAFT_FACTOR if draft else None,
     )
     ground = Image.new("RGB", tuple(target.tolist()), (preprocess.fill_color,) * 3)
-    ground.paste(part, tuple(((target - kept) // 2).tolist()))
+    place = np.where(resized > target, np.round((target - resized) / 2), (target - resized) // 2)
+    ground.paste(part, tuple((place + corner).astype(int).tolist()))
     return ground

@@ -1,0 +1,45 @@
+"""Timing whole processes."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+CLIPSEL = Path(sys.executable).with_name("clipsel")
+
+
+class Run(NamedTuple):
+    seconds: float
+    megabytes: float
+    output: str
+
+    def __str__(self):
+        return f"{self.seconds:.2f} s, {self.megabytes:,.0f} MB"
+
+
+def run(*command, codes=(0,)):
+    """Peak memory comes from GNU time: a child of this process would count its parent's."""
+    with tempfile.NamedTemporaryFile("r") as memory, tempfile.TemporaryFile("w+") as output:
+        start = time.perf_counter()
+        timed = ["time", "-q", "-f", "%M", "-o", memory.name, *map(str, command)]
+        done = subprocess.run(timed, stdout=output, stderr=subprocess.PIPE, text=True)
+        seconds = time.perf_counter() - start
+        if done.returncode not in codes:
+            raise RuntimeError(f"{command} exited {done.returncode}: {done.stderr}")
+        output.seek(0)
+        return Run(seconds, int(memory.read()) / 1024, output.read(1000))
+
+
+def median(runs):
+    runs = sorted(runs)
+    return runs[len(runs) // 2]
+
+
+def scratch():
+    """A temporary folder that also holds the cache, so the user's own is left alone."""
+    folder = tempfile.TemporaryDirectory()
+    os.environ["CLIPSEL_CACHE_DIR"] = os.path.join(folder.name, "cache")
+    return folder

@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import clipsel
+from tests.helpers import cloud, picture_folder
+
+
+def test_a_shift_is_found_with_its_dimensions(cli):
+    np.save("old.npy", cloud(2, 100, 0))
+    np.save("new.npy", cloud(2, 100, 1.2, seed=1))
+    done = cli("drift", "old.npy", "new.npy", "--json")
+    assert (done.code, done.json["format"], done.json["p_value"]) == (1, "clipsel.drift/1", 0.001)
+    assert {each["dimension"] for each in done.json["dimensions"][:4]} == {8, 9, 10, 11}
+    assert cli("drift", "old.npy", "new.npy", "--json").out == done.out
+    ignored = cli("drift", "old.npy", "new.npy", "--min-effect", 2 * done.json["effect"])
+    assert ignored.code == 0 and "--min-effect" in ignored.out
+
+
+@pytest.mark.parametrize("sizes", [(30, 30), (60, 8), (8, 60)])
+def test_p_values_are_uniform_without_drift(sizes):
+    found = np.array(
+        [
+            clipsel.drift(*(cloud(side, n, 0, 16, seed) for side, n in enumerate(sizes))).p_value
+            for seed in range(100)
+        ]
+    )
+    assert (found <= 0.05).mean() <= 0.11 and 0.4 < found.mean() < 0.6
+
+
+def test_an_admixture_is_named():
+    found = clipsel.drift(cloud(0, 200, 0), np.concatenate([cloud(1, 180, 0), cloud(2, 20, 3)]))
+    assert found.drift
+    assert all(int(each.item.rpartition(":")[2]) >= 180 for each in found.items[:10])
+
+
+def test_a_mask_limits_the_test_to_its_dimensions():
+    mask = clipsel.score(cloud(0, gap=3), cloud(1, gap=3), k=8, select="top").mask
+    reference, new = cloud(0, 200, 0), cloud(1, 200, 0)
+    new[:, 40:44] *= -1
+    assert clipsel.drift(reference, new).drift
+    found = clipsel.drift(reference, new, mask=mask)
+    assert (found.drift, found.width) == (False, 8)
+
+
+def test_stray_copies_are_not_drift_and_a_flood_is():
+    reference, new = cloud(0, 100, 0), cloud(1, 100, 0)
+    assert not clipsel.drift(reference, reference).drift
+    assert not clipsel.drift(reference, new.repeat(3, axis=0)).drift
+    new[70:] = new[0]
+    assert clipsel.drift(reference, new).drift
+
+
+def test_too_few_items_to_ever_show_drift_are_refused():
+    with pytest.raises(clipsel.InputError, match="too few"):
+        clipsel.drift(cloud(0, 4), cloud(1, 4, 9))
+
+
+def test_pictures_and_one_modality(cli, tiny):
+    picture_folder("old", (200, 0, 0), 10)
+    picture_folder("new", (0, 0, 200), 10)
+    Path("new/caption.txt").write_text("blue")
+    assert cli("drift", "old", "new", "--model", tiny).refused("one modality")
+    done = cli("drift", "old", "new", "--model", tiny, "--modality", "image")
+    assert done.code == 1 and done.out.splitlines()[-1].startswith("Drift")
