@@ -19,7 +19,7 @@ from clipsel.settings import Metric
 # Each prior is worth a number of rows, so it fades as examples come in.
 _VARIANCE_PRIOR_ROWS = 8  # toward the mean variance of all dimensions
 _GUIDE_PRIOR_ROWS = 1.0  # for each dimension, toward no correlation
-_COPY_PRIOR_ROWS = 1 / 8  # the same, for the least-squares copy
+_COPY_PRIOR_ROWS = 1 / 4  # the same, for the least-squares copy
 _LABEL_PRIOR_ROWS = 8.0  # in each class, toward the direction between the label words
 _LEAST_SHRINKAGE = 1e-3  # keeps float32 factorisations stable
 _PATH_VALUES = 2**22  # the paths built at once stay in the CPU's cache
