@@ -72,10 +72,13 @@ class Batch:
 
 
 def unit_rows(rows: NDArray[np.floating]) -> Vectors:
-    """Rows scaled to length one. A row that is zero or not finite comes out holding NaN."""
+    """Rows [N, D] scaled to length one. One that is zero or not finite comes out as NaN."""
     with np.errstate(all="ignore"):
-        rows = rows.astype(np.promote_types(rows.dtype, np.float32), copy=False)
-        # Dividing by the largest entry first keeps the squares from overflowing or vanishing.
-        scaled = np.ascontiguousarray(rows / np.abs(rows).max(-1, keepdims=True), np.float32)
-        scaled /= np.sqrt(np.einsum("...d,...d->...", scaled, scaled))[..., None]
+        scaled = rows.astype(np.float32, order="C")
+        lengths = np.sqrt(np.einsum("nd,nd->n", scaled, scaled))
+        extreme = ~((lengths > 1e-10) & (lengths < 1e10))  # their squares vanish or overflow
+        if extreme.any():
+            scaled[extreme] = rows[extreme] / np.abs(rows[extreme]).max(1, keepdims=True)
+            lengths[extreme] = np.linalg.norm(scaled[extreme], axis=1)
+        scaled /= lengths[:, None]
     return scaled

@@ -110,7 +110,10 @@ def fit_paths(
     tasks = torch.arange(len(problems) * len(pairs))
     within = guides @ covariance  # [F, P, D]
 
-    orders, weights, biases = [], [], []
+    # Filled in place: small results left between the large temporaries would fragment the heap.
+    orders = torch.empty(len(tasks), length, dtype=torch.long)
+    weights = torch.empty(len(tasks), sizes.shape[-1], length)
+    biases = torch.empty(len(tasks), sizes.shape[-1])
     for chunk in tasks.split(max(1, _PATH_VALUES // (length * width))):
         split, pair = chunk // len(pairs), chunk % len(pairs)
         first, second = (means[split, torch.tensor(i)[pair]] for i in (pairs.first, pairs.second))
@@ -125,10 +128,10 @@ def fit_paths(
         # At unit length every rule's margin has variance 1, so splits can be pooled.
         solved = torch.linalg.solve_triangular(factor, _unit(gains).mT, upper=True).mT
         midpoint = ((first + second) / 2).gather(-1, order)
-        orders.append(order)
-        weights.append(solved / units[split].gather(-1, order)[:, None])
-        biases.append(-(solved * midpoint[:, None]).sum(-1))
-    parts = (torch.cat(part).split(len(pairs)) for part in (orders, weights, biases))
+        orders[chunk] = order
+        weights[chunk] = solved / units[split].gather(-1, order)[:, None]
+        biases[chunk] = -(solved * midpoint[:, None]).sum(-1)
+    parts = (part.split(len(pairs)) for part in (orders, weights, biases))
     return [Paths(*fields) for fields in zip(sizes, *parts, strict=True)]
 
 

@@ -1,5 +1,6 @@
 """The entry point: the one place where an outcome becomes an exit code."""
 
+import gc
 import logging
 import os
 import signal
@@ -12,6 +13,8 @@ from clipsel.errors import ClipselError, InputError, cause
 
 DONE, GATE_FAILED, BAD_INPUT, UNAVAILABLE, INTERRUPTED = 0, 1, 2, 3, 130
 
+_YOUNG_OBJECTS = 200_000  # imports and answers make many objects and hardly any garbage
+
 
 def run() -> None:
     # Other libraries' warnings are nothing that a user of this tool can act on.
@@ -20,6 +23,7 @@ def run() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "critical")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job also tidies up
+    gc.set_threshold(_YOUNG_OBJECTS)
     try:
         code = main(sys.argv[1:])
     except KeyboardInterrupt:
@@ -28,6 +32,7 @@ def run() -> None:
         traceback.print_exc()
         print("error: internal error. Please report it with the lines above.", file=sys.stderr)
         code = UNAVAILABLE
+    gc.freeze()  # or the interpreter would sift all of torch's objects as it exits
     sys.exit(code)
 
 

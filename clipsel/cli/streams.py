@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from typing import TextIO
 
 from clipsel.errors import UnavailableError, cause
@@ -43,10 +43,16 @@ class _Notes(logging.Handler):
 def working(quiet: bool) -> Iterator[Progress | None]:
     """Show notes from now on, and on a terminal a progress bar while the block runs."""
     log.handlers, log.propagate = [logging.NullHandler() if quiet else _Notes()], False
-    if quiet or not sys.stderr.isatty():
+    shown = not quiet and sys.stderr.isatty()
+    if not shown:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-        yield None
-        return
+    # What a library prints must not end up in the result.
+    with redirect_stdout(sys.stderr), _progress_bar() if shown else nullcontext() as progress:
+        yield progress
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Progress]:
     from rich import progress
     from rich.console import Console
 

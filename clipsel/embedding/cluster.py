@@ -30,7 +30,6 @@ with needs_extra("ray", "--ray"):
 
 _TASK_ITEMS = {"image": 32, "text": 256}
 _GPU_TASK_FACTOR = 8
-_RETRIES = 5  # Ray would retry for ever, also an item that crashes every worker
 _CONNECT_SECONDS = 5
 
 
@@ -82,7 +81,6 @@ def encode_on_cluster(
                 ),
                 num_cpus=threads,
                 num_gpus=int(on_gpu),
-                max_task_retries=_RETRIES,
             )
         )
         for batch in results.iter_batches(batch_size=None):

@@ -1,0 +1,63 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CLIPSEL := $(BIN)/clipsel
+
+# What `make bench` measures on. Each of DATA holds classes: subfolders, .txt or vector files.
+DATA ?= sample_data/clothes sample_data/sentences
+PAIRS ?=
+PHOTOS ?= sample_data/clothes
+TEXTS ?= sample_data/sentences
+LARGE ?=
+
+# Ray probes cloud metadata addresses and listens on every interface, so it gets only a loopback.
+ISOLATED := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' isolated
+
+.PHONY: demo test test-ray lint docs bench bench-accuracy bench-speed bench-ray
+
+demo: .venv/.dev
+	$(CLIPSEL) score sample_data/clothes
+	$(CLIPSEL) compare sample_data/queries/clothes --mask coat-vs-pullover.mask.json
+	$(CLIPSEL) compare sample_data/queries/pets --examples sample_data/pets
+	$(CLIPSEL) compare sample_data/queries/pets --label kitten --label puppy
+	$(CLIPSEL) compare --text "it purrs" --text "it barks at the door" --examples sample_data/sentences
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+test-ray: .venv/.ray
+	$(ISOLATED) $(BIN)/pytest -m cluster
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/python -m tests.command_reference > docs/commands.md
+
+bench: bench-accuracy bench-speed
+
+bench-accuracy: .venv/.bench
+	mkdir -p build
+	$(BIN)/python -m benchmarks.divergences --plot build/sweeps.png
+	$(BIN)/python -m benchmarks.against_k $(DATA) --pairs $(PAIRS) --splits 10 --plot build/against-k.png
+	$(BIN)/python -m benchmarks.accuracy $(DATA) --pairs $(PAIRS) --splits 10
+	$(BIN)/python -m benchmarks.many_classes $(DATA) --splits 10
+	$(BIN)/python -m benchmarks.label_help $(DATA) --pairs $(PAIRS)
+	$(BIN)/python -m benchmarks.drift $(DATA) --pairs $(PAIRS) --splits 20
+
+bench-speed: .venv/.bench
+	$(BIN)/python -m benchmarks.speed --photos $(PHOTOS) --texts $(TEXTS) $(if $(LARGE),--large $(LARGE))
+	$(BIN)/python -m benchmarks.scale
+
+bench-ray: .venv/.ray .venv/.bench
+	mkdir -p build
+	$(CLIPSEL) embed sample_data/queries/pets -o build/fetched.npy
+	$(ISOLATED) $(BIN)/python -m benchmarks.cluster $(PHOTOS)
+
+# A stamp for each installed extra.
+.venv/.%: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev,$*]'
+	touch $@
