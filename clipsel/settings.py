@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict, get_args
 
 import msgspec
 from msgspec import Meta, Struct
@@ -29,6 +29,16 @@ Metric = Literal[
     "empirical-kl",
 ]
 
+_CHOICES = {"k": "a whole number or auto"} | {
+    key: " or ".join(get_args(kind))
+    for key, kind in {
+        "precision": Precision,
+        "select": Select,
+        "rule": Rule,
+        "modality": Declared,
+        "metric": Metric,
+    }.items()
+}
 _Count = Annotated[int, Meta(ge=1, le=2**31)]
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Size = Annotated[float, Meta(ge=0, le=1e30)]
@@ -143,5 +153,7 @@ def _validate(values: dict[str, Any], where: str) -> Settings:
             msgspec.convert({key: value}, Settings, strict=False)
         except msgspec.ValidationError as error:
             reason = str(error).partition(" - at ")[0]
+            if reason.startswith("Invalid enum"):
+                reason = f"it must be {_CHOICES[key]}"
             raise InputError(f"{where}: {key.replace('_', '-')} = {value!r}: {reason}") from error
     return msgspec.convert(values, Settings, strict=False)

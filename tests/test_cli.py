@@ -115,7 +115,7 @@ def test_a_flag_wins_over_the_config(cli, vectors):
     [
         ("kk = 3", "unknown key 'kk'"),
         ("k = ", "not valid TOML"),
-        ("select = 'best'", "best"),
+        ("select = 'best'", "auto or top or conditional"),
         ("[score]\nk = 3", "unknown key 'score'"),
         ("k = true", "k = True"),
     ],

@@ -154,6 +154,17 @@ def test_cut_vectors_are_not_taken_for_whole_ones(cli, tiny, folders):
     assert cli("compare", "cut.npz", "-m", "m.json").refused("masked")
 
 
+def test_apply_drops_another_modality_only_when_told(cli, tiny, folders):
+    assert cli("score", *folders, "--model", tiny, "-o", "m.json").code == 0
+    Path("red/00.txt").write_text("a caption")
+    assert cli("embed", "red", "--model", tiny, "-o", "v.npz").code == 0
+    assert cli("apply", "m.json", "v.npz", "-o", "cut.npz").refused("red/00.txt is text")
+    assert (
+        "not image" in cli("apply", "m.json", "v.npz", "-o", "cut.npz", "--modality", "image").err
+    )
+    assert np.load("cut.npz")["items"].tolist() == [f"red/0{n}.png" for n in range(6)]
+
+
 def test_declared_vectors_make_a_mask_for_pictures(cli, tiny, folders):
     for name in ("red", "blue"):
         assert cli("embed", name, "--model", tiny, "-o", f"{name}.npy").code == 0

@@ -21,7 +21,7 @@ from clipsel.embedding.stored import as_batch, as_columns, check_vector_output, 
 from clipsel.embedding.tables import ITEMS, MODALITIES, VECTORS, Columns
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs
-from clipsel.items import Batch, ModelId, Progress, unit_rows
+from clipsel.items import Batch, ModelId, Progress, Skip, unit_rows
 from clipsel.mask import Mask, Selection
 from clipsel.results import Export
 from clipsel.settings import Options, Settings, resolve_settings
@@ -69,7 +69,11 @@ def apply(
     # Cut vectors get an identity of their own, so that no mask takes them for whole ones.
     base, kept = mask.model or ModelId("bare vectors", ""), selection.dimensions
     model = ModelId(f"{base.name}, masked", digest_of(f"{base.fingerprint}{kept}".encode()).hex())
-    chunks = (_cut(chunk, selection) for each in opened for chunk in embedder.stored_columns(each))
+    chunks = (
+        _cut(own, kept)
+        for source in opened
+        for own in _of_modality(source, selection.modality, embedder, settings)
+    )
     return _export(chunks, output, model, len(kept), embedder, settings)
 
 
@@ -93,13 +97,27 @@ def _selection(mask: Mask, pair: Sequence[str] | None, settings: Settings) -> Se
     return found[0]
 
 
-def _cut(chunk: Columns, selection: Selection) -> Columns:
-    vectors = unit_rows(chunk[VECTORS].take(selection.dimensions, axis=1))
-    if (other := ~np.isin(chunk[MODALITIES], [selection.modality, "vector"])).any():
-        raise InputError(
-            f"{chunk[ITEMS][other][0]} is {chunk[MODALITIES][other][0]}, and the selection is for "
-            f"{selection.modality}: score and embed that modality by itself"
-        )
+def _of_modality(
+    source: Source, modality: str, embedder: Embedder, settings: Settings
+) -> Iterator[Columns]:
+    """Rows of another modality are dropped only if the caller named the one to keep."""
+    dropped = 0
+    for chunk in embedder.stored_columns(source):
+        own = np.isin(chunk[MODALITIES], [modality, "vector"])
+        if not own.all() and not settings.modality:
+            raise InputError(
+                f"{chunk[ITEMS][~own][0]} is {chunk[MODALITIES][~own][0]}, and the mask is for "
+                f"{modality}: score such examples, or leave those rows out with --modality"
+            )
+        dropped += int((~own).sum())
+        if own.any():
+            yield chunk if own.all() else {role: values[own] for role, values in chunk.items()}
+    if dropped:
+        embedder.skip([Skip(source.stored[0].name, f"{dropped:,} rows that are not {modality}")])
+
+
+def _cut(chunk: Columns, dimensions: list[int]) -> Columns:
+    vectors = unit_rows(chunk[VECTORS].take(dimensions, axis=1))
     if (empty := np.isnan(vectors[:, 0])).any():
         raise InputError(f"{chunk[ITEMS][empty][0]} is zero in every kept dimension: drop it")
     return chunk | {VECTORS: vectors}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ import msgspec
 import open_clip
 import torch
 from huggingface_hub import constants as hub
+from huggingface_hub import get_session
 from open_clip.factory import _find_checkpoint_in_dir
 from open_clip.model_traits import InputMode, traits_from_config
 from open_clip.pretrained import download_pretrained, download_pretrained_from_hf
@@ -30,13 +32,15 @@ from clipsel.items import ModelId
 T = TypeVar("T")
 
 _CONFIG = "open_clip_config.json"
+_CONNECT_SECONDS = 15
 _RANDOM_FILLS = {"normal_", "uniform_", "kaiming_uniform_", "xavier_uniform_", "trunc_normal_"}
 
 
 def locate(name: str, cache: Cache) -> ModelCard:
     """Download the model if need be, and read its identity."""
     with _as_unavailable(f"cannot get model {name}"):
-        config, weights, others = _from_disk_first(lambda: _find(name))
+        find = partial(_find, name)
+        config, weights, others = find() if local_folder(name) else _from_disk_first(find)
         architecture = config["model_cfg"]
         traits = traits_from_config(architecture)
         if traits.image_input is InputMode.NONE or traits.requires_naflex_data:
@@ -149,6 +153,8 @@ def _from_disk_first(fetch: Callable[[], T]) -> T:
         with suppress(OSError):
             return fetch()
         hub.HF_HUB_OFFLINE = before[0]
+        # With no network this fails at once. The client's downloads would retry for a minute.
+        get_session().head(hub.ENDPOINT, timeout=_CONNECT_SECONDS)
         return fetch()
     finally:
         hub.HF_HUB_OFFLINE, hub.HF_HUB_DISABLE_TELEMETRY = before

@@ -51,5 +51,5 @@ def _opened(path: str) -> Iterator[TextIO]:
 
 def _checked(text: str) -> str:
     if "\0" in text:  # UTF-16 without a mark decodes as UTF-8, with a NUL beside each letter
-        raise Unreadable(NOT_UTF8)
+        raise Unreadable(f"holds NUL bytes, so it is {NOT_UTF8}")
     return text
