@@ -19,6 +19,7 @@ from platformdirs import user_cache_path
 
 from clipsel.embedding.card import ModelCard, local_folder, local_listing
 from clipsel.errors import UnavailableError, cause
+from clipsel.files import StrPath
 from clipsel.items import Vectors
 from clipsel.results import CacheInfo
 
@@ -30,6 +31,9 @@ CREATE TABLE IF NOT EXISTS vectors (
 CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stamp TEXT, digest BLOB) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS models (name TEXT PRIMARY KEY, card BLOB);
 """
+_SELECT_FILES = "SELECT * FROM files WHERE path IN"
+_STORE_FILE = "REPLACE INTO files VALUES (?, ?, ?)"
+_STORE_MODEL = "REPLACE INTO models VALUES (?, ?)"
 _LOCK_SECONDS = 10
 _KEYS_AT_ONCE = 512
 _SETTLED_NANOSECONDS = 2 * 10**9  # a younger file could change again within its clock's tick
@@ -72,9 +76,8 @@ class Cache:
 
     def file_digests(self, paths: Sequence[str]) -> list[bytes | OSError]:
         """A file is read only if its size, times or inode differ from when it was last read."""
-        here = os.getcwd()
-        keys = [os.fsencode(os.path.join(here, path)) for path in paths]
-        rows = self._read_each("SELECT * FROM files WHERE path IN", keys)
+        keys = _path_keys(paths)
+        rows = self._read_each(_SELECT_FILES, keys)
         known = {(path, stamp): digest for path, stamp, digest in rows}
         digests: list[bytes | OSError] = []
         learnt = []
@@ -92,7 +95,7 @@ class Cache:
                 digests.append(digest)
             except OSError as error:
                 digests.append(error)
-        self._write("REPLACE INTO files VALUES (?, ?, ?)", learnt)
+        self._write(_STORE_FILE, learnt)
         return digests
 
     def card(self, name: str) -> ModelCard | None:
@@ -110,9 +113,7 @@ class Cache:
         return None
 
     def store_card(self, card: ModelCard) -> None:
-        self._write(
-            "REPLACE INTO models VALUES (?, ?)", [(card.id.name, msgspec.json.encode(card))]
-        )
+        self._write(_STORE_MODEL, [(card.id.name, msgspec.json.encode(card))])
 
     def info(self) -> CacheInfo:
         exists = (self.folder / _FILE).exists()
@@ -124,7 +125,13 @@ class Cache:
 
     def clear(self, *, engines: bool) -> None:
         """Remove clipsel's own files only: the folder may hold others."""
-        cards = self._read("SELECT * FROM models") if self.folder.exists() and not engines else []
+        cards, digests = [], []
+        if (self.folder / _FILE).exists() and not engines:
+            # What is known of the models stays, or the next run would hash their weights again.
+            cards = self._read("SELECT * FROM models")
+            known = filter(None, (self.card(name) for name, _ in cards))
+            paths = [*(path for card in known for path in card.files), *self.engines.glob("*/*")]
+            digests = list(self._read_each(_SELECT_FILES, _path_keys(paths)))
         self.close()
         try:
             for path in self.folder.glob(_FILE + "*"):
@@ -133,7 +140,8 @@ class Cache:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
         except OSError as error:
             raise UnavailableError(f"cannot clear {self.folder}: {cause(error)}") from error
-        self._write("REPLACE INTO models VALUES (?, ?)", cards)
+        self._write(_STORE_MODEL, cards)
+        self._write(_STORE_FILE, digests)
 
     def close(self) -> None:
         if self._database is not None:
@@ -179,3 +187,8 @@ class Cache:
         if not self._failed:
             _log.warning("Cannot %s the cache in %s: %s.", action, self.folder, cause(error))
         self._failed.add(action)
+
+
+def _path_keys(paths: Iterable[StrPath]) -> list[bytes]:
+    here = os.getcwd()
+    return [os.fsencode(os.path.join(here, path)) for path in paths]

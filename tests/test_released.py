@@ -1,0 +1,41 @@
+"""What users stored with a release opens whole. The files in released/ are never rewritten.
+
+They hold sample_data's sentences and pets, embedded by ViT-B-32/openai at default settings.
+"""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import clipsel
+from tests.helpers import ROOT, SAMPLES
+
+RELEASED = ROOT / "tests/released"
+
+
+def test_mask_1_answers_vectors_1():
+    found = clipsel.compare(RELEASED / "vectors-1.npz", mask=RELEASED / "mask-1.json")
+    assert [each.answer for each in found.answers] == ["kitten"] * 24 + ["puppy"] * 24
+    first = found.answers[0]
+    assert first.item == "sample_data/sentences/kitten.txt:1"
+    assert (first.probability, first.after["puppy"]) == pytest.approx((FIRST), abs=1e-4)
+
+
+def test_vectors_1_keep_their_labels_and_model():
+    mask = clipsel.score(RELEASED / "vectors-1.npz").mask
+    assert mask.examples["text"].counts == {"kitten": 24, "puppy": 24}
+    assert mask.model == clipsel.Mask.load(RELEASED / "mask-1.json").model
+
+
+@pytest.mark.real_model
+def test_cache_1_spares_the_model_its_work(tmp_path, monkeypatch):
+    (tmp_path / ".cache").mkdir()
+    shutil.copy(RELEASED / "vectors-1.sqlite", tmp_path / ".cache")
+    monkeypatch.delattr("clipsel.embedding.engines.Engines")
+    assert clipsel.cache_info().vectors == 68
+    found = clipsel.embed(*sorted((SAMPLES / "sentences").iterdir()), SAMPLES / "pets")
+    assert found.count == 68 and found.model == clipsel.Mask.load(RELEASED / "mask-1.json").model
+    assert np.array_equal(
+        found.batch.vectors[:48], np.load(RELEASED / "vectors-1.npz")["embeddings"]
+    )
