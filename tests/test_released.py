@@ -1,6 +1,7 @@
 """What users stored with a release opens whole. The files in released/ are never rewritten.
 
-They hold sample_data's sentences and pets, embedded by ViT-B-32/openai at default settings.
+They hold sample_data's sentences and pets, embedded by ViT-B-32/openai at default settings. The
+cache's rows about local paths are left out.
 """
 
 import shutil
@@ -19,7 +20,9 @@ def test_mask_1_answers_vectors_1():
     assert [each.answer for each in found.answers] == ["kitten"] * 24 + ["puppy"] * 24
     first = found.answers[0]
     assert first.item == "sample_data/sentences/kitten.txt:1"
-    assert (first.probability, first.after["puppy"]) == pytest.approx((FIRST), abs=1e-4)
+    assert (first.probability, first.after["puppy"]) == pytest.approx(
+        (0.983559, 0.015625), abs=1e-4
+    )
 
 
 def test_vectors_1_keep_their_labels_and_model():

@@ -178,6 +178,12 @@ def test_four_items_are_enough_and_three_are_not(cli, vectors):
     assert cli("score", *vectors).refused("'b' has 2", "copies")
 
 
+@pytest.mark.parametrize("counts", [(4, 4), (5, 9), (7, 40)])
+def test_tiny_classes_get_fair_figures(counts):
+    [clear] = clipsel.score(cloud(0, counts[0], 5), cloud(1, counts[1], 5)).results
+    assert clear.fitted.accuracy == 1 and clear.after.within > clear.after.between > 0
+
+
 def test_too_many_classes_are_refused_at_once():
     with pytest.raises(clipsel.InputError, match="limit of 200"):
         clipsel.score({str(label): cloud(0, 4) for label in range(201)})

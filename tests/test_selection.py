@@ -79,7 +79,7 @@ def test_held_out_figures_match_scikit_learn():
     for label, count in enumerate((30, 50)):
         tally.add(Batch([Item("", str(label), "vector")] * count, cloud(label, count, 0.7)))
     study = Study.of(tally, ["0", "1"], Settings(), None)
-    held_out, found = study.held_out["fitted"], study.results()[0].fitted
+    held_out, found = study.validation.held_out["fitted"], study.results()[0].fitted
     truth, weights = held_out.labels.numpy(), 1 / np.array([30, 50])[held_out.labels]
     assert found.accuracy == approx(balanced_accuracy_score(truth, held_out.answers), abs=1e-6)
     assert found.log_loss == approx(

@@ -51,6 +51,11 @@ class Calibration:
         tolerance = _ERROR_TOLERANCE / rivals  # an item can lose to any of its rivals
         return (error <= error.amin(-1, keepdim=True) + tolerance).max(-1).indices
 
+    def threshold(self) -> Tensor:
+        """The midpoint of the two classes' margins, kept near zero unless it is clear of noise."""
+        noise = 4 * self.variance / self.count  # two standard errors, squared
+        return self.middle * self.middle.square() / (self.middle.square() + noise)
+
     def slope(self) -> Tensor:
         """Log-odds per unit of margin, with equal priors for the two classes."""
         # One imagined row at each class's opposite side keeps a few lucky rows from certainty.

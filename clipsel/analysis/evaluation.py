@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 from typing import Self
 
@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from clipsel.analysis.calibration import Calibration
-from clipsel.analysis.fitting import Labelled, Rules
+from clipsel.analysis.fitting import Labelled, Rules, fit_nested
 from clipsel.analysis.rules import Pairs, cosine_margins, fitted_margins, round_robin
 from clipsel.analysis.separation import mean_cosines
 from clipsel.results import CosineFigures, FittedFigures, Verdict
+from clipsel.settings import Settings
 
 _RANDOM_MASKS = 8  # in all, shared among the pairs: one draw alone is noisy
 _Z = NormalDist().inv_cdf(0.975)
@@ -134,7 +135,26 @@ class HeldOut:
         return members / members.sum(-1, keepdim=True) @ values.double()
 
 
-def evaluate(data: Labelled, by_fold: Sequence[Rules], seed: int) -> dict[str, HeldOut]:
+@dataclass(frozen=True)
+class Validation:
+    rules: Rules  # from all rows
+    held_out: dict[str, HeldOut]
+    cosine_folds: list[tuple[Rules, Tensor]]  # the rules and held-out rows behind the cosines
+
+    @classmethod
+    def of(cls, data: Labelled, settings: Settings) -> Self:
+        rules, by_fold = fit_nested(data, settings)
+        held_out = _evaluate(data, by_fold, settings.seed)
+        if data.folds.thin:
+            # Answers need all the training rows they can get, and `within` two held-out ones.
+            data = replace(data, folds=data.folds.paired())
+            by_fold = fit_nested(data, settings)[1]
+            paired = _evaluate(data, by_fold, settings.seed)
+            held_out = {n: replace(each, cosines=paired[n].cosines) for n, each in held_out.items()}
+        return cls(rules, held_out, list(zip(by_fold, _fold_rows(data), strict=True)))
+
+
+def _evaluate(data: Labelled, by_fold: Sequence[Rules], seed: int) -> dict[str, HeldOut]:
     """Held-out answers on all dimensions, the mask and random masks, and by the fitted rule."""
     generator = torch.Generator().manual_seed(seed)
     shape = by_fold[0].weights.shape

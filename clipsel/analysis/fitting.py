@@ -150,6 +150,6 @@ def _finish(paths: Paths, centres: Tensor, calibration: Calibration) -> Rules:
         order=paths.order,
         k=paths.sizes[chosen],
         weights=paths.dense_weights(centres.shape[-1])[chosen],
-        bias=paths.bias[chosen] - calibration.middle[chosen].float(),
+        bias=paths.bias[chosen] - calibration.threshold()[chosen].float(),
         slope=calibration.slope()[chosen].float(),
     )

@@ -1,6 +1,6 @@
 """Dealing rows into folds, with copies of one item kept together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -46,11 +46,12 @@ def first_copies(original: Tensor, labels: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Folds:
-    """Rows dealt into cells. A fold holds out one cell, or two when there are only two folds."""
+    """Rows dealt into cells, which the folds share out."""
 
     cell: Tensor  # [N]
     cells: int
     count: int
+    thin: bool  # some cell has only one item of a class
 
     @classmethod
     def deal(cls, labels: Tensor, original: Tensor, seed: int) -> Self:
@@ -59,8 +60,7 @@ class Folds:
             members.setdefault(item, set()).add(label)
         distinct = labels[first_copies(original, labels)].bincount()
         most = _MOST_FOLDS if len(distinct) <= MANY_CLASSES else _MOST_FOLDS_FOR_MANY_CLASSES
-        count = min(most, int(distinct.min()) // 2)
-        cells = count if count > 2 else LEAST_EXAMPLES  # an inner split needs a cell to train on
+        cells = min(most, int(distinct.min()))
 
         shuffled = np.random.default_rng(seed).permutation(list(members)).tolist()
         filled = np.zeros((len(distinct), cells), int)
@@ -70,7 +70,13 @@ class Folds:
             classes = list(members[item])
             cell_of[item] = filled[classes].sum(0).argmin()
             filled[classes, cell_of[item]] += 1
-        return cls(torch.from_numpy(cell_of)[original], cells, count)
+        return cls(
+            torch.from_numpy(cell_of)[original], cells, cells, bool(distinct.min() < 2 * cells)
+        )
+
+    def paired(self) -> Self:
+        """Half as many folds, so that each holds out two items of every class."""
+        return replace(self, count=self.cells // 2, thin=False)
 
     @property
     def outer(self) -> list[frozenset[int]]:

@@ -11,8 +11,8 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from clipsel.analysis.evaluation import HeldOut, evaluate
-from clipsel.analysis.fitting import Labelled, Rules, fit_nested
+from clipsel.analysis.evaluation import HeldOut, Validation
+from clipsel.analysis.fitting import Labelled
 from clipsel.analysis.folds import LEAST_EXAMPLES, Folds, find_copies, first_copies
 from clipsel.analysis.moments import Moments
 from clipsel.analysis.rules import Pairs, masked_cosines
@@ -42,9 +42,7 @@ class Study:
     sample: Batch
     original: Tensor  # [N]: the sample row that each is a copy of
     data: Labelled
-    rules: Rules
-    by_fold: list[Rules]
-    held_out: dict[str, HeldOut]
+    validation: Validation
     scores: Tensor  # [P, D]
 
     @classmethod
@@ -74,25 +72,22 @@ class Study:
             pairs=Pairs(len(classes)),
             words=None if words is None else torch.from_numpy(words),
         )
-        rules, by_fold = fit_nested(data, settings)
-        held_out = evaluate(data, by_fold, settings.seed)
+        validation = Validation.of(data, settings)
         by_class = data.by_class(torch.ones_like(distinct))
         scores = score_dimensions(settings.metric, data.moments, by_class, data.pairs)
-        return cls(
-            modality, classes, settings, sample, original, data, rules, by_fold, held_out, scores
-        )
+        return cls(modality, classes, settings, sample, original, data, validation, scores)
 
     def examples(self) -> Examples:
         return Examples(
             counts=dict(zip(self.classes, self._counts(), strict=True)),
-            means=dict(zip(self.classes, shortened(self.rules.centres), strict=True)),
+            means=dict(zip(self.classes, shortened(self.validation.rules.centres), strict=True)),
         )
 
     def selections(self) -> list[Selection]:
-        rules, scores = self.rules, shortened(self.scores)
+        rules, scores = self.validation.rules, shortened(self.scores)
         weights = shortened(rules.weights.gather(-1, rules.order) * rules.slope[:, None])
         biases = shortened(rules.bias * rules.slope)
-        scales = shortened(self.held_out["after"].slope())
+        scales = shortened(self.validation.held_out["after"].slope())
         return [
             Selection(
                 self.modality, names, kept, scores[p], weights[p][: len(kept)], biases[p], scales[p]
@@ -103,7 +98,7 @@ class Study:
         ]
 
     def results(self) -> tuple[Overall, list[PairResult]]:
-        *by_pair, whole = _figures(self.held_out)
+        *by_pair, whole = _figures(self.validation.held_out)
         counts, moments = self._counts(), self.data.moments.classes
         members = combinations(range(len(self.classes)), 2)
         pairs = [
@@ -120,12 +115,12 @@ class Study:
                 members, self.dimensions(), self.scores, by_pair, strict=True
             )
         ]
-        used = self.held_out["fitted" if self.settings.rule == "fitted" else "after"]
+        used = self.validation.held_out["fitted" if self.settings.rule == "fitted" else "after"]
         overall = Overall(
             modality=self.modality,
             classes=self.classes,
             counts=counts,
-            verdict=used.verdict(self.held_out["before"]),
+            verdict=used.verdict(self.validation.held_out["before"]),
             folds=self.data.folds.count,
             evaluated=int(self.data.distinct.sum()),
             sampled=len(self.sample.items) < sum(counts),
@@ -144,19 +139,18 @@ class Study:
         names, counts = [self.classes[a], self.classes[b]], data.labels.bincount().tolist()
         sweep = {}
         for k in (k for k in _SWEEP_SIZES if k <= width):
-            by_fold = fit_nested(data, replace(self.settings, k=k, threshold=None))[1]
-            figures = _figures(evaluate(data, by_fold, self.settings.seed))[0]
+            validation = Validation.of(data, replace(self.settings, k=k, threshold=None))
+            figures = _figures(validation.held_out)[0]
             sweep[k] = Figures(modality=self.modality, classes=names, counts=counts, **figures)
         return sweep
 
     def cosine_samples(self, pair: int) -> dict[str, dict[str, list[float]]]:
         """Cosines between held-out rows of one pair, before and after their fold's mask."""
         found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for rules, cells in zip(self.by_fold, self.data.folds.outer, strict=True):
-            rows = self.data.by_class(self.data.folds.rows_in(cells) & self.data.distinct)
-            a, b = (
-                rows[i[pair]][:_SHOWN_ROWS] for i in (self.data.pairs.first, self.data.pairs.second)
-            )
+        members = self.data.pairs.first[pair], self.data.pairs.second[pair]
+        for rules, held_out in self.validation.cosine_folds:
+            rows, labels = self.data.rows[held_out], self.data.labels[held_out]
+            a, b = (rows[labels == label][:_SHOWN_ROWS] for label in members)
             keep = rules.keep(rules.order)[pair, None]
             for name, mask in (("before", torch.ones_like(keep)), ("after", keep)):
                 for side in (a, b):
@@ -169,8 +163,10 @@ class Study:
         return list(self.data.moments.classes.count[:, 0].long().tolist())
 
     def dimensions(self) -> list[list[int]]:
-        sizes = self.rules.k.tolist()
-        return [order[:k] for order, k in zip(self.rules.order.tolist(), sizes, strict=True)]
+        sizes = self.validation.rules.k.tolist()
+        return [
+            order[:k] for order, k in zip(self.validation.rules.order.tolist(), sizes, strict=True)
+        ]
 
     def _conflicts(self) -> list[list[str]]:
         groups = defaultdict(list)
@@ -179,7 +175,7 @@ class Study:
         return sorted(names for names in groups.values() if len(names) > 1)
 
     def _suspects(self) -> list[Suspect]:
-        fitted = self.held_out["fitted"]
+        fitted = self.validation.held_out["fitted"]
         wrong = (fitted.answers != fitted.labels).nonzero()[:, 0]
         confidence = fitted.probabilities[wrong, fitted.answers[wrong]]
         suspects = []

@@ -130,7 +130,8 @@ class Cache:
             # What is known of the models stays, or the next run would hash their weights again.
             cards = self._read("SELECT * FROM models")
             known = filter(None, (self.card(name) for name, _ in cards))
-            paths = [*(path for card in known for path in card.files), *self.engines.glob("*/*")]
+            paths = [Path(path) for card in known for path in card.files]
+            paths += self.engines.glob("*/*")
             digests = list(self._read_each(_SELECT_FILES, _path_keys(paths)))
         self.close()
         try:
