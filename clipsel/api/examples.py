@@ -54,7 +54,7 @@ class Gathered:
         kept, counts = {}, {kind: tally.counts for kind, tally in tallies.items()}
         for modality in (each for each in MODALITIES if each in tallies):
             if lack := _lack(modality, counts[modality], list(classes), least):
-                embedder.skip(_left_out(tallies[modality].items(), lack))
+                embedder.skip([_left_out(item, lack) for item in tallies[modality].items()])
             else:
                 kept[modality] = tallies[modality]
         if not kept:
@@ -80,7 +80,7 @@ class Gathered:
         if not studies:
             raise InputError(f"{'; '.join(lacks.values())}: add some, or use compare --examples")
         for modality, lack in lacks.items():
-            self.embedder.skip(_left_out(self.tallies[modality].items(), lack))
+            self.embedder.skip([_left_out(item, lack) for item in self.tallies[modality].items()])
         return studies
 
     def mask(self, studies: Sequence[Study]) -> Mask:
@@ -110,20 +110,13 @@ def _without_lacking_modalities(sources: Sequence[Source], least: int) -> Sequen
     lacks = {modality: _lack(modality, counts[modality], classes, least) for modality in counts}
     if all(lacks.values()) and len(listed) == len(sources):
         raise _nothing_left(classes, counts, least, [s for each in sources for s in each.skipped])
-    return [
-        replace(
-            source,
-            items=[item for item in source.items if not lacks[item.modality]],
-            skipped=source.skipped
-            + [
-                skip
-                for modality, lack in lacks.items()
-                if lack
-                for skip in _left_out([i for i in source.items if i.modality == modality], lack)
-            ],
-        )
-        for source in sources
-    ]
+
+    def trimmed(source: Source) -> Source:
+        skips = [_left_out(item, lack) for item in source.items if (lack := lacks[item.modality])]
+        items = [item for item in source.items if not lacks[item.modality]]
+        return replace(source, items=items, skipped=source.skipped + skips)
+
+    return list(map(trimmed, sources))
 
 
 def _lack(modality: str, counts: Mapping[str, int], classes: list[str], least: int) -> str | None:
@@ -133,8 +126,8 @@ def _lack(modality: str, counts: Mapping[str, int], classes: list[str], least: i
     return None
 
 
-def _left_out(items: Sequence[Item], lack: str) -> list[Skip]:
-    return [Skip(item.name, f"left out: {lack}", item.label) for item in items]
+def _left_out(item: Item, lack: str) -> Skip:
+    return Skip(item.name, f"left out: {lack}", item.label)
 
 
 def _nothing_left(

@@ -1,6 +1,5 @@
 """clipsel embed and clipsel apply."""
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import Unpack
 
@@ -20,7 +19,7 @@ from clipsel.embedding.sources import (
 from clipsel.embedding.stored import as_batch, as_columns, check_vector_output, write_vectors
 from clipsel.embedding.tables import ITEMS, MODALITIES, VECTORS, Columns
 from clipsel.errors import InputError
-from clipsel.files import StrPath, check_outputs
+from clipsel.files import StrPath, check_outputs, printable_path
 from clipsel.items import Batch, ModelId, Progress, Skip, unit_rows
 from clipsel.mask import Mask, Selection
 from clipsel.results import Export
@@ -145,5 +144,5 @@ def _export(
         )
     count = write_vectors(output, or_refuse(), model, settings)
     return Export(
-        os.fspath(output), count, width, model, embedder.skipped, embedder.truncated, None
+        printable_path(output), count, width, model, embedder.skipped, embedder.truncated, None
     )

@@ -1,12 +1,11 @@
 """clipsel score."""
 
-import os
 from collections.abc import Sequence
 from typing import Unpack
 
 from clipsel.embedding.embedder import Embedder
 from clipsel.embedding.sources import Given, input_files, open_classes
-from clipsel.files import StrPath, check_outputs
+from clipsel.files import StrPath, check_outputs, printable_path
 from clipsel.items import Progress
 from clipsel.mask import default_mask_path
 from clipsel.results import Overall, Score
@@ -46,7 +45,7 @@ def score(
     overall, by_pair = zip(*(study.results() for study in studies), strict=True)
     result = Score(
         mask=gathered.mask(studies),
-        mask_path=None if output is None else os.fspath(output),
+        mask_path=None if output is None else printable_path(output),
         rule=settings.rule,
         overall=list(overall),
         results=[pair for pairs in by_pair for pair in pairs],

@@ -14,6 +14,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from clipsel.embedding.tables import (
+    FORMAT,
     MODALITIES,
     VECTORS,
     Columns,
@@ -48,8 +49,11 @@ def open_npz(path: str, settings: Settings) -> Table:
             if name in headers and headers[name][0] == () and headers[name][2].kind == "U"
         }
     matrices = [name for name in names if len(headers[name][0]) == 2]
-    roles = assign_roles(path, names, matrices or names, settings)
-    roles |= {MODALITIES: MODALITIES} if MODALITIES in names and "format" in identity else {}
+    if identity.get("format") == FORMAT:  # our own names; the options are then for other files
+        roles = assign_roles(path, names, matrices, Settings()) | {MODALITIES: MODALITIES}
+    else:
+        roles = assign_roles(path, names, matrices or names, settings)
+    roles = {role: name for role, name in roles.items() if name in headers}
     shape = headers[roles[VECTORS]][0]
     for role, name in roles.items():
         _refuse_pickle(path, headers[name][2])

@@ -73,6 +73,8 @@ def write_parquet(
         LABELS: settings.label_column or "label",
         MODALITIES: _MODALITY_COLUMN,
     }
+    if len(set(names.values())) < len(names):
+        raise InputError(f"two Parquet columns would have one name: {', '.join(names.values())}")
     metadata = {_KEY_PREFIX + key: value for key, value in identity.items()}
     with ExitStack() as stack:
         writer = None
@@ -84,6 +86,8 @@ def write_parquet(
                     file, table.schema, use_dictionary=[names[LABELS], _MODALITY_COLUMN]
                 )
             )
+            if table.schema != writer.schema:
+                raise InputError("the sources' ids or labels differ in type: write them as .npz")
             writer.write_table(table)
 
 

@@ -46,7 +46,6 @@ def input_files(sources: Sequence[Source]) -> Iterator[str | None]:
         yield source.path
         yield from (item.path for item in source.items)
         yield from (stored.path for stored in source.stored)
-        yield from (skip.item for skip in source.skipped if not skip.harmless)
 
 
 def open_sources(given: Sequence[Given], settings: Settings) -> list[Source]:

@@ -1,7 +1,6 @@
 """Stored vectors, in and out: the checks that every format shares."""
 
 import os
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -71,7 +70,7 @@ class Stored:
         return ModelId(name, fingerprint) if name and fingerprint else None
 
     def columns(self, label: str, modality: Modality, *, own_labels: bool) -> Iterator[Columns]:
-        """Chunks with unit vectors and labels. Names are left out where the file has none."""
+        """Chunks with unit vectors, and with every column filled in."""
         start = 0
         with _reading(self.name):
             for chunk in self.table.chunks():
@@ -133,14 +132,9 @@ def write_vectors(
         count += len(chunk[VECTORS])
         return {role: chunk[role] for role in (VECTORS, ITEMS, LABELS, MODALITIES)}
 
-    chunks, identity, name = (
-        map(counted, chunks),
-        tables.identity_of(model),
-        os.fspath(path).lower(),
-    )
-    folder = (
-        Path(path).parent if os.access(Path(path).parent, os.W_OK) else Path(tempfile.gettempdir())
-    )
+    name, identity = os.fspath(path).lower(), tables.identity_of(model)
+    chunks = map(counted, chunks)
+    folder = Path(path).parent  # for scratch files: the temporary folder may be small
     with replacing(path) as file:
         if name.endswith(".parquet"):
             from clipsel.embedding.parquet_files import write_parquet
@@ -154,9 +148,9 @@ def write_vectors(
 
 
 def _strings(values: NDArray[Any]) -> Any:
-    return (
-        list(map(str, values.tolist())) if values.dtype.kind != "S" else values.astype(str).tolist()
-    )
+    if values.dtype.kind == "S":
+        values = values.astype(str)
+    return list(map(str, values.tolist()))
 
 
 @contextmanager
