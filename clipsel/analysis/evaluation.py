@@ -96,7 +96,7 @@ class HeldOut:
         """How these answers compare with `before`'s to the same rows, and with chance."""
         size = float(self._sizes()[-1])
         accuracies = [float(self._class_means(each.correct).mean()) for each in (self, before)]
-        if _interval(max(accuracies), size)[0] <= 1 / self.pairs.classes:
+        if _wilson(max(accuracies), size / 2)[0] <= 1 / self.pairs.classes:
             return "indistinguishable"
         # McNemar's test: only rows that the two answer differently carry evidence.
         differing = float(self._class_means((self.correct - before.correct).abs()).mean())
@@ -192,11 +192,17 @@ def _answer(
 
 
 def _interval(accuracy: float, size: float) -> tuple[float, float]:
-    """Wilson's 95% interval for the accuracy on as many new items as there were examples.
+    """A 95% interval for the accuracy on as many new items as there were examples.
 
-    The estimate and the new sample each bring their own noise, which halves the size.
+    The estimate and the new sample each bring their own noise, which halves the size. Accuracy
+    on those items moves in steps of one item, so each end is one step wider.
     """
-    spread = _Z**2 / (size / 2)
-    centre = (accuracy + spread / 2) / (1 + spread)
-    half = math.sqrt(spread * max(0, accuracy * (1 - accuracy)) + spread**2 / 4) / (1 + spread)
-    return round(max(0.0, centre - half), _DIGITS), round(min(1.0, centre + half), _DIGITS)
+    low, high = _wilson(accuracy, size / 2)
+    return round(max(0.0, low - 1 / size), _DIGITS), round(min(1.0, high + 1 / size), _DIGITS)
+
+
+def _wilson(share: float, size: float) -> tuple[float, float]:
+    spread = _Z**2 / size
+    centre = (share + spread / 2) / (1 + spread)
+    half = math.sqrt(spread * max(0, share * (1 - share)) + spread**2 / 4) / (1 + spread)
+    return centre - half, centre + half
