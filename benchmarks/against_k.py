@@ -71,9 +71,10 @@ def main():
         )
         axes.set_xticks(SIZES, list(map(str, SIZES)))
         axes.minorticks_off()
-        axes.legend(fontsize=8, frameon=False)
         common.print_table(f"{examples} examples a class, {len(questions)} questions", rows)
     if arguments.plot:
+        entries = figure.axes[0].get_legend_handles_labels()
+        figure.legend(*entries, loc="outside right center", fontsize=8, frameon=False)
         figure.savefig(arguments.plot, dpi=110)
 
 

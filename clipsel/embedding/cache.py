@@ -25,6 +25,7 @@ from clipsel.results import CacheInfo
 
 _FILE = "vectors-1.sqlite"
 _SCHEMA = """
+PRAGMA page_size = 16384;  -- the usual page holds one vector and is half empty
 PRAGMA synchronous = OFF;  -- safe from a killed process; checksums catch what a power cut does
 CREATE TABLE IF NOT EXISTS vectors (
     space TEXT, digest BLOB, vector BLOB, cut INTEGER, checksum INTEGER, UNIQUE (space, digest));
