@@ -111,11 +111,11 @@ def test_a_harmed_cache_costs_time_and_not_the_result(embed, folders, harm):
 
 @pytest.mark.parametrize("limit", ["query_only = ON", "max_page_count = 1"])
 def test_a_read_only_or_full_cache(cli, tiny, monkeypatch, limit):
-    picture_folder("many", (9, 9, 9), 40)
+    picture_folder("many", (9, 9, 9), 150)
     monkeypatch.setattr(cache, "_SCHEMA", f"{cache._SCHEMA} PRAGMA {limit};")
     done = cli("embed", "many", "--model", tiny, "-o", "v.npy")
     assert done.code == 0 and done.err.count("Cannot write the cache") == 1
-    assert len(np.load("v.npy")) == 40
+    assert len(np.load("v.npy")) == 150
 
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
