@@ -19,7 +19,6 @@ from clipsel.mask import Mask
 from clipsel.settings import Rule
 
 _CLIP_TEMPERATURE = 100  # how CLIP's training turned cosines into log-odds
-_DUEL_VALUES = 2**22
 
 
 class Decisions(NamedTuple):
@@ -73,7 +72,7 @@ class Decider:
         return Pairs(len(self.centres))
 
     def decide(self, rows: Vectors, rule: Rule) -> Decisions:
-        step = max(1, _DUEL_VALUES // self.pairs.classes**2)
+        step = self.pairs.rows_at_once
         parts = [self._decide(rows[i : i + step], rule) for i in range(0, len(rows), step)]
         return Decisions(*map(np.concatenate, zip(*parts, strict=True)))
 

@@ -18,7 +18,6 @@ from clipsel.settings import Settings
 
 _RANDOM_MASKS = 8  # in all, shared among the pairs: one draw alone is noisy
 _Z = NormalDist().inv_cdf(0.975)
-_DUEL_VALUES = 2**22
 _DIGITS = 6
 
 
@@ -182,7 +181,7 @@ def _answer(
     data: Labelled, rows: Tensor, margins: Tensor, slope: Tensor
 ) -> list[tuple[Tensor, ...]]:
     parts: list[tuple[Tensor, ...]] = []
-    step = max(1, _DUEL_VALUES // data.pairs.classes**2)
+    step = data.pairs.rows_at_once
     for chunk, margin in zip(rows.split(step), margins.split(step), strict=True):
         own = torch.arange(len(chunk)), data.labels[chunk]
         log_odds = margin * slope

@@ -16,6 +16,7 @@ Array: TypeAlias = Any  # numpy.ndarray or torch.Tensor
 
 _TINY = 1e-30
 _MAX_LOG_ODDS = 30.0
+_DUEL_VALUES = 2**22
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class Pairs:
         table = np.zeros((self.classes, self.classes), np.intp)
         table[self.first, self.second] = np.arange(len(self))
         return table + table.T
+
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows' duels to hold in memory together."""
+        return max(1, _DUEL_VALUES // self.classes**2)
 
     def duels(self, margins: Array) -> Array:
         """Margins [N, P] as each class's lead over each other class: [N, C, C], 0 over itself."""

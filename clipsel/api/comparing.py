@@ -103,12 +103,10 @@ def _check_classes(classes: list[str], settings: Settings) -> None:
 
 
 def _answerable(source: Source, judge: Judge) -> Source:
-    refusals = {modality: judge.refusal(modality) for modality in ("image", "text")}
-    refused = [Skip(i.name, why, i.label) for i in source.items if (why := refusals[i.modality])]
     if source.path and not source.size and all(skip.harmless for skip in source.skipped):
-        refused.append(Skip(source.path, "holds no pictures, texts or vectors", source.label))
-    items = [item for item in source.items if not refusals[item.modality]]
-    return replace(source, items=items, skipped=source.skipped + refused)
+        empty = Skip(source.path, "holds no pictures, texts or vectors", source.label)
+        return replace(source, skipped=[*source.skipped, empty])
+    return source.without({modality: judge.refusal(modality) for modality in ("image", "text")})
 
 
 def _failed_gates(sheet: AnswerSheet, expected: str | None) -> list[str]:

@@ -10,7 +10,7 @@ from clipsel.embedding.hardware import limit_torch_threads
 from clipsel.embedding.sources import Data, Source, input_files, open_sources
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs, printable_path
-from clipsel.items import Batch, Modality, Progress, Skip
+from clipsel.items import Batch, Modality, Progress
 from clipsel.mask import Mask
 from clipsel.results import Drift, Influence
 from clipsel.settings import Options, Settings, resolve_settings
@@ -79,13 +79,8 @@ def drift(
 
 def _as_side(source: Source, settings: Settings) -> Source:
     wanted = settings.modality
-    other = [item for item in source.items if wanted not in (None, item.modality)]
-    return replace(
-        source,
-        items=[item for item in source.items if wanted in (None, item.modality)],
-        skipped=source.skipped + [Skip(i.name, f"not {wanted}", i.label, True) for i in other],
-        own_labels=False,
-    )
+    others = {each: f"not {wanted}" for each in ("image", "text") if wanted not in (None, each)}
+    return replace(source.without(others, harmless=True), own_labels=False)
 
 
 def _gather(

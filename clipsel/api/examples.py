@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 from clipsel.analysis.study import Study, TooFewExamples
@@ -15,6 +15,8 @@ from clipsel.errors import InputError
 from clipsel.items import MODALITIES, Item, Modality, Skip, Vectors
 from clipsel.mask import Mask
 from clipsel.settings import MAX_CLASSES, Settings
+
+_LEFT_OUT = "left out: "
 
 
 @dataclass(frozen=True)
@@ -110,13 +112,8 @@ def _without_lacking_modalities(sources: Sequence[Source], least: int) -> Sequen
     lacks = {modality: _lack(modality, counts[modality], classes, least) for modality in counts}
     if all(lacks.values()) and len(listed) == len(sources):
         raise _nothing_left(classes, counts, least, [s for each in sources for s in each.skipped])
-
-    def trimmed(source: Source) -> Source:
-        skips = [_left_out(item, lack) for item in source.items if (lack := lacks[item.modality])]
-        items = [item for item in source.items if not lacks[item.modality]]
-        return replace(source, items=items, skipped=source.skipped + skips)
-
-    return list(map(trimmed, sources))
+    reasons = {modality: _LEFT_OUT + lack for modality, lack in lacks.items() if lack}
+    return [source.without(reasons) for source in sources]
 
 
 def _lack(modality: str, counts: Mapping[str, int], classes: list[str], least: int) -> str | None:
@@ -127,7 +124,7 @@ def _lack(modality: str, counts: Mapping[str, int], classes: list[str], least: i
 
 
 def _left_out(item: Item, lack: str) -> Skip:
-    return Skip(item.name, f"left out: {lack}", item.label)
+    return Skip(item.name, _LEFT_OUT + lack, item.label)
 
 
 def _nothing_left(
@@ -138,6 +135,6 @@ def _nothing_left(
     message = "; ".join(lacks) or "the sources hold no pictures, texts or vectors"
     if len(present) > 1:
         message += " (pictures, texts and bare vectors are never pooled)"
-    if faults := [s for s in skipped if not s.harmless and not s.reason.startswith("left out")]:
+    if faults := [s for s in skipped if not s.harmless and not s.reason.startswith(_LEFT_OUT)]:
         message += f". Skipped {len(faults)}, first {faults[0].item}: {faults[0].reason}"
     return InputError(f"{message}. Add items{', or use compare --examples' * (least > 1)}")

@@ -40,6 +40,16 @@ class Source:
     def size(self) -> int:
         return len(self.items) + sum(each.table.shape[0] for each in self.stored)
 
+    def without(self, reasons: Mapping[str, str | None], *, harmless: bool = False) -> "Source":
+        """The items of each modality that has a reason become skips."""
+        skips = [
+            Skip(item.name, reason, item.label, harmless)
+            for item in self.items
+            if (reason := reasons.get(item.modality))
+        ]
+        items = [item for item in self.items if not reasons.get(item.modality)]
+        return replace(self, items=items, skipped=self.skipped + skips)
+
 
 def input_files(sources: Sequence[Source]) -> Iterator[str | None]:
     for source in sources:
