@@ -13,10 +13,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import clipsel
-from clipsel.embedding.embedder import Embedder
-from clipsel.embedding.sources import open_classes
+from clipsel.api.batches import read_batches
+from clipsel.api.space import Space
 from clipsel.items import Batch
+from clipsel.log import Log
 from clipsel.settings import Settings
+from clipsel.sources.dataset import open_labelled
 
 # Each peer is shown at whichever strength does best on the test rows, which favours the peer.
 STRENGTHS = (0.003, 0.01, 0.03, 0.1, 1.0)
@@ -38,10 +40,9 @@ def data_parser(description):
 
 def load_classes(folder, **options):
     settings = Settings(**options)
-    sources, _ = open_classes([folder], settings)
-    embedder = Embedder(settings, None)
-    embedder.plan(sources)
-    batch = Batch.join(list(embedder.batches(sources)))
+    dataset, log = open_labelled([folder], settings), Log()
+    space = Space.of(dataset.origins, settings, log, embeds=dataset.needs_encoder)
+    batch = Batch.join(list(read_batches(dataset, space, log)))
     return {label: part.vectors for label, part in batch.split_by("label")}
 
 

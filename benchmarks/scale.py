@@ -10,9 +10,11 @@ from PIL import Image
 
 from benchmarks.common import print_table
 from benchmarks.timing import CLIPSEL, run, scratch
-from clipsel.embedding.cache import Cache, Encoded, digest_of
-from clipsel.embedding.encoder import Encoder
+from clipsel.encoders.cache import Cache, digest_of
+from clipsel.encoders.cached import CachedEncoder
+from clipsel.encoders.encoder import Encoded
 from clipsel.items import unit_rows
+from clipsel.log import Log
 from clipsel.settings import DEFAULT_MODEL, Settings
 
 WIDTH = 512
@@ -49,7 +51,9 @@ def cached_pictures(folder, count):
         if not (card := cache.card(DEFAULT_MODEL)):
             run(CLIPSEL, "embed", folder / "0" / "0.jpg", "-o", folder.with_suffix(".npy"))
             card = cache.card(DEFAULT_MODEL)
-        cache.store_vectors(Encoder(card, Settings(), cache, print).space("image", "cpu"), results)
+        cache.store_vectors(
+            CachedEncoder(card, Settings(), cache, Log()).space("image", "cpu"), results
+        )
     time.sleep(2)  # the cache does not trust the times of files that are younger
     return folder
 

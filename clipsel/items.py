@@ -1,9 +1,9 @@
 """The things that get embedded, and the vectors they stay with."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 Modality = Literal["image", "text", "vector"]
 MODALITIES: tuple[Modality, ...] = ("image", "text", "vector")
 Vectors = NDArray[np.float32]
-Progress = Callable[[str, int, int | None], None]  # (stage, done, total if known)
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -23,6 +22,8 @@ class Item(Struct, frozen=True, gc=False):
     modality: Modality
     path: str | None = None  # the file, where the item is a whole file
     text: str | None = None
+    picture: Any = None  # a picture that is no file: its bytes, or a PIL image
+    group: str | None = None  # known to be related to the other items of this group
 
 
 class Skip(Struct, frozen=True, rename={"label": "class"}):
@@ -42,6 +43,14 @@ class ModelId(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.name} ({self.fingerprint[:8]})"
+
+
+class Origin(NamedTuple):
+    """Where some vectors come from: a file, a mask or a model."""
+
+    name: str
+    model: ModelId | None
+    width: int
 
 
 @dataclass(frozen=True)

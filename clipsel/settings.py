@@ -1,9 +1,12 @@
-"""Every setting with its default and its valid range, and the config file that can hold them."""
+"""Every setting, declared once with its range, default and help; and the config file."""
 
+import inspect
+import textwrap
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypedDict, get_args
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct
@@ -11,13 +14,14 @@ from msgspec import Meta, Struct
 from clipsel.errors import InputError, cause
 from clipsel.files import read_document
 
+Result = TypeVar("Result")
+
 DEFAULT_MODEL = "ViT-B-32/openai"
 MAX_CLASSES = 200  # a mask holds a selection for every pair
 
 Precision = Literal["auto", "fp32"]
 Select = Literal["auto", "top", "conditional"]
 Rule = Literal["fitted", "cosine"]
-Declared = Literal["image", "text"]
 Metric = Literal[
     "rdd",
     "divariance",
@@ -29,49 +33,107 @@ Metric = Literal[
     "empirical-kl",
 ]
 
-_CHOICES = {"k": "a whole number or auto"} | {
-    key: " or ".join(get_args(kind))
-    for key, kind in {
-        "precision": Precision,
-        "select": Select,
-        "rule": Rule,
-        "modality": Declared,
-        "metric": Metric,
-    }.items()
-}
 _Count = Annotated[int, Meta(ge=1, le=2**31)]
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Size = Annotated[float, Meta(ge=0, le=1e30)]
 
 
-class Settings(Struct, frozen=True, forbid_unknown_fields=True):
-    model: str | None = None  # the mask's, the stored vectors' or DEFAULT_MODEL
-    device: Annotated[str, Meta(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
-    precision: Precision = "auto"
-    batch_size: _Count | None = None  # each engine knows its best
-    ray: str | None = None
+class Help(NamedTuple):
+    text: str
+    metavar: str | None = None
+    flags: str | None = None  # where they are not just the setting's name
 
-    modality: Declared | None = None
-    vector_column: str | None = None
-    id_column: str | None = None
-    label_column: str | None = None
-    strict: bool = False
 
-    k: _Count | Literal["auto"] = "auto"
-    threshold: _Size | None = None
-    select: Select = "auto"
-    metric: Metric = "rdd"
-    seed: Annotated[int, Meta(ge=0, le=2**62)] = 0
+class Settings(Struct, frozen=True):
+    config: Annotated[str | None, Help("A TOML file of settings. Flags win over it.", "FILE")] = (
+        None
+    )
 
-    rule: Rule = "fitted"
-    min_probability: _Share | None = None
-    label_next: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    model: Annotated[
+        str | None,
+        Help(
+            "fast, accurate, an open_clip ARCH/TAG, hf-hub:ORG/REPO or local-dir:PATH. "
+            f"Without it: the mask's, the stored vectors' or fast, which is {DEFAULT_MODEL}."
+        ),
+    ] = None
+    device: Annotated[str, Help("auto, cpu, cuda or cuda:N.")] = "auto"
+    precision: Annotated[
+        Precision, Help("auto: the fastest engine that agrees with open_clip. fp32: exact.")
+    ] = "auto"
+    batch_size: Annotated[
+        _Count | None, Help("Items in one call to the model, in place of the engine's best.")
+    ] = None
+    ray: Annotated[str | None, Help("Embed on the Ray cluster at this address.", "ADDRESS")] = None
 
-    min_accuracy: _Share | None = None
-    min_separation: Annotated[float, Meta(ge=-2, le=2)] | None = None
-    expect: str | None = None
-    alpha: Annotated[float, Meta(ge=0.0001, lt=1)] = 0.01
-    min_effect: _Size = 0.0
+    modality: Annotated[
+        Literal["image", "text"] | None,
+        Help("What bare vectors stand for; for apply and drift, also which modality to use."),
+    ] = None
+    vector_column: Annotated[str | None, Help("The vectors' column in Parquet or .npz.")] = None
+    text_column: Annotated[str | None, Help("A table's column of texts.")] = None
+    path_column: Annotated[str | None, Help("A table's column of picture paths or bytes.")] = None
+    id_column: Annotated[str | None, Help("The column of the items' names.")] = None
+    label_column: Annotated[str | None, Help("The column of the labels.")] = None
+    group_column: Annotated[
+        str | None, Help("The column that marks related items, such as frames of one video.")
+    ] = None
+    label_from_name: Annotated[
+        str | None, Help("A file's label is the first group of this match on its stem.", "REGEX")
+    ] = None
+    group_from_name: Annotated[
+        str | None, Help("The same, for the group of related items that a file is in.", "REGEX")
+    ] = None
+    max_per_class: Annotated[
+        _Count | None, Help("Use a seeded sample of this many items of each class.")
+    ] = None
+    strict: Annotated[bool, Help("Make a skipped file an error.")] = False
+
+    k: Annotated[
+        _Count | Literal["auto"],
+        Help("How many dimensions to keep, or auto to choose by cross-validation.", "N|auto"),
+    ] = "auto"
+    threshold: Annotated[
+        _Size | None, Help("Keep the dimensions that score at least this, in place of --k.")
+    ] = None
+    select: Annotated[
+        Select,
+        Help("top: each dimension by its own score. conditional: by what it adds to those kept."),
+    ] = "auto"
+    metric: Annotated[
+        Metric,
+        Help(
+            f"What to rank dimensions by: {', '.join(get_args(Metric))}. "
+            "Any but rdd implies --select top.",
+            "NAME",
+        ),
+    ] = "rdd"
+    seed: Annotated[
+        Annotated[int, Meta(ge=0, le=2**62)], Help("Fixes the folds, samples and shuffles.")
+    ] = 0
+
+    rule: Annotated[
+        Rule, Help("fitted: the mask's calibrated rule. cosine: the nearest class mean.")
+    ] = "fitted"
+    min_probability: Annotated[
+        _Share | None, Help("Answer 'undecided' below this probability.")
+    ] = None
+    label_next: Annotated[
+        Annotated[int, Meta(ge=1, le=1000)] | None,
+        Help("Name this many items whose labels would teach most."),
+    ] = None
+
+    min_accuracy: Annotated[
+        _Share | None, Help("A gate: it fails if balanced accuracy (0 to 1) is lower.")
+    ] = None
+    min_separation: Annotated[
+        Annotated[float, Meta(ge=-2, le=2)] | None,
+        Help("A gate: it fails if held-out separation under the mask is lower."),
+    ] = None
+    expect: Annotated[
+        str | None, Help("A gate: it fails unless every answer is this class.", "CLASS")
+    ] = None
+    alpha: Annotated[Annotated[float, Meta(ge=0.0001, lt=1)], Help("The false-alarm rate.")] = 0.01
+    min_effect: Annotated[_Size, Help("Ignore a change whose effect is smaller.")] = 0.0
 
     @property
     def conditional(self) -> bool:
@@ -79,52 +141,96 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
         return self.select != "top" and self.metric == "rdd" and self.threshold is None
 
 
-class Options(TypedDict, total=False):
-    """The settings as keyword arguments of the Python API."""
-
-    config: str | Path | None
-    model: str | None
-    device: str
-    precision: Precision
-    batch_size: int | None
-    ray: str | None
-    modality: Declared | None
-    vector_column: str | None
-    id_column: str | None
-    label_column: str | None
-    strict: bool
-    k: int | Literal["auto"]
-    threshold: float | None
-    select: Select
-    metric: Metric
-    seed: int
-    rule: Rule
-    min_probability: float | None
-    label_next: int | None
-    min_accuracy: float | None
-    min_separation: float | None
-    expect: str | None
-    alpha: float
-    min_effect: float
+_MODEL = ("model", "device", "precision", "batch_size")
+_STORED = ("modality", "vector_column", "id_column", "label_column", "strict", "config")
+_READING = (
+    *("text_column", "path_column", "group_column", "label_from_name", "group_from_name"),
+    *("max_per_class", "seed", *_STORED),
+)
+SELECTING = ("k", "threshold", "select", "metric")
+COMMAND_SETTINGS = {
+    "score": (*SELECTING, "rule", "min_accuracy", "min_separation", *_MODEL, "ray", *_READING),
+    "compare": (
+        *("expect", "min_probability", "label_next"),
+        *(*SELECTING, "rule", *_MODEL, *_READING),
+    ),
+    "embed": (*_MODEL, "ray", *_READING),
+    "apply": _STORED,
+    "drift": ("alpha", "min_effect", *_MODEL, *_READING),
+}
 
 
-def resolve_settings(options: Mapping[str, Any]) -> Settings:
-    """Options win over the config file, and that over the defaults. None means not given."""
-    # item() turns a numpy scalar into the plain number that msgspec takes.
-    given = {
-        key: value.item() if hasattr(value, "item") else value
-        for key, value in options.items()
-        if value is not None
-    }
-    stored = _read_config(Path(given.pop("config"))) if "config" in given else {}
+class Declaration(NamedTuple):
+    name: str
+    kind: Any  # the type, less its range
+    default: Any
+    help: Help
+
+
+def declaration(name: str) -> Declaration:
+    annotated = Settings.__annotations__[name]
+    kind = annotated.__origin__
+    if get_origin(kind) is not Literal and (choices := get_args(kind)):
+        first, second = (getattr(each, "__origin__", each) for each in choices)
+        kind = kind if Literal in (first, second) else first | second
+    return Declaration(name, kind, getattr(Settings(), name), annotated.__metadata__[-1])
+
+
+def takes_settings(command: Callable[..., Result]) -> Callable[..., Result]:
+    """Offer a command's settings as keyword arguments. They reach it together, as `settings`."""
+    declared = [declaration(name) for name in COMMAND_SETTINGS[command.__name__]]
+    signature = inspect.signature(command)
+    own = {name: each for name, each in signature.parameters.items() if name != "settings"}
+
+    @wraps(command)
+    def with_settings(*arguments: Any, **keywords: Any) -> Result:
+        options = {name: keywords.pop(name) for name in list(keywords) if name not in own}
+        settings = resolve_settings(options, [each.name for each in declared])
+        return command(*arguments, **keywords, settings=settings)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    added = [inspect.Parameter(each.name, keyword, default=each.default) for each in declared]
+    shown = [each.replace(annotation=each.empty) for each in own.values()]
+    with_settings.__signature__ = signature.replace(parameters=[*shown, *added])  # type: ignore[attr-defined]
+    lines = [f"    {each.name}: {each.help.text}" for each in declared]
+    lines = [textwrap.fill(line, 88, subsequent_indent=8 * " ") for line in lines]
+    with_settings.__doc__ = "\n".join([inspect.getdoc(command) or "", "", "Settings:", *lines])
+    return with_settings
+
+
+def resolve_settings(options: Mapping[str, Any], names: Collection[str]) -> Settings:
+    """Options win over the config file, and that over the defaults. None means not given.
+
+    Only the settings in `names` may be given. The config file's others are ignored.
+    """
+    if foreign := [name for name in options if name not in names]:
+        raise InputError(f"unknown option '{foreign[0]}'. The options here are: {', '.join(names)}")
+    given = {name: _plain(value) for name, value in options.items() if value is not None}
+    given = _checked(given, "bad option")
+    stored = _read_config(Path(given["config"])) if "config" in given else {}
+    stored = {name: value for name, value in stored.items() if name in names}
     if given.keys() & {"k", "threshold"}:  # two ways to say one thing: either overrides both
-        stored = {key: value for key, value in stored.items() if key not in ("k", "threshold")}
-    settings = _validate(stored | given, "bad option")
+        stored = {name: value for name, value in stored.items() if name not in ("k", "threshold")}
+    settings = Settings(**stored | given)
+    kind, _, index = settings.device.partition(":")
+    if settings.device not in ("auto", "cpu", "cuda") and not (
+        kind == "cuda" and index.isdecimal()
+    ):
+        raise InputError(
+            f"clipsel does not run on --device {settings.device}: give cpu or cuda[:N]"
+        )
     if settings.k != "auto" and settings.threshold is not None:
         raise InputError("--k and --threshold both set the mask's size: give one of them")
     if settings.select == "conditional" and not settings.conditional:
         raise InputError("--threshold and --metric rank dimensions one by one: use --select top")
     return settings
+
+
+def _plain(value: Any) -> Any:
+    """A path or a numpy scalar as the builtin that msgspec takes."""
+    if isinstance(value, Path):
+        return str(value)
+    return value.item() if hasattr(value, "item") else value
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -138,22 +244,32 @@ def _read_config(path: Path) -> dict[str, Any]:
     stored = {key.replace("-", "_"): value for key, value in table.items()}
     if len(stored) < len(table):
         raise InputError(f"config {path} spells one key in two ways: keep one")
-    _validate(stored, f"config {path}")
-    return stored
+    keys = [name for name in Settings.__struct_fields__ if name != "config"]
+    if unknown := [key for key in stored if key not in keys]:
+        known = ", ".join(keys).replace("_", "-")
+        raise InputError(f"config {path}: unknown key '{unknown[0]}'. The keys are: {known}")
+    return _checked(stored, f"config {path}")
 
 
-def _validate(values: dict[str, Any], where: str) -> Settings:
-    if isinstance(k := values.get("k"), str) and k.isdecimal():
-        values = values | {"k": int(k)}
-    for key, value in values.items():
-        if key not in Settings.__struct_fields__:
-            known = ", ".join(Settings.__struct_fields__).replace("_", "-")
-            raise InputError(f"{where}: unknown key '{key}'. The keys are: {known}")
+def _checked(values: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """The values in their declared types."""
+    checked = {}
+    for name, value in values.items():
+        if name == "k" and isinstance(value, str) and value.isdecimal():
+            value = int(value)
         try:
-            msgspec.convert({key: value}, Settings, strict=False)
+            checked[name] = msgspec.convert(value, Settings.__annotations__[name], strict=False)
         except msgspec.ValidationError as error:
-            reason = str(error).partition(" - at ")[0]
+            reason = str(error)
             if reason.startswith("Invalid enum"):
-                reason = f"it must be {_CHOICES[key]}"
-            raise InputError(f"{where}: {key.replace('_', '-')} = {value!r}: {reason}") from error
-    return msgspec.convert(values, Settings, strict=False)
+                reason = f"it must be {' or '.join(_choices(declaration(name).kind))}"
+            raise InputError(f"{where}: {name.replace('_', '-')} = {value!r}: {reason}") from error
+    return checked
+
+
+def _choices(kind: Any) -> list[str]:
+    if get_origin(kind) is Literal:
+        return list(get_args(kind))
+    if get_origin(kind) is Annotated:
+        return ["a whole number"]
+    return [choice for each in get_args(kind) for choice in _choices(each)]

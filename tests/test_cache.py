@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 
 import clipsel
-from clipsel.embedding import cache, tower
-from clipsel.embedding.onnx_tower import OnnxTower
+from clipsel.encoders import cache
+from clipsel.encoders.open_clip import tower
+from clipsel.encoders.open_clip.onnx_tower import OnnxTower
 from tests.helpers import CLIPSEL, installed, picture_folder, save_model, scene
 
 DATABASE = Path(".cache/vectors-1.sqlite")

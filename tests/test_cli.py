@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import clipsel
-from clipsel.settings import Options, Settings, resolve_settings
+from clipsel.settings import Settings, resolve_settings
 from tests.helpers import CLIPSEL, ROOT, cloud, installed
 
 
@@ -129,11 +129,7 @@ def test_a_bad_config(cli, vectors, text, words):
     "path", sorted((ROOT / "configs").glob("*.toml")), ids=lambda path: path.name
 )
 def test_the_example_configs_are_valid(path):
-    assert resolve_settings({"config": path}) != Settings()
-
-
-def test_the_api_takes_every_setting():
-    assert set(Options.__annotations__) == {"config", *Settings.__struct_fields__}
+    assert resolve_settings({"config": path}, Settings.__struct_fields__) != Settings()
 
 
 def test_an_output_never_replaces_an_input(cli, mask, folders):
@@ -170,7 +166,7 @@ def test_outputs_are_checked_before_the_model_is_sought(cli, folders):
     [
         ("pyarrow", "parquet", "clipsel.embed('a.npy', output='v.parquet')"),
         ("sklearn", "sklearn", "import clipsel.sklearn"),
-        ("ray", "ray", "import clipsel.embedding.cluster"),
+        ("ray", "ray", "import clipsel.encoders.cluster"),
     ],
 )
 def test_a_missing_extra_names_itself(vectors, module, extra, call):

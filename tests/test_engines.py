@@ -12,10 +12,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import clipsel
-from clipsel.embedding import graph, models
-from clipsel.embedding.cache import Cache
-from clipsel.embedding.onnx_tower import OnnxTower
-from clipsel.embedding.torch_tower import TorchTower
+from clipsel.encoders.cache import Cache
+from clipsel.encoders.open_clip import graph, models
+from clipsel.encoders.open_clip.onnx_tower import OnnxTower
+from clipsel.encoders.open_clip.torch_tower import TorchTower
 from clipsel.items import unit_rows
 from tests.helpers import TINY, save_model, stock_vectors
 

@@ -8,13 +8,16 @@ from pathlib import Path
 
 import numpy as np
 import open_clip
+import pillow_heif
 import pytest
 from PIL import Image, ImageCms
 
-from clipsel.embedding.card import Preprocess
-from clipsel.embedding.pictures import model_pixels
+from clipsel.decoding.pictures import model_pixels
+from clipsel.decoding.preprocess import Preprocess
 from clipsel.errors import Unreadable
 from tests.helpers import installed, scene
+
+Image.register_save("HEIF", pillow_heif.as_plugin._save)  # clipsel itself has only the decoder
 
 PLAIN, GREY = scene(), scene().convert("L")
 TURNS = Image.Transpose

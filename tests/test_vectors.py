@@ -14,7 +14,7 @@ from tests.helpers import cloud, picture_folder, unit
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr("clipsel.embedding.tables._CHUNK_VALUES", 64 * 25)
+    monkeypatch.setattr("clipsel.sources.columns._CHUNK_VALUES", 64 * 25)
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", ">f4", "f8", "longdouble"])

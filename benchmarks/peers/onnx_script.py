@@ -21,7 +21,7 @@ def export(folder):
     import open_clip
     import torch
 
-    from clipsel.embedding.onnx_tower import write_tokenizer
+    from clipsel.encoders.open_clip.onnx_tower import write_tokenizer
 
     model = open_clip.create_model("ViT-B-32-quickgelu", "openai").eval()
     tokenizer = open_clip.get_tokenizer("ViT-B-32")

@@ -1,6 +1,6 @@
 """clipsel cache."""
 
-from clipsel.embedding.cache import Cache
+from clipsel.encoders.cache import Cache
 from clipsel.results import CacheInfo
 
 

@@ -1,28 +1,21 @@
 """clipsel compare."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Unpack
 
 from clipsel.analysis.answers import AnswerSheet
+from clipsel.api.batches import read_batches
 from clipsel.api.judges import Judge, judge_by_examples, judge_by_labels, judge_by_mask
-from clipsel.api.masks import GivenMask, mask_file, use_mask
-from clipsel.embedding.embedder import Embedder
-from clipsel.embedding.sources import (
-    Given,
-    Source,
-    input_files,
-    open_classes,
-    open_sources,
-    typed_source,
-)
+from clipsel.api.masks import GivenMask, load_mask, mask_file, mask_origin
+from clipsel.api.space import Space
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs
-from clipsel.items import Progress, Skip
+from clipsel.log import Log, Progress
 from clipsel.results import UNDECIDED, Answer, Comparison
-from clipsel.settings import Options, Settings, resolve_settings
+from clipsel.settings import Settings, takes_settings
+from clipsel.sources.dataset import Dataset, Given, open_examples, open_items
 
 
+@takes_settings
 def compare(
     *queries: Given,
     texts: Sequence[str] = (),
@@ -32,38 +25,39 @@ def compare(
     report: StrPath | None = None,
     on_answers: Callable[[list[Answer]], None] | None = None,
     progress: Progress | None = None,
-    **options: Unpack[Options],
+    settings: Settings,
 ) -> Comparison:
     """Name the class of each query, from a mask, from examples or from label words alone.
 
     With `on_answers`, answers are handed over as they come and not kept.
     """
-    settings = resolve_settings(options)
     if (mask is None) != bool(len(examples) or labels):
         raise InputError("give either --mask, or --examples, --label or both of those")
     if not queries and not texts:
         raise InputError("nothing to answer: give a file, a folder or --text")
-    sources = [*open_sources(queries, settings), typed_source(texts)]
-    taught, loose = open_classes(examples, settings) if len(examples) else ([], [])
-    inputs = [options.get("config"), mask_file(mask), *input_files([*sources, *taught])]
-    check_outputs([report], inputs)
+    asked = open_items(queries, settings, texts)
+    taught = open_examples(examples, settings)[0] if len(examples) else None
+    taught_files = taught.files() if taught else ()
+    check_outputs([report], [settings.config, mask_file(mask), *asked.files(), *taught_files])
 
-    embedder = Embedder(settings, progress)
+    log = Log(progress, strict=settings.strict)
     if mask is not None:
-        judge = judge_by_mask(use_mask(mask, embedder))
+        mask = load_mask(mask)
+        judge = judge_by_mask(mask)
+        asked = _answerable(asked, judge)
+        origins = [mask_origin(mask), *asked.origins]
+        space = Space.of(origins, settings, log, embeds=asked.needs_encoder)
     elif taught:
-        embedder.skip(loose)
-        judge = judge_by_examples(taught, labels, embedder, settings)
+        judge, space = judge_by_examples(taught, labels, asked, settings, log)
     else:
-        judge = judge_by_labels(labels, embedder)
+        space = Space.of(asked.origins, settings, log, embeds=True)
+        judge = judge_by_labels(labels, space)
     _check_classes(judge.classes, settings)
-    skipped_examples = len(embedder.skipped)
-    sources = [_answerable(source, judge) for source in sources]
-    embedder.plan(sources)
+    skipped_examples = len(log.skipped)
 
     answers: list[Answer] = []
     sheet = AnswerSheet(judge.classes, settings)
-    for batch in embedder.batches(sources):
+    for batch in read_batches(_answerable(asked, judge), space, log):
         placed: dict[int, Answer] = {}
         for modality, rows in batch.rows_by("modality").items():
             part = batch if len(rows) == len(batch.items) else batch.take(rows)
@@ -72,7 +66,7 @@ def compare(
             placed.update(zip(rows, sheet.answer(part, judge.decider(modality)), strict=True))
         (on_answers or answers.extend)([placed[row] for row in range(len(placed))])
 
-    unanswered = [skip for skip in embedder.skipped[skipped_examples:] if not skip.harmless]
+    unanswered = [skip for skip in log.skipped[skipped_examples:] if not skip.harmless]
     if not sheet.total:
         why = f"{unanswered[0].item}: {unanswered[0].reason}" if unanswered else "none was found"
         raise InputError(f"no query could be answered. {why}")
@@ -83,9 +77,9 @@ def compare(
         answers=answers,
         tally=sheet.tally,
         label_next=sheet.label_next(),
-        skipped=embedder.skipped,
+        skipped=log.skipped,
         unanswered=unanswered,
-        truncated=embedder.truncated,
+        truncated=log.truncated,
         failed_gates=_failed_gates(sheet, settings.expect),
     )
     if report is not None:
@@ -102,10 +96,7 @@ def _check_classes(classes: list[str], settings: Settings) -> None:
         raise InputError(f"--min-probability answers '{UNDECIDED}': rename the class of that name")
 
 
-def _answerable(source: Source, judge: Judge) -> Source:
-    if source.path and not source.size and all(skip.harmless for skip in source.skipped):
-        empty = Skip(source.path, "holds no pictures, texts or vectors", source.label)
-        return replace(source, skipped=[*source.skipped, empty])
+def _answerable(source: Dataset, judge: Judge) -> Dataset:
     return source.without({modality: judge.refusal(modality) for modality in ("image", "text")})
 
 

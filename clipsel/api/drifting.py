@@ -1,19 +1,22 @@
 """clipsel drift."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from clipsel.api.batches import read_batches
 from clipsel.api.judges import answering_modality
-from clipsel.api.masks import GivenMask, mask_file, use_mask
-from clipsel.embedding.embedder import Embedder
-from clipsel.embedding.hardware import limit_torch_threads
-from clipsel.embedding.sources import Data, Source, input_files, open_sources
+from clipsel.api.masks import GivenMask, load_mask, mask_file, mask_origin
+from clipsel.api.space import Space
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs, printable_path
-from clipsel.items import Batch, Modality, Progress
+from clipsel.hardware import limit_torch_threads
+from clipsel.items import Batch, Modality
+from clipsel.log import Log, Progress
 from clipsel.mask import Mask
 from clipsel.results import Drift, Influence
-from clipsel.settings import Options, Settings, resolve_settings
+from clipsel.settings import Settings, takes_settings
+from clipsel.sources.dataset import Data, Dataset, open_items
 
 if TYPE_CHECKING:
     from clipsel.analysis.tally import Tally
@@ -22,6 +25,7 @@ _SIDES = ("reference", "new")
 _SHOWN_DIMENSIONS, _SHOWN_ITEMS = 10, 20
 
 
+@takes_settings
 def drift(
     reference: Data,
     new: Data,
@@ -29,22 +33,27 @@ def drift(
     mask: GivenMask | None = None,
     report: StrPath | None = None,
     progress: Progress | None = None,
-    **options: Unpack[Options],
+    settings: Settings,
 ) -> Drift:
     """Test whether `new` differs from `reference`, on all dimensions or on the mask's."""
-    settings = resolve_settings(options)
-    opened = open_sources([dict(zip(_SIDES, (reference, new), strict=True))], settings)
-    check_outputs([report], [options.get("config"), mask_file(mask), *input_files(opened)])
-    embedder = Embedder(settings, progress)
-    used_mask = None if mask is None else use_mask(mask, embedder)
-    opened = [_as_side(source, settings) for source in opened]
-    embedder.plan(opened)
+    opened = [
+        _one_modality(open_items([{side: data}], settings), settings)
+        for side, data in zip(_SIDES, (reference, new), strict=True)
+    ]
+    check_outputs(
+        [report], [settings.config, mask_file(mask), *opened[0].files(), *opened[1].files()]
+    )
+    log = Log(progress, strict=settings.strict)
+    used_mask = None if mask is None else load_mask(mask)
+    origins = [mask_origin(used_mask)] if used_mask else []
+    origins += [*opened[0].origins, *opened[1].origins]
+    space = Space.of(origins, settings, log, embeds=any(side.needs_encoder for side in opened))
 
     from clipsel.analysis.selection import rank  # torch, once the paths are known to be good
     from clipsel.analysis.shift import Shift
     from clipsel.analysis.study import describe, shortened
 
-    tally, modality = _gather(opened, embedder, settings)
+    tally, modality = _gather(opened, space, settings)
     samples = [tally.sample(side) for side in _SIDES]
     dimensions = _dimensions(used_mask, modality, samples[0])
     shift = Shift.between(
@@ -60,15 +69,15 @@ def drift(
         effect=round(shift.effect, 8),
         min_effect=settings.min_effect,
         modality=modality,
-        sources=[printable_path(source.path or source.label) for source in opened],
+        sources=[printable_path(source.name) for source in opened],
         counts=[tally.counts[side] for side in _SIDES],
         tested=shift.sides.count[:, 0].long().tolist(),
         width=len(dimensions),
         permutations=shift.permutations,
         dimensions=describe(moved, shift.scores, shift.sides),
         items=list(map(Influence, [i.name for i in items], shortened(shift.influence[leading]))),
-        skipped=embedder.skipped,
-        truncated=embedder.truncated,
+        skipped=log.skipped,
+        truncated=log.truncated,
     )
     if report is not None:
         from clipsel.api.reports import report_drift
@@ -77,20 +86,23 @@ def drift(
     return result
 
 
-def _as_side(source: Source, settings: Settings) -> Source:
+def _one_modality(source: Dataset, settings: Settings) -> Dataset:
     wanted = settings.modality
     others = {each: f"not {wanted}" for each in ("image", "text") if wanted not in (None, each)}
-    return replace(source.without(others, harmless=True), own_labels=False)
+    return source.without(others, harmless=True)
 
 
-def _gather(
-    sides: list[Source], embedder: Embedder, settings: Settings
-) -> tuple["Tally", Modality]:
+def _gather(sides: list[Dataset], space: Space, settings: Settings) -> tuple["Tally", Modality]:
     from clipsel.analysis.tally import Tally
 
     limit_torch_threads()
     tally, found = Tally(settings.seed), dict[Modality, None]()
-    for batch in embedder.batches(sides):
+    batches = (
+        Batch([replace(item, label=label) for item in batch.items], batch.vectors)
+        for label, side in zip(_SIDES, sides, strict=True)
+        for batch in read_batches(side, space, space.log)
+    )
+    for batch in batches:
         for _, part in batch.split_by("modality"):
             if settings.modality in (None, part.items[0].modality):
                 found[part.items[0].modality] = None
@@ -100,10 +112,10 @@ def _gather(
                 f"drift needs one modality, and found {' and '.join(found)}: "
                 "choose or declare one with --modality"
             )
-    for side in sides:
-        if side.label not in tally.counts:
-            why = [f". {s.item}: {s.reason}" for s in embedder.skipped if s.label == side.label]
-            raise InputError(f"{side.path} holds nothing to compare{''.join(why[:1])}")
+    for label, side in zip(_SIDES, sides, strict=True):
+        if label not in tally.counts:
+            why = [f". {s.item}: {s.reason}" for s in space.log.skipped if s.label == label]
+            raise InputError(f"{side.name} holds nothing to compare{''.join(why[:1])}")
     return tally, next(iter(found))
 
 

@@ -1,20 +1,21 @@
 """Gathering labelled examples into one tally for each modality that every class has."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from clipsel.analysis.study import Study, TooFewExamples
 from clipsel.analysis.tally import Tally
+from clipsel.api.batches import read_batches
 from clipsel.api.labels import word_vectors, words_by_class
-from clipsel.embedding.embedder import Embedder
-from clipsel.embedding.hardware import limit_torch_threads, resolve_device
-from clipsel.embedding.sources import Source
+from clipsel.api.space import Space
 from clipsel.errors import InputError
-from clipsel.items import MODALITIES, Item, Modality, Skip, Vectors
+from clipsel.hardware import limit_torch_threads, resolve_device
+from clipsel.items import MODALITIES, Item, Modality, Origin, Skip, Vectors
+from clipsel.log import Log
 from clipsel.mask import Mask
 from clipsel.settings import MAX_CLASSES, Settings
+from clipsel.sources.dataset import Dataset
 
 _LEFT_OUT = "left out: "
 
@@ -24,28 +25,31 @@ class Gathered:
     classes: list[str]
     tallies: dict[Modality, Tally]
     words: list[str]
-    embedder: Embedder
+    space: Space
     settings: Settings
 
     @classmethod
     def of(
         cls,
-        sources: Sequence[Source],
+        sources: Dataset,
         labels: Sequence[str],
         least: int,
-        embedder: Embedder,
+        others: list[Origin],
+        embeds: bool,
         settings: Settings,
+        log: Log,
     ) -> Self:
         """A modality is kept if every class has `least` items of it."""
-        classes = dict.fromkeys(source.label for source in sources if not source.own_labels)
+        classes = dict.fromkeys(sources.classes)
         _check_class_count(len(classes))
         words = words_by_class(labels, list(classes)) if labels and classes else []
         sources = _without_lacking_modalities(sources, least)
-        embedder.plan(sources)
+        embeds = embeds or sources.needs_encoder or bool(labels)
+        space = Space.of([*sources.origins, *others], settings, log, embeds=embeds)
         limit_torch_threads()
         device = "cpu" if settings.ray else resolve_device(settings.device)
         tallies: dict[str, Tally] = {}
-        for batch in embedder.batches(sources):
+        for batch in read_batches(sources, space, log):
             classes |= dict.fromkeys(batch.rows_by("label"))
             _check_class_count(len(classes))
             for kind, part in batch.split_by("modality"):
@@ -56,16 +60,16 @@ class Gathered:
         kept, counts = {}, {kind: tally.counts for kind, tally in tallies.items()}
         for modality in (each for each in MODALITIES if each in tallies):
             if lack := _lack(modality, counts[modality], list(classes), least):
-                embedder.skip([_left_out(item, lack) for item in tallies[modality].items()])
+                log.skip([_left_out(item, lack) for item in tallies[modality].items()])
             else:
                 kept[modality] = tallies[modality]
         if not kept:
-            raise _nothing_left(list(classes), counts, least, embedder.skipped)
+            raise _nothing_left(list(classes), counts, least, log.skipped)
         words = words or (words_by_class(labels, list(classes)) if labels else [])
-        return cls(list(classes), kept, words, embedder, settings)
+        return cls(list(classes), kept, words, space, settings)
 
     def word_vectors(self, modality: Modality) -> Vectors | None:
-        return word_vectors(self.words, modality, self.embedder) if self.words else None
+        return word_vectors(self.words, modality, self.space) if self.words else None
 
     def study(self, modality: Modality) -> Study:
         words = self.word_vectors(modality)
@@ -82,12 +86,12 @@ class Gathered:
         if not studies:
             raise InputError(f"{'; '.join(lacks.values())}: add some, or use compare --examples")
         for modality, lack in lacks.items():
-            self.embedder.skip([_left_out(item, lack) for item in self.tallies[modality].items()])
+            self.space.log.skip([_left_out(item, lack) for item in self.tallies[modality].items()])
         return studies
 
     def mask(self, studies: Sequence[Study]) -> Mask:
         return Mask(
-            model=self.embedder.model,
+            model=self.space.model,
             width=studies[0].sample.vectors.shape[1],
             classes=self.classes,
             metric=self.settings.metric,
@@ -101,19 +105,17 @@ def _check_class_count(count: int) -> None:
         raise InputError(f"{count} classes are over the limit of {MAX_CLASSES}: group them")
 
 
-def _without_lacking_modalities(sources: Sequence[Source], least: int) -> Sequence[Source]:
+def _without_lacking_modalities(sources: Dataset, least: int) -> Dataset:
     """What the listing already rules out is not embedded."""
-    listed = [source for source in sources if not source.stored]
-    classes = [source.label for source in listed]
-    counts: dict[str, Mapping[str, int]] = {
-        modality: Counter(i.label for s in sources for i in s.items if i.modality == modality)
-        for modality in ("image", "text")
-    }
+    if (counts := sources.listed_counts()) is None:
+        return sources
+    classes = list(
+        dict.fromkeys([*sources.classes, *(c for each in counts.values() for c in each)])
+    )
     lacks = {modality: _lack(modality, counts[modality], classes, least) for modality in counts}
-    if all(lacks.values()) and len(listed) == len(sources):
-        raise _nothing_left(classes, counts, least, [s for each in sources for s in each.skipped])
-    reasons = {modality: _LEFT_OUT + lack for modality, lack in lacks.items() if lack}
-    return [source.without(reasons) for source in sources]
+    if all(lacks.values()):
+        raise _nothing_left(classes, counts, least, sources.skipped)
+    return sources.without({modality: _LEFT_OUT + lack for modality, lack in lacks.items() if lack})
 
 
 def _lack(modality: str, counts: Mapping[str, int], classes: list[str], least: int) -> str | None:

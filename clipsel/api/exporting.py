@@ -1,84 +1,75 @@
 """clipsel embed and clipsel apply."""
 
 from collections.abc import Iterator, Sequence
-from typing import Unpack
 
 import numpy as np
 
+from clipsel.api.batches import read_batches
 from clipsel.api.judges import answering_modality
-from clipsel.api.masks import GivenMask, mask_file, use_mask
-from clipsel.embedding.cache import digest_of
-from clipsel.embedding.embedder import Embedder
-from clipsel.embedding.sources import (
-    Given,
-    Source,
-    input_files,
-    open_sources,
-    with_subfolder_labels,
-)
-from clipsel.embedding.stored import as_batch, as_columns, check_vector_output, write_vectors
-from clipsel.embedding.tables import ITEMS, MODALITIES, VECTORS, Columns
+from clipsel.api.masks import GivenMask, load_mask, mask_file, mask_origin
+from clipsel.api.space import Space
+from clipsel.encoders.cache import digest_of
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs, printable_path
-from clipsel.items import Batch, ModelId, Progress, Skip, unit_rows
+from clipsel.items import Batch, ModelId, Skip, unit_rows
+from clipsel.log import Log, Progress
 from clipsel.mask import Mask, Selection
 from clipsel.results import Export
-from clipsel.settings import Options, Settings, resolve_settings
+from clipsel.settings import Settings, takes_settings
+from clipsel.sources.columns import ITEMS, MODALITIES, VECTORS, Columns
+from clipsel.sources.dataset import Dataset, Given, open_items
+from clipsel.sources.stored import as_batch, as_columns, check_vector_output, write_vectors
 
 
+@takes_settings
 def embed(
     *sources: Given,
     output: StrPath | None = None,
     progress: Progress | None = None,
-    **options: Unpack[Options],
+    settings: Settings,
 ) -> Export:
     """Embed the sources. The vectors are streamed to `output`, or else returned."""
-    settings = resolve_settings(options)
-    opened = open_sources(sources, settings)
-    opened = [with_subfolder_labels(opened[0])] if len(opened) == 1 else opened
-    _check_output(output, opened, options.get("config"))
-    embedder = Embedder(settings, progress)
-    embedder.plan(opened)
-    chunks = map(as_columns, embedder.batches(opened))
-    return _export(chunks, output, embedder.model, embedder.width or 0, embedder, settings)
+    opened = open_items(sources, settings)
+    _check_output(output, opened, settings.config)
+    log = Log(progress, strict=settings.strict)
+    space = Space.of(
+        opened.origins, settings, log, embeds=True if not opened.origins else opened.needs_encoder
+    )
+    chunks = map(as_columns, read_batches(opened, space, log))
+    return _export(chunks, output, space.model, space.width, log, settings)
 
 
+@takes_settings
 def apply(
     mask: GivenMask,
     *vectors: Given,
     output: StrPath | None = None,
     pair: Sequence[str] | None = None,
     progress: Progress | None = None,
-    **options: Unpack[Options],
+    settings: Settings,
 ) -> Export:
     """Cut stored vectors down to one selection of the mask, at unit length, best dimension first.
 
     Where the mask has several selections, `pair` and `modality` say which.
     """
-    settings = resolve_settings(options)
-    opened = open_sources(vectors, settings)
-    for source in opened:
-        if not source.stored:
-            raise InputError(f"{source.path} holds no stored vectors: make some with clipsel embed")
-    _check_output(output, opened, options.get("config"), mask_file(mask))
-    embedder = Embedder(settings, progress)
-    mask = use_mask(mask, embedder)
+    opened = open_items(vectors, settings)
+    if opened.needs_encoder or not opened.origins:
+        raise InputError(f"{opened.name} holds no stored vectors: make some with clipsel embed")
+    _check_output(output, opened, settings.config, mask_file(mask))
+    log = Log(progress, strict=settings.strict)
+    mask = load_mask(mask)
     selection = _selection(mask, pair, settings)
-    embedder.plan(opened)
+    Space.of([mask_origin(mask), *opened.origins], settings, log, embeds=False)
     # Cut vectors get an identity of their own, so that no mask takes them for whole ones.
     base, kept = mask.model or ModelId("bare vectors", ""), selection.dimensions
     model = ModelId(f"{base.name}, masked", digest_of(f"{base.fingerprint}{kept}".encode()).hex())
-    chunks = (
-        _cut(own, kept)
-        for source in opened
-        for own in _of_modality(source, selection.modality, embedder, settings)
-    )
-    return _export(chunks, output, model, len(kept), embedder, settings)
+    chunks = (_cut(own, kept) for own in _of_modality(opened, selection.modality, log, settings))
+    return _export(chunks, output, model, len(kept), log, settings)
 
 
-def _check_output(output: StrPath | None, sources: list[Source], *others: StrPath | None) -> None:
+def _check_output(output: StrPath | None, sources: Dataset, *others: StrPath | None) -> None:
     if output is not None:
-        check_outputs([output], [*others, *input_files(sources)])
+        check_outputs([output], [*others, *sources.files()])
         check_vector_output(output)
 
 
@@ -96,12 +87,11 @@ def _selection(mask: Mask, pair: Sequence[str] | None, settings: Settings) -> Se
     return found[0]
 
 
-def _of_modality(
-    source: Source, modality: str, embedder: Embedder, settings: Settings
-) -> Iterator[Columns]:
+def _of_modality(source: Dataset, modality: str, log: Log, settings: Settings) -> Iterator[Columns]:
     """Rows of another modality are dropped only if the caller named the one to keep."""
     dropped = 0
-    for chunk in embedder.stored_columns(source):
+    for chunk in source.chunks(1, log):
+        assert not isinstance(chunk, list)
         own = np.isin(chunk[MODALITIES], [modality, "vector"])
         if not own.all() and not settings.modality:
             raise InputError(
@@ -112,7 +102,7 @@ def _of_modality(
         if own.any():
             yield chunk if own.all() else {role: values[own] for role, values in chunk.items()}
     if dropped:
-        embedder.skip([Skip(source.stored[0].name, f"{dropped:,} rows that are not {modality}")])
+        log.skip([Skip(source.name, f"{dropped:,} rows that are not {modality}")])
 
 
 def _cut(chunk: Columns, dimensions: list[int]) -> Columns:
@@ -127,22 +117,18 @@ def _export(
     output: StrPath | None,
     model: ModelId | None,
     width: int,
-    embedder: Embedder,
+    log: Log,
     settings: Settings,
 ) -> Export:
     def or_refuse() -> Iterator[Columns]:
         if (first := next(chunks, None)) is None:
-            why = "".join(f". {skip.item}: {skip.reason}" for skip in embedder.skipped[:1])
+            why = "".join(f". {skip.item}: {skip.reason}" for skip in log.skipped[:1])
             raise InputError(f"found no pictures, texts or vectors to use{why}")
         yield first
         yield from chunks
 
     if output is None:
         batch = Batch.join(list(map(as_batch, or_refuse())))
-        return Export(
-            None, len(batch.items), width, model, embedder.skipped, embedder.truncated, batch
-        )
+        return Export(None, len(batch.items), width, model, log.skipped, log.truncated, batch)
     count = write_vectors(output, or_refuse(), model, settings)
-    return Export(
-        printable_path(output), count, width, model, embedder.skipped, embedder.truncated, None
-    )
+    return Export(printable_path(output), count, width, model, log.skipped, log.truncated, None)

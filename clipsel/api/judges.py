@@ -8,13 +8,14 @@ from typing import cast
 
 from clipsel.analysis.deciding import Decider
 from clipsel.api.labels import word_vectors
-from clipsel.embedding.embedder import Embedder
-from clipsel.embedding.sources import Source
+from clipsel.api.space import Space
 from clipsel.errors import InputError
 from clipsel.items import MODALITIES, Modality
+from clipsel.log import Log
 from clipsel.mask import Mask
 from clipsel.results import Basis
 from clipsel.settings import MAX_CLASSES, Settings
+from clipsel.sources.dataset import Dataset
 
 _log = logging.getLogger(__name__)
 
@@ -58,25 +59,27 @@ def judge_by_mask(mask: Mask) -> Judge:
     return Judge(mask.classes, mask.examples, "mask", lambda kind: Decider.of_mask(mask, kind))
 
 
-def judge_by_labels(labels: Sequence[str], embedder: Embedder) -> Judge:
+def judge_by_labels(labels: Sequence[str], space: Space) -> Judge:
     split = [label.partition("=") for label in labels]
     classes, words = [name for name, _, _ in split], [words or name for name, _, words in split]
     if not 2 <= len(set(classes)) == len(classes) <= MAX_CLASSES:
         raise InputError(f"give 2 to {MAX_CLASSES} different --label words, one for each class")
 
     def make(modality: Modality) -> Decider:
-        return Decider.of_centres(word_vectors(words, modality, embedder))
+        return Decider.of_centres(word_vectors(words, modality, space))
 
     return Judge(classes, MODALITIES, "labels", make)
 
 
 def judge_by_examples(
-    sources: Sequence[Source], labels: Sequence[str], embedder: Embedder, settings: Settings
-) -> Judge:
+    sources: Dataset, labels: Sequence[str], queries: Dataset, settings: Settings, log: Log
+) -> tuple[Judge, Space]:
     from clipsel.analysis.study import TooFewExamples, guide_weights
     from clipsel.api.examples import Gathered
 
-    gathered = Gathered.of(sources, labels, 1, embedder, settings)
+    gathered = Gathered.of(
+        sources, labels, 1, queries.origins, queries.needs_encoder, settings, log
+    )
     classes = gathered.classes
 
     def make(modality: Modality) -> Decider:
@@ -91,4 +94,4 @@ def judge_by_examples(
         return decider if words is None else decider.turned_to(guide_weights(tally, classes, words))
 
     judge = Judge(classes, gathered.tallies, "mask", make)
-    return judge
+    return judge, gathered.space

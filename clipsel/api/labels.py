@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from clipsel.embedding.embedder import Embedder
-from clipsel.embedding.sources import typed_source
+from clipsel.api.batches import read_batches
+from clipsel.api.space import Space
 from clipsel.errors import InputError
 from clipsel.items import Batch, Modality, Vectors
+from clipsel.sources.dataset import open_items
 
 _PICTURE_PROMPTS = (
     "a photo of a {}.",
@@ -43,13 +44,14 @@ def words_by_class(labels: Sequence[str], classes: Sequence[str]) -> list[str]:
     return [named[name] for name in classes]
 
 
-def word_vectors(words: Sequence[str], modality: Modality, embedder: Embedder) -> Vectors:
+def word_vectors(words: Sequence[str], modality: Modality, space: Space) -> Vectors:
     """The mean over several phrasings of each label: [C, D]."""
-    typed_source(words)  # refuses an empty label, which the prompts would hide
+    open_items([], space.settings, words)  # refuses an empty label, which the prompts would hide
     prompts = _TEXT_PROMPTS if modality == "text" else _PICTURE_PROMPTS
-    source = typed_source([prompt.format(each) for each in words for prompt in prompts])
-    embedder.plan([source])
-    vectors = Batch.join(list(embedder.batches([source]))).vectors
+    source = open_items(
+        [], space.settings, [prompt.format(each) for each in words for prompt in prompts]
+    )
+    vectors = Batch.join(list(read_batches(source, space, space.log))).vectors
     return np.asarray(vectors.reshape(len(words), len(prompts), -1).mean(1))
 
 

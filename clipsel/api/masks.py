@@ -2,8 +2,8 @@
 
 from typing import TypeAlias
 
-from clipsel.embedding.embedder import Embedder
 from clipsel.files import StrPath
+from clipsel.items import Origin
 from clipsel.mask import Mask
 
 GivenMask: TypeAlias = Mask | StrPath
@@ -13,8 +13,9 @@ def mask_file(mask: GivenMask | None) -> StrPath | None:
     return None if isinstance(mask, Mask) else mask
 
 
-def use_mask(given: GivenMask, embedder: Embedder) -> Mask:
-    """From here on, the embedder makes and accepts only vectors that fit the mask."""
-    mask = given if isinstance(given, Mask) else Mask.load(given)
-    embedder.admit(mask.model, mask.width, "the mask")
-    return mask
+def load_mask(given: GivenMask) -> Mask:
+    return given if isinstance(given, Mask) else Mask.load(given)
+
+
+def mask_origin(mask: Mask) -> Origin:
+    return Origin("the mask", mask.model, mask.width)

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from clipsel.analysis.answers import AnswerSheet
-from clipsel.embedding.pictures import thumbnail
-from clipsel.embedding.texts import read_text
+from clipsel.decoding.pictures import thumbnail
+from clipsel.decoding.texts import read_text
 from clipsel.errors import Unreadable
 from clipsel.files import StrPath, replacing
 from clipsel.items import Batch, Item

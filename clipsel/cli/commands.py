@@ -9,9 +9,6 @@ from typer import Argument, Option
 
 import clipsel
 from clipsel.cli.options import (
-    MODEL,
-    READING,
-    SELECTING,
     Json,
     Labels,
     MaskFile,
@@ -61,7 +58,7 @@ def _main(
 
 
 @app.command()
-@with_settings(*SELECTING, "min_accuracy", "min_separation", *MODEL, "ray", *READING)
+@with_settings
 def score(
     sources: Annotated[
         list[str],
@@ -96,7 +93,7 @@ def score(
 
 
 @app.command()
-@with_settings("expect", "min_probability", "label_next", *SELECTING, *MODEL, *READING)
+@with_settings
 def compare(
     queries: Annotated[
         list[str] | None, Argument(help="Pictures, folders, .txt files of lines, or vector files.")
@@ -165,7 +162,7 @@ def compare(
 
 
 @app.command()
-@with_settings(*MODEL, "ray", *READING)
+@with_settings
 def embed(
     sources: Annotated[list[str], Argument(help="Pictures, folders, .txt or vector files.")],
     output: VectorOutput,
@@ -180,7 +177,7 @@ def embed(
 
 
 @app.command()
-@with_settings(*READING)
+@with_settings
 def apply(
     mask: Annotated[str, Argument(help="A mask from score.")],
     vectors: Annotated[list[str], Argument(help="Vector files, or folders of them.")],
@@ -201,7 +198,7 @@ def apply(
 
 
 @app.command()
-@with_settings("alpha", "min_effect", "seed", *MODEL, *READING)
+@with_settings
 def drift(
     reference: Annotated[str, Argument(help="The data as it was.")],
     new: Annotated[str, Argument(help="The data as it is now.")],

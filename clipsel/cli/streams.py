@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from typing import TextIO
 
 from clipsel.errors import UnavailableError, cause
-from clipsel.items import Progress
+from clipsel.log import Progress
 from clipsel.render.wording import plain
 
 log = logging.getLogger("clipsel")

@@ -13,14 +13,15 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from clipsel.embedding.cache import Cache
-from clipsel.embedding.card import ModelCard
-from clipsel.embedding.engines import Engines
-from clipsel.embedding.hardware import resolve_device
-from clipsel.embedding.tower import Content, Outcomes, encode, picture_bytes
+from clipsel.encoders.cache import Cache
+from clipsel.encoders.card import ModelCard
+from clipsel.encoders.open_clip.engines import Engines
+from clipsel.encoders.open_clip.tower import Content, Outcomes, encode, picture_bytes
 from clipsel.errors import InputError, UnavailableError, Unreadable, cause, needs_extra
 from clipsel.files import replacing
+from clipsel.hardware import resolve_device
 from clipsel.items import Modality
+from clipsel.log import Log
 from clipsel.settings import Settings
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -41,7 +42,7 @@ def encode_on_cluster(
     contents: Sequence[Content],
 ) -> Iterator[tuple[str, Outcomes]]:
     if not os.path.exists(card.weights):
-        from clipsel.embedding.models import with_weights
+        from clipsel.encoders.open_clip.models import with_weights
 
         card = with_weights(card, cache)
     with _connected(settings.ray or ""):
@@ -118,7 +119,7 @@ class _Worker:
                     file.write(ray.get(content).data)
         card = replace(card, weights=str(folder / Path(card.weights).name))
         device = resolve_device("cuda" if on_gpu else "cpu")
-        engines = Engines(card, device, settings.precision, cache, lambda *_: None)
+        engines = Engines(card, device, settings.precision, cache, Log())
         self._kind, self._tower = engines.kind, engines.tower(modality)
         self._options = card.preprocess, settings.batch_size, threads
         self._modality = modality

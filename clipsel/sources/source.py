@@ -13,13 +13,14 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from clipsel.embedding import texts, walking
-from clipsel.embedding.stored import Stored
-from clipsel.embedding.tables import LABELS
+from clipsel.decoding import texts
 from clipsel.errors import InputError, Unreadable, cause
 from clipsel.files import StrPath, printable_path
 from clipsel.items import Item, Skip
 from clipsel.settings import Settings
+from clipsel.sources import walking
+from clipsel.sources.columns import LABELS
+from clipsel.sources.stored import Stored
 
 Data: TypeAlias = StrPath | NDArray[Any]
 Given: TypeAlias = Data | Mapping[str, Data]  # a mapping names its classes

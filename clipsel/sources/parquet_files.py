@@ -7,7 +7,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clipsel.embedding.tables import (
+from clipsel.errors import InputError, needs_extra
+from clipsel.settings import Settings
+from clipsel.sources.columns import (
     ITEMS,
     LABELS,
     MODALITIES,
@@ -17,8 +19,6 @@ from clipsel.embedding.tables import (
     assign_roles,
     chunk_rows,
 )
-from clipsel.errors import InputError, needs_extra
-from clipsel.settings import Settings
 
 with needs_extra("parquet", "Parquet"):
     import pyarrow as pa

@@ -15,8 +15,8 @@ from onnx import helper, numpy_helper
 from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from torch import Tensor
 
-from clipsel.embedding.card import Preprocess
-from clipsel.embedding.torch_tower import is_causal
+from clipsel.decoding.preprocess import Preprocess
+from clipsel.encoders.open_clip.torch_tower import is_causal
 from clipsel.items import Modality
 
 _WEIGHTS_FILE = "weights.bin"

@@ -1,34 +1,34 @@
 """Pictures and texts to vectors, through the cache: each content is embedded once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from clipsel.embedding.cache import Cache, Encoded, digest_of
-from clipsel.embedding.card import ModelCard
-from clipsel.embedding.hardware import resolve_device
-from clipsel.embedding.texts import read_text
+from clipsel.decoding.texts import read_text
+from clipsel.encoders.cache import Cache, digest_of
+from clipsel.encoders.card import ModelCard
+from clipsel.encoders.encoder import Encoded
 from clipsel.errors import Unreadable, cause
-from clipsel.items import Item, Modality, Progress
+from clipsel.hardware import resolve_device
+from clipsel.items import Item, Modality
+from clipsel.log import Log
 from clipsel.settings import Settings
 
 if TYPE_CHECKING:
-    from clipsel.embedding.engines import Engines
-    from clipsel.embedding.tower import Outcomes
+    from clipsel.encoders.open_clip.engines import Engines
+    from clipsel.encoders.open_clip.tower import Outcomes
 
 _PIPELINE = 1  # raise it when decoding or an engine changes the vectors
 
 
-class Encoder:
-    def __init__(
-        self, card: ModelCard, settings: Settings, cache: Cache, progress: Progress
-    ) -> None:
-        self._card, self._settings, self._cache, self._progress = card, settings, cache, progress
+class CachedEncoder:
+    def __init__(self, card: ModelCard, settings: Settings, cache: Cache, log: Log) -> None:
+        self._card, self._settings, self._cache, self._log = card, settings, cache, log
 
-    def encode(self, items: Sequence[Item], advance: Callable[[int], None]) -> list[Encoded | str]:
-        """Each item's vector, or why it has none. `advance` is told how many more are done."""
+    def encode(self, items: Sequence[Item], log: Log) -> list[Encoded | str]:
+        """Each item's vector, or why it has none."""
         found: dict[int, Encoded | str] = {}
 
         def settle(places: list[int], outcome: Encoded | str) -> int:
@@ -48,13 +48,16 @@ class Encoder:
             for kind in self._acceptable_kinds():
                 hits = self._cache.vectors(self.space(modality, kind), list(waiting))
                 done += sum(settle(waiting.pop(digest), hit) for digest, hit in hits.items())
-            advance(done)
+            log.advance("Embedding", done)
 
             groups, missing = list(waiting.values()), [contents[digest] for digest in waiting]
             for kind, outcomes in self._run(modality, missing) if missing else ():
                 new = [each for each in outcomes.values() if isinstance(each, Encoded)]
                 self._cache.store_vectors(self.space(modality, kind), new)
-                advance(sum(settle(groups[group], outcome) for group, outcome in outcomes.items()))
+                log.advance(
+                    "Embedding",
+                    sum(settle(groups[group], outcome) for group, outcome in outcomes.items()),
+                )
         return [found[place] for place in range(len(items))]
 
     def _pictures(self, items: list[Item]) -> Iterator[tuple[bytes, str] | str]:
@@ -76,13 +79,13 @@ class Encoder:
         """Batches of outcomes as they finish, each with the kind of device that made it."""
         contents = [Path(each) if modality == "image" else each for each in missing]
         if self._settings.ray:
-            from clipsel.embedding.cluster import encode_on_cluster
+            from clipsel.encoders.cluster import encode_on_cluster
 
             yield from encode_on_cluster(
                 self._card, self._settings, self._cache, modality, contents
             )
             return
-        from clipsel.embedding.tower import encode
+        from clipsel.encoders.open_clip.tower import encode
 
         tower, size = self._engines.tower(modality), self._settings.batch_size
         for outcomes in encode(tower, modality, contents, self._card.preprocess, size):
@@ -90,10 +93,10 @@ class Encoder:
 
     @cached_property
     def _engines(self) -> "Engines":
-        from clipsel.embedding.engines import Engines
+        from clipsel.encoders.open_clip.engines import Engines
 
         device = resolve_device(self._settings.device)
-        return Engines(self._card, device, self._settings.precision, self._cache, self._progress)
+        return Engines(self._card, device, self._settings.precision, self._cache, self._log)
 
 
 def _texts(items: list[Item]) -> Iterator[tuple[bytes, str] | str]:

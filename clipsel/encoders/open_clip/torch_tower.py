@@ -11,10 +11,10 @@ from open_clip.model import CLIP
 from torch import Tensor
 from torch.func import functional_call
 
-from clipsel.embedding.card import ModelCard
-from clipsel.embedding.hardware import limit_torch_threads
-from clipsel.embedding.models import load_tokenizer
+from clipsel.encoders.card import ModelCard
+from clipsel.encoders.open_clip.models import load_tokenizer
 from clipsel.errors import UnavailableError
+from clipsel.hardware import limit_torch_threads
 
 
 def is_causal(model: Any) -> bool:

@@ -9,10 +9,10 @@ from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
+from pi_heif import register_heif_opener
 from PIL import Image, ImageOps, UnidentifiedImageError
-from pillow_heif import register_heif_opener
 
-from clipsel.embedding.card import Preprocess
+from clipsel.decoding.preprocess import Preprocess
 from clipsel.errors import Unreadable, cause
 
 MAX_PIXELS = 2**28

@@ -12,12 +12,13 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from clipsel.embedding.cache import Cache
-from clipsel.embedding.card import ModelCard
-from clipsel.embedding.onnx_tower import GRAPH_FILE, OnnxTower, write_tokenizer
-from clipsel.embedding.tower import Tower, encode
+from clipsel.encoders.cache import Cache
+from clipsel.encoders.card import ModelCard
+from clipsel.encoders.open_clip.onnx_tower import GRAPH_FILE, OnnxTower, write_tokenizer
+from clipsel.encoders.open_clip.tower import Tower, encode
 from clipsel.errors import cause
-from clipsel.items import Modality, Progress, Vectors
+from clipsel.items import Modality, Vectors
+from clipsel.log import Log
 from clipsel.settings import Precision
 
 _VERSION = 1  # of the graphs and the check
@@ -49,11 +50,11 @@ class Engines:
     """The towers of one model on one device, each opened when it is first needed."""
 
     def __init__(
-        self, card: ModelCard, device: str, precision: Precision, cache: Cache, progress: Progress
+        self, card: ModelCard, device: str, precision: Precision, cache: Cache, log: Log
     ) -> None:
         self.kind = device.partition(":")[0]
         self._card, self._device, self._precision = card, device, precision
-        self._cache, self._progress = cache, progress
+        self._cache, self._run_log = cache, log
         self._towers: dict[Modality, Tower] = {}
 
     def tower(self, modality: Modality) -> Tower:
@@ -63,7 +64,7 @@ class Engines:
 
     @cached_property
     def _model(self) -> Any:
-        from clipsel.embedding.models import load_model
+        from clipsel.encoders.open_clip.models import load_model
 
         return load_model(self._card, self._cache)
 
@@ -86,7 +87,7 @@ class Engines:
         if (engine := self._stored(folder)) is None:
             from filelock import FileLock
 
-            self._progress(f"Preparing the {modality} model (once)", 0, None)
+            self._run_log.begin(f"Preparing the {modality} model (once)")
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{folder}.lock"):  # a second run waits, then finds the work done
                 engine = self._stored(folder) or self._prepare(folder, modality)
@@ -116,7 +117,7 @@ class Engines:
         return engine
 
     def _choose(self, folder: Path, modality: Modality) -> Engine:
-        from clipsel.embedding import probes
+        from clipsel.encoders.open_clip import probes
 
         contents = probes.pictures() if modality == "image" else probes.TEXTS
         reference, expected = self._start(_REFERENCE, folder), None
@@ -135,7 +136,7 @@ class Engines:
         return _REFERENCE
 
     def _export(self, reference: Any, modality: Modality, folder: Path, engine: Engine) -> bool:
-        from clipsel.embedding.graph import is_plain, write_graph
+        from clipsel.encoders.open_clip.graph import is_plain, write_graph
 
         if not is_plain(self._model, modality):
             return False
@@ -150,7 +151,7 @@ class Engines:
     def _start(self, engine: Engine, folder: Path) -> Tower:
         if engine.runtime == "onnx":
             return OnnxTower(folder, lossy=engine.lossy)
-        from clipsel.embedding.torch_tower import TorchTower
+        from clipsel.encoders.open_clip.torch_tower import TorchTower
 
         return TorchTower(self._model, self._card, self._device, lossy=engine.lossy)
 

@@ -116,6 +116,6 @@ def _is_hidden(folder: PurePath, root: PurePath) -> bool:
 
 
 def _holds_picture(path: str) -> bool:
-    from clipsel.embedding.pictures import is_picture
+    from clipsel.decoding.pictures import is_picture
 
     return is_picture(path)

@@ -13,13 +13,13 @@ from typing import Any, Self, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from clipsel.embedding import numpy_files, tables
-from clipsel.embedding.tables import ITEMS, LABELS, MODALITIES, VECTORS, Columns, Table
-from clipsel.embedding.walking import VECTOR_SUFFIXES
 from clipsel.errors import ClipselError, InputError, cause
 from clipsel.files import StrPath, printable_path, replacing
 from clipsel.items import Batch, Item, Modality, ModelId, unit_rows
 from clipsel.settings import Settings
+from clipsel.sources import columns, numpy_files
+from clipsel.sources.columns import ITEMS, LABELS, MODALITIES, VECTORS, Columns, Table
+from clipsel.sources.walking import VECTOR_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -29,17 +29,17 @@ class Stored:
     path: str | None = None
 
     def __post_init__(self) -> None:
-        shape, found = self.table.shape, self.table.identity.get("format", tables.FORMAT)
-        if found != tables.FORMAT and found.startswith("clipsel."):
+        shape, found = self.table.shape, self.table.identity.get("format", columns.FORMAT)
+        if found != columns.FORMAT and found.startswith("clipsel."):
             raise InputError(f"{self.name} is from a newer release ({found}): upgrade clipsel")
         if len(shape) != 2 or 0 in shape:
             raise InputError(
                 f"{self.name} has shape {list(shape)}, and vectors need [N, D] with a row for "
                 "each item: save a single vector as vector[None]"
             )
-        if shape[1] > tables.MAX_WIDTH:
+        if shape[1] > columns.MAX_WIDTH:
             raise InputError(
-                f"{self.name} has {shape[1]} dimensions, over the limit of {tables.MAX_WIDTH}: "
+                f"{self.name} has {shape[1]} dimensions, over the limit of {columns.MAX_WIDTH}: "
                 "if it is transposed, save it as [N, D]"
             )
 
@@ -47,7 +47,7 @@ class Stored:
     def open(cls, path: str, settings: Settings) -> Self:
         with _reading(path):
             if path.lower().endswith(".parquet"):
-                from clipsel.embedding.parquet_files import open_parquet
+                from clipsel.sources.parquet_files import open_parquet
 
                 table = open_parquet(path, settings)
             elif path.lower().endswith(".npz"):
@@ -59,7 +59,7 @@ class Stored:
     @classmethod
     def of_array(cls, name: str, rows: NDArray[Any]) -> Self:
         def chunks() -> Iterator[Columns]:
-            step = tables.chunk_rows(rows.shape[1])
+            step = columns.chunk_rows(rows.shape[1])
             return ({VECTORS: rows[start : start + step]} for start in range(0, len(rows), step))
 
         return cls(name, Table(rows.shape, [VECTORS], {}, chunks))
@@ -118,7 +118,7 @@ def check_vector_output(path: StrPath) -> None:
     if not os.fspath(path).lower().endswith(VECTOR_SUFFIXES):
         raise InputError(f"output {os.fspath(path)} must end in .npz, .npy or .parquet")
     if os.fspath(path).lower().endswith(".parquet"):
-        from clipsel.embedding import parquet_files  # noqa: F401  # a missing extra fails now
+        from clipsel.sources import parquet_files  # noqa: F401  # a missing extra fails now
 
 
 def write_vectors(
@@ -132,12 +132,12 @@ def write_vectors(
         count += len(chunk[VECTORS])
         return {role: chunk[role] for role in (VECTORS, ITEMS, LABELS, MODALITIES)}
 
-    name, identity = os.fspath(path).lower(), tables.identity_of(model)
+    name, identity = os.fspath(path).lower(), columns.identity_of(model)
     chunks = map(counted, chunks)
     folder = Path(path).parent  # for scratch files: the temporary folder may be small
     with replacing(path) as file:
         if name.endswith(".parquet"):
-            from clipsel.embedding.parquet_files import write_parquet
+            from clipsel.sources.parquet_files import write_parquet
 
             write_parquet(file, chunks, identity, settings)
         elif name.endswith(".npz"):

@@ -1,23 +1,15 @@
 """What identifies a model, known without loading it."""
 
 import os
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
+from clipsel.decoding.preprocess import Preprocess
 from clipsel.items import ModelId
 
 LOCAL_PREFIX = "local-dir:"
 HUB_PREFIX = "hf-hub:"
-
-
-class Preprocess(Struct, frozen=True):
-    size: tuple[int, int]  # height, width
-    mean: tuple[float, float, float]
-    std: tuple[float, float, float]
-    interpolation: Literal["bicubic", "bilinear", "random"]
-    resize_mode: Literal["shortest", "longest", "squash"]
-    fill_color: int
 
 
 class ModelCard(Struct, frozen=True):

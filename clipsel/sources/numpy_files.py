@@ -13,7 +13,9 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from clipsel.embedding.tables import (
+from clipsel.errors import InputError
+from clipsel.settings import Settings
+from clipsel.sources.columns import (
     FORMAT,
     MODALITIES,
     VECTORS,
@@ -23,8 +25,6 @@ from clipsel.embedding.tables import (
     chunk_rows,
     identity_of,
 )
-from clipsel.errors import InputError
-from clipsel.settings import Settings
 
 
 def open_npy(path: str) -> Table:

@@ -14,13 +14,12 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct
 from platformdirs import user_cache_path
 
-from clipsel.embedding.card import ModelCard, local_folder, local_listing
+from clipsel.encoders.card import ModelCard, local_folder, local_listing
+from clipsel.encoders.encoder import Encoded
 from clipsel.errors import UnavailableError, cause
 from clipsel.files import StrPath
-from clipsel.items import Vectors
 from clipsel.results import CacheInfo
 
 _FILE = "vectors-1.sqlite"
@@ -40,14 +39,6 @@ _KEYS_AT_ONCE = 512
 _SETTLED_NANOSECONDS = 2 * 10**9  # a younger file could change again within its clock's tick
 
 _log = logging.getLogger(__name__)
-
-
-class Encoded(Struct, frozen=True, gc=False):
-    """The unit vector of the content with this digest."""
-
-    digest: bytes
-    vector: Vectors
-    cut: bool  # a text that was longer than the model's context
 
 
 def digest_of(content: bytes) -> bytes:

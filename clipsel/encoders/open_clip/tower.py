@@ -10,11 +10,12 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from clipsel.embedding.cache import Encoded, digest_of
-from clipsel.embedding.card import Preprocess
-from clipsel.embedding.hardware import usable_cores
-from clipsel.embedding.pictures import model_pixels
+from clipsel.decoding.pictures import model_pixels
+from clipsel.decoding.preprocess import Preprocess
+from clipsel.encoders.cache import digest_of
+from clipsel.encoders.encoder import Encoded
 from clipsel.errors import Unreadable, cause
+from clipsel.hardware import usable_cores
 from clipsel.items import Modality, unit_rows
 
 Content = Path | bytes | str  # a picture's file or bytes, or a text

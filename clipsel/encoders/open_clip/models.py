@@ -23,8 +23,9 @@ from open_clip.pretrained import download_pretrained, download_pretrained_from_h
 from open_clip.transform import PreprocessCfg, merge_preprocess_dict
 from torch.overrides import TorchFunctionMode
 
-from clipsel.embedding.cache import Cache, digest_of
-from clipsel.embedding.card import HUB_PREFIX, ModelCard, Preprocess, local_folder, local_listing
+from clipsel.decoding.preprocess import Preprocess
+from clipsel.encoders.cache import Cache, digest_of
+from clipsel.encoders.card import HUB_PREFIX, ModelCard, local_folder, local_listing
 from clipsel.errors import ClipselError, InputError, UnavailableError, cause, needs_extra
 from clipsel.files import ENCODING
 from clipsel.items import ModelId

@@ -1,0 +1,1 @@
+"""Bytes to the pixels and the words that a person would see."""

@@ -1,1 +1,0 @@
-"""From sources to unit vectors: listing, decoding, the cache and the model."""

@@ -1,0 +1,1 @@
+"""open_clip models: loading them, and running them on ONNX Runtime or torch."""

@@ -1,0 +1,34 @@
+"""What one run skipped and cut, and how far it has come."""
+
+from collections.abc import Callable, Sequence
+
+from clipsel.errors import InputError
+from clipsel.items import Skip
+
+Progress = Callable[[str, int, int | None], None]  # (stage, done, total if known)
+
+
+class Log:
+    def __init__(self, progress: Progress | None = None, *, strict: bool = False) -> None:
+        self.skipped: list[Skip] = []
+        self.truncated: list[str] = []  # items of which a part was past the bound
+        self._progress: Progress = progress or (lambda *_: None)
+        self._strict = strict
+        self._done = self._total = 0
+
+    def skip(self, skips: Sequence[Skip]) -> None:
+        if skips and self._strict:
+            raise InputError(f"--strict: {skips[0].item} would be skipped: {skips[0].reason}")
+        self.skipped += skips
+
+    def begin(self, stage: str) -> None:
+        """A stage of unknown length."""
+        self._progress(stage, 0, None)
+
+    def expect(self, count: int) -> None:
+        """This many more items are to come."""
+        self._total += count
+
+    def advance(self, stage: str, count: int) -> None:
+        self._done += count
+        self._progress(stage, self._done, self._total if self._total >= self._done else None)

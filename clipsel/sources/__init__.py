@@ -1,0 +1,1 @@
+"""Paths and tables to labelled items and stored vectors. Nothing is embedded here."""
