@@ -8,16 +8,17 @@ from pathlib import Path
 
 import numpy as np
 import open_clip
-import pillow_heif
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageDraw
+from pillow_heif import as_plugin
 
-from clipsel.decoding.pictures import model_pixels
+from clipsel.decoding.pictures import as_seen, model_windows, thumbnail
 from clipsel.decoding.preprocess import Preprocess
 from clipsel.errors import Unreadable
 from tests.helpers import installed, scene
 
-Image.register_save("HEIF", pillow_heif.as_plugin._save)  # clipsel itself has only the decoder
+# clipsel has only a decoder. The encoder's own opener stays unregistered.
+Image.register_save("HEIF", as_plugin._save_heif)
 
 PLAIN, GREY = scene(), scene().convert("L")
 TURNS = Image.Transpose
@@ -38,36 +39,61 @@ def saved(picture, kind="PNG", **options):
     return file.getvalue()
 
 
-def seen(content, size=(48, 48), mode="shortest", draft=False):
+def windows(content, size=(48, 48), mode="shortest", draft=False):
     preprocess = Preprocess(size, (0, 0, 0), (1, 1, 1), "bicubic", mode, 0)
-    return model_pixels(content, preprocess, draft=draft).astype(float)
+    return model_windows(content, preprocess, draft=draft)
+
+
+def seen(*arguments, **options):
+    [pixels] = windows(*arguments, **options).pixels
+    return pixels.astype(float)
 
 
 def difference(content, twin, **options):
     return np.abs(seen(content, **options) - seen(saved(twin.convert("RGB")))).mean()
 
 
-def blank_png(width, height, rows):
+def blank_png(width, height, rows, bits=8):
     def chunk(kind, body):
         return (
             struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
         )
 
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0))
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, bits, 0, 0, 0, 0))
     return (
         b"\x89PNG\r\n\x1a\n"
         + header
-        + chunk(b"IDAT", zlib.compress(bytes(rows * (width + 1)), 1))
+        + chunk(b"IDAT", zlib.compress(bytes(rows * (width * bits // 8 + 1)), 1))
         + chunk(b"IEND", b"")
     )
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF"])
+@pytest.mark.parametrize(
+    "kind", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000"]
+)
 def test_each_format(kind):
-    assert (
-        difference(saved(PLAIN, kind, quality=95) if kind != "TIFF" else saved(PLAIN, kind), PLAIN)
-        < 4
-    )
+    content = saved(PLAIN, kind) if kind == "TIFF" else saved(PLAIN, kind, quality=95)
+    assert difference(content, PLAIN) < 4
+    assert as_seen(content).format == kind
+
+
+def test_netpbm_in_grey_bits_and_text():
+    assert difference(saved(GREY, "PPM"), GREY) == 0
+    assert difference(saved(GREY.convert("1"), "PPM"), GREY.convert("1")) == 0
+    numbers = " ".join(str(4 * int(value)) for value in np.array(GREY).flat)
+    assert difference(f"P2\n# a comment\n96 64\n1020\n{numbers}\n".encode(), GREY) < 0.5
+
+
+def test_heic_is_decoded_by_the_decode_only_build():
+    assert Image.OPEN["HEIF"][0].__module__.startswith("pi_heif")
+
+
+def test_a_heic_preview_is_never_embedded(monkeypatch):
+    """Even in a program that has registered pillow-heif, whose draft is the preview."""
+    monkeypatch.setitem(Image.OPEN, "HEIF", (as_plugin.HeifImageFile, Image.OPEN["HEIF"][1]))
+    content = saved(PLAIN.resize((288, 192)), "HEIF", thumbnails=[144])
+    assert Image.open(io.BytesIO(content)).draft(None, (96, 96))
+    assert np.array_equal(seen(content, draft=True), seen(content))
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
@@ -105,11 +131,88 @@ def test_black_ink_on_a_clear_ground(mode, kind):
         ("i4", 65535, "TIFF"),
         ("f4", 1, "TIFF"),
         ("f4", 255, "TIFF"),
+        ("<u2", 65535, "PPM"),
+        ("<u2", 65535, "JPEG2000"),
     ],
 )
 def test_deep_grey_is_rescaled(dtype, white, kind):
     deep = Image.fromarray((np.array(GREY) / 255 * white).astype(dtype))
     assert difference(saved(deep, kind), GREY) < 1
+
+
+@pytest.mark.parametrize(("dtype", "white"), [("<u2", 65535), (">u2", 65535), ("f4", 1)])
+def test_a_deep_tiff_whose_zero_is_white(dtype, white):
+    negative = Image.fromarray(((1 - np.array(GREY) / 255) * white).astype(dtype))
+    assert difference(saved(negative, "TIFF", tiffinfo={262: 0}), GREY) < 1
+
+
+def ring(outline, fill=None, width=6):
+    layer = Image.new("RGBA", (48, 48), (255, 255, 255, 0))
+    ImageDraw.Draw(layer).ellipse((4, 4, 44, 44), fill, outline, width)
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("layer", "ground"),
+    [
+        (ring("white"), "grey"),
+        (ring((255, 255, 255, 120)), "grey"),
+        (ring("white").convert("LA"), "grey"),
+        (ring("white").quantize(), "grey"),
+        (ring("white", "black"), "grey"),
+        (ring("black", "white", 1), "white"),
+        (ring("white", "red", 1), "white"),  # a cut-out with a halo
+        (ring("gold"), "white"),
+    ],
+)
+def test_a_clear_ground_is_one_on_which_the_picture_shows(layer, ground):
+    twin = Image.alpha_composite(Image.new("RGBA", layer.size, ground), layer.convert("RGBA"))
+    assert difference(saved(layer), twin) < 0.5
+
+
+def test_deep_white_ink_on_a_clear_ground():
+    ink = np.array(ring("white"))[..., 3] > 0
+    content = saved(Image.fromarray(ink * np.uint16(65535)), transparency=0)
+    assert np.array_equal(seen(content)[..., 0], np.where(ink, 255, 128))
+
+
+@pytest.mark.parametrize("mode", ["shortest", "longest", "squash"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_long_picture_is_seen_in_windows(mode, axis):
+    tiles = [np.array(scene(seed, size=(48, 48))) for seed in range(3)]
+    found = windows(saved(Image.fromarray(np.concatenate(tiles, axis))), mode=mode)
+    assert np.array_equal(found.pixels, tiles) and not found.cut
+
+
+@pytest.mark.parametrize("width", [121, 150, 500, 16 * 48])
+def test_every_part_of_a_long_picture_is_in_a_window(width):
+    for left in (*range(0, width - 2, 23), width - 2):
+        strip = Image.new("L", (width, 48), 200)
+        strip.paste(0, (left, 0, left + 2, 48))
+        found = windows(strip)
+        assert not found.cut and found.pixels.min() < 100
+        assert len(found.pixels) <= 2  # the blank ones are left out
+
+
+def test_windows_are_bounded_and_say_so():
+    noise = np.random.default_rng(0).integers(256, size=(48, 48 * 40, 3), dtype=np.uint8)
+    found = windows(Image.fromarray(noise))
+    assert len(found.pixels) == 16 and found.cut
+    assert np.array_equal(found.pixels[[0, -1]], [noise[:, :48], noise[:, -48:]])
+
+
+def test_a_pil_image_is_seen_like_its_file_and_left_unchanged():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    content = saved(PLAIN.resize((960, 640)).transpose(STORED_AS[6]), "JPEG", exif=exif)
+    image, untouched = (Image.open(io.BytesIO(content)) for _ in range(2))
+    assert difference(image, PLAIN, draft=True) < 4
+    small = as_seen(image, 30)
+    assert (small.image.size, small.full_size) == ((30, 20), (960, 640))
+    assert as_seen(content, 30)[1:] == small[1:] == ((960, 640), "JPEG")
+    assert not Image.open(io.BytesIO(thumbnail(image, 30))).getexif()
+    assert image.tobytes() == untouched.tobytes() and image.info == untouched.info
+    assert as_seen(PLAIN).image is not PLAIN
 
 
 def test_other_colour_modes():
@@ -131,7 +234,7 @@ def test_the_first_frame(kind):
 
 @pytest.mark.parametrize("mode", ["shortest", "longest", "squash"])
 @pytest.mark.parametrize("size", [(48, 48), (32, 48)])
-@pytest.mark.parametrize("source", [(97, 64), (33, 150), (20, 21), (48, 48), (641, 480)])
+@pytest.mark.parametrize("source", [(97, 64), (63, 150), (20, 21), (48, 48), (641, 480), (90, 160)])
 def test_resizing_matches_open_clip(mode, size, source):
     picture = Image.fromarray(
         np.random.default_rng(0).integers(256, size=(*source, 3), dtype=np.uint8)
@@ -159,15 +262,16 @@ def test_what_cannot_be_read_says_why(content, words):
         seen(content)
 
 
-def test_strips_and_200_megapixels_fit_in_little_memory(tiny):
+def test_strips_and_the_largest_pictures_fit_in_little_memory(tiny):
     Path("big").mkdir()
     Image.new("RGB", (1, 100_000), "red").save("big/tall.png")
     Image.new("RGB", (100_000, 1), "red").save("big/wide.png")
     Image.new("L", (16_320, 12_240), 99).save("big/phone.jpg")
     Path("big/scan.png").write_bytes(blank_png(16_320, 12_240, 12_240))
+    Path("big/deep.png").write_bytes(blank_png(16_384, 16_384, 16_384, bits=16))
 
     def cap():
-        resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+        resource.setrlimit(resource.RLIMIT_DATA, (1_500_000_000,) * 2)
 
     done = installed(
         "embed",
@@ -183,4 +287,4 @@ def test_strips_and_200_megapixels_fit_in_little_memory(tiny):
         timeout=120,
     )
     assert done.code == 0, done.err
-    assert len(np.load("v.npy")) == 4
+    assert len(np.load("v.npy")) == 5

@@ -1,87 +1,94 @@
-"""From a picture file to the pixels that a person would see, at the model's size."""
+"""From a picture's file, bytes or PIL image to the pixels that a person would see."""
 
 import io
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from typing import IO
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pi_heif import register_heif_opener
-from PIL import Image, ImageOps, UnidentifiedImageError
+from pi_heif import register_heif_opener  # type: ignore[import-untyped,unused-ignore]
+from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
+from clipsel.decoding.colours import flattened
 from clipsel.decoding.preprocess import Preprocess
+from clipsel.decoding.windows import DRAFT_FACTOR, Size, Windows, windows_of
 from clipsel.errors import Unreadable, cause
+
+Picture = str | os.PathLike[str] | bytes | Image.Image
 
 MAX_PIXELS = 2**28
 
-_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "HEIF")  # MPO opens as JPEG
-_DRAFT_FACTOR = 2  # decoding at the model's own size would change the vectors
-_WHITE_LEVELS = (255, 1023, 4095, 65535)  # 8, 10, 12 and 16 bits
-_LONGEST_ASPECT = 16
+# MPO opens as JPEG, and PPM stands for all of netpbm.
+_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
+_UNKNOWN = "not a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF, HEIC, netpbm or JPEG 2000 picture"
 _LARGE_PIXELS = 50_000_000
 _one_large_picture = threading.Lock()  # many cores must not multiply the memory
 
 register_heif_opener()
+# Pillow knows a 16-bit WhiteIsZero TIFF in one byte order only.
+TiffImagePlugin.OPEN_INFO.setdefault((b"MM", 0, (1,), 1, (16,), ()), ("I;16B", "I;16B"))
 if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is under a 200-megapixel phone photo
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
+class Seen(NamedTuple):
+    image: Image.Image  # the first frame, upright, in RGB or L
+    full_size: Size  # upright, before any shrinking
+    format: str  # Pillow's name, such as JPEG; empty for an image made in memory
+
+
 def is_picture(path: str) -> bool:
     """Whether the file starts like a picture, whatever its name."""
-    with suppress(Unreadable), _as_unreadable(), Image.open(path, formats=_FORMATS):
+    with suppress(Unreadable), opened(path):
         return True
     return False
 
 
+def model_windows(picture: Picture, preprocess: Preprocess, *, draft: bool) -> Windows:
+    """With `draft`, a large picture is shrunk the quick way first."""
+    least = DRAFT_FACTOR * max(preprocess.size) if draft else None
+    with _decoded(picture, least) as seen:
+        return windows_of(seen.image, seen.full_size, preprocess, draft)
+
+
 def model_pixels(content: bytes, preprocess: Preprocess, *, draft: bool) -> NDArray[np.uint8]:
-    """[H, W, 3]. With `draft`, a large picture is shrunk the quick way first."""
-    least = _DRAFT_FACTOR * max(preprocess.size) if draft else None
-    with _as_seen(io.BytesIO(content), least) as (picture, size):
-        return np.asarray(_fitted(picture, size, preprocess, draft).convert("RGB"))
+    return np.asarray(model_windows(content, preprocess, draft=draft).pixels[0])
 
 
-def thumbnail(path: str, side: int) -> bytes:
+def as_seen(picture: Picture, side: int | None = None) -> Seen:
+    """A new image without metadata, shrunk to fit a square of this side."""
+    with _decoded(picture, side) as seen:
+        size = seen.image.size
+        if side and max(size) > side:
+            width, height = (max(1, round(each * side / max(size))) for each in size)
+            size = width, height
+        image = seen.image.resize(size, reducing_gap=2)
+    image.info.clear()
+    return seen._replace(image=image)
+
+
+def thumbnail(picture: Picture, side: int) -> bytes:
     """A small JPEG without the original's metadata."""
     jpeg = io.BytesIO()
-    with _as_seen(path, side) as (picture, _):
-        picture.thumbnail((side, side))
-        picture.info.clear()
-        picture.save(jpeg, "JPEG", quality=80)
+    as_seen(picture, side).image.save(jpeg, "JPEG", quality=80)
     return jpeg.getvalue()
 
 
 @contextmanager
-def _as_seen(
-    file: str | os.PathLike[str] | IO[bytes], least_side: int | None
-) -> Iterator[tuple[Image.Image, tuple[int, int]]]:
-    """The first frame, upright, in RGB or grey; and its full size, if it was decoded smaller."""
-    with _as_unreadable(), Image.open(file, formats=_FORMATS) as picture:
-        full = picture.size
-        if picture.width * picture.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        drafted = least_side and picture.draft(None, (least_side, least_side))
-        large = picture.width * picture.height > _LARGE_PIXELS
-        with _one_large_picture if large else nullcontext():
-            picture.load()
-            stored = picture.size
-            with suppress(Exception):  # damaged EXIF does not make the pixels unreadable
-                ImageOps.exif_transpose(picture, in_place=True)
-            if not drafted:
-                full = picture.size
-            elif picture.size != stored:
-                full = full[1], full[0]
-            yield _flattened(picture), full
-
-
-@contextmanager
-def _as_unreadable() -> Iterator[None]:
+def opened(picture: Picture) -> Iterator[Image.Image]:
+    """As it is stored, and not decoded yet. A failure, inside the block too, is Unreadable."""
     try:
-        yield
+        if isinstance(picture, Image.Image):
+            yield picture
+            return
+        file = io.BytesIO(picture) if isinstance(picture, bytes) else picture
+        with Image.open(file, formats=_FORMATS) as image:
+            yield image
     except UnidentifiedImageError as error:
-        raise Unreadable("not a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC picture") from error
+        raise Unreadable(_UNKNOWN) from error
     except Image.DecompressionBombError as error:
         raise Unreadable(f"over the limit of {MAX_PIXELS // 10**6} megapixels") from error
     except MemoryError as error:
@@ -90,66 +97,28 @@ def _as_unreadable() -> Iterator[None]:
         raise Unreadable(f"damaged picture ({cause(error).partition(' (')[0]})") from error
 
 
-def _flattened(picture: Image.Image) -> Image.Image:
-    if picture.mode == "F" or picture.mode.startswith("I"):
-        return _eight_bit(picture)
-    if picture.has_transparency_data:
-        layer = picture if picture.mode == "RGBA" else picture.convert("RGBA")
-        ground = Image.new("RGB", picture.size, "white")
-        ground.paste(layer, mask=layer)
-        return ground
-    if picture.mode == "CMYK" and (profile := picture.info.get("icc_profile")):
-        from PIL import ImageCms
-
-        with suppress(ImageCms.PyCMSError):  # viewers also ignore a profile that is damaged
-            screen = ImageCms.createProfile("sRGB")
-            shown = ImageCms.profileToProfile(
-                picture, io.BytesIO(profile), screen, outputMode="RGB"
-            )
-            return shown or picture
-    return picture if picture.mode in ("RGB", "L") else picture.convert("RGB")
-
-
-def _eight_bit(picture: Image.Image) -> Image.Image:
-    """Deep grey files do not say which value is white: take the least usual one that fits."""
-    values = np.array(picture, np.float32)
-    clear = values == picture.info.get("transparency", np.nan)
-    np.nan_to_num(values, copy=False, posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    levels = (1, *_WHITE_LEVELS) if picture.mode == "F" else _WHITE_LEVELS
-    slack = 0.1 if picture.mode == "F" else 0  # filters overshoot a float picture's range
-    white = next((level for level in levels if high <= level * (1 + slack)), high)
-    black, white = (0, white) if low >= -slack * white else (low, high)
-    values -= black
-    values *= 255 / ((white - black) or 1)
-    values[clear] = 255
-    return Image.fromarray(values.round(out=values).clip(0, 255, out=values).astype(np.uint8))
-
-
-def _fitted(
-    picture: Image.Image, full: tuple[int, int], preprocess: Preprocess, draft: bool
-) -> Image.Image:
-    """open_clip's resize and centre crop. Of a long strip only the middle is resized."""
-    target = np.array(preprocess.size[::-1])
-    ratios = np.array(full) / target
-    if preprocess.resize_mode == "squash":
-        resized = target
-    elif preprocess.resize_mode == "shortest" and target[0] == target[1]:
-        resized = target * full // min(full)
-    else:
-        ratio = ratios.min() if preprocess.resize_mode == "shortest" else ratios.max()
-        resized = np.maximum(1, np.round(full / ratio)).astype(int)
-    kept = np.minimum(resized, _LONGEST_ASPECT * target)
-    corner = (resized - kept) // 2
-    left, top, right, bottom = (np.array([corner, corner + kept]) * picture.size / resized).flat
-    bilinear = preprocess.interpolation == "bilinear"
-    part = picture.resize(
-        tuple(kept.tolist()),
-        Image.Resampling.BILINEAR if bilinear else Image.Resampling.BICUBIC,
-        box=(left, top, right, bottom),
-        reducing_gap=2 * _DRAFT_FACTOR if draft else None,
-    )
-    ground = Image.new("RGB", tuple(target.tolist()), (preprocess.fill_color,) * 3)
-    place = np.where(resized > target, np.round((target - resized) / 2), (target - resized) // 2)
-    ground.paste(part, tuple((place + corner).astype(int).tolist()))
-    return ground
+@contextmanager
+def _decoded(picture: Picture, least_side: int | None) -> Iterator[Seen]:
+    """The image may be the caller's own, so it is only to be read."""
+    with opened(picture) as image:
+        full, ours = image.size, image is not picture
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if 0 in full:
+            raise ValueError("it has no pixels")
+        # The draft of a HEIC is its embedded preview, which may show something else.
+        scalable = ours and image.format in ("JPEG", "MPO")
+        drafted = scalable and least_side and image.draft(None, (least_side, least_side))
+        large = image.width * image.height > _LARGE_PIXELS
+        with _one_large_picture if large else nullcontext():
+            image.load()
+            upright, stored = image, image.size
+            with suppress(Exception):  # damaged EXIF does not make the pixels unreadable
+                if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+                    upright = image if ours else image.copy()
+                    ImageOps.exif_transpose(upright, in_place=True)
+            if not drafted:
+                full = upright.size
+            elif upright.size != stored:
+                full = full[1], full[0]
+            yield Seen(flattened(upright), full, image.format or "")
