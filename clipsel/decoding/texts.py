@@ -1,5 +1,6 @@
 """Reading texts, no further than a model could look."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
@@ -7,19 +8,25 @@ from typing import TextIO
 from clipsel.errors import Unreadable, cause
 from clipsel.files import ENCODING, NOT_UTF8
 
-MAX_CHARACTERS = 8192  # far more than fits any CLIP context
+MAX_CHARACTERS = 8192  # more than the windows of a CLIP context hold
+_CUT_MARK = "…"
+_SPACES = re.compile(r"\s+")
 
 
 def tidy(text: str) -> str:
-    """Line ends, stray spaces and a byte order mark do not make a text another one."""
-    return " ".join(text.replace("\ufeff", "").split())[:MAX_CHARACTERS]
+    """Line ends, stray spaces and a byte order mark do not make a text another one.
+
+    A text that had to be cut is one character over MAX_CHARACTERS.
+    """
+    text = " ".join(text.replace("\ufeff", "").split())
+    return text if len(text) <= MAX_CHARACTERS else text[:MAX_CHARACTERS] + _CUT_MARK
 
 
 def read_text(path: str) -> str:
     head = ""
     with _opened(path) as file:
-        while len(head) < MAX_CHARACTERS and (block := file.read(MAX_CHARACTERS)):
-            head = (head + _checked(block)).lstrip()
+        while not _is_full(head) and (block := file.read(MAX_CHARACTERS)):
+            head = _continued(head, block)
     if not (text := tidy(head)):
         raise Unreadable("holds no text")
     return text
@@ -33,9 +40,18 @@ def read_lines(path: str) -> Iterator[tuple[int, str]]:
             number, rest = number + 1, _checked(line)
             while rest and not rest.endswith("\n"):
                 rest = file.readline(MAX_CHARACTERS)
-                line = line if line.strip() else rest
+                line = line if _is_full(line) else _continued(line, rest)
             if text := tidy(line):
                 yield number, text
+
+
+def _continued(head: str, block: str) -> str:
+    """Runs of spaces shrink, so that they cannot hide what follows them."""
+    return _SPACES.sub(" ", head + _checked(block).replace("\ufeff", ""))
+
+
+def _is_full(head: str) -> bool:
+    return len(head) > MAX_CHARACTERS + 2  # tidying may take a space from each end
 
 
 @contextmanager
