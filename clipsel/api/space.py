@@ -1,16 +1,18 @@
 """The one model that all of a run's vectors come from."""
 
 import logging
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from contextlib import suppress
 from typing import Self
 
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.cached import CachedEncoder
-from clipsel.encoders.card import ModelCard, canonical_name
+from clipsel.encoders.card import ModelCard, canonical_name, local_folder
 from clipsel.encoders.encoder import Encoder
-from clipsel.errors import InputError
+from clipsel.encoders.item_encoder import ItemEncoder
+from clipsel.encoders.open_clip.encoder import OpenClipEncoder
+from clipsel.errors import ClipselError, InputError
 from clipsel.hardware import resolve_device
 from clipsel.items import ModelId, Origin
 from clipsel.log import Log
@@ -19,18 +21,33 @@ from clipsel.settings import DEFAULT_MODEL, Settings
 _notes = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
 class Space:
-    origins: Sequence[Origin]  # they agree
-    settings: Settings
-    log: Log
+    def __init__(
+        self, origins: Sequence[Origin], settings: Settings, log: Log, *, remember: bool = True
+    ) -> None:
+        self.origins = origins  # they agree
+        self.settings, self.log, self._remember = settings, log, remember
+        self._encoder: ItemEncoder | None = None
+        self._opening = threading.Lock()
 
     @classmethod
-    def of(cls, origins: Sequence[Origin], settings: Settings, log: Log, *, embeds: bool) -> Self:
-        """Refuses a mismatch before the slow work. `embeds`: some items have no vector yet."""
+    def of(
+        cls,
+        origins: Sequence[Origin],
+        settings: Settings,
+        log: Log,
+        *,
+        embeds: bool,
+        remember: bool = True,
+    ) -> Self:
+        """Refuses a mismatch before the slow work.
+
+        `embeds`: some items have no vector yet. Without `remember`, nothing about the items is
+        cached, and threads may share the encoder.
+        """
         if settings.device.startswith("cuda") and not settings.ray:
             resolve_device(settings.device)
-        _check_agreement(origins)
+        _check_agreement(origins, log)
         names = [origin.model.name for origin in origins if origin.model]
         if embeds or (settings.model and canonical_name(settings.model) not in names):
             card = _find_card(origins, settings, log)
@@ -39,7 +56,7 @@ class Space:
                 _notes.warning(
                     "The vectors do not say their model: taking them to be from %s.", card.id.name
                 )
-        return cls(origins, settings, log)
+        return cls(origins, settings, log, remember=remember)
 
     @property
     def model(self) -> ModelId | None:
@@ -53,32 +70,51 @@ class Space:
     def width(self) -> int:
         return self.origins[0].width
 
-    @cached_property
-    def encoder(self) -> Encoder:
+    @property
+    def encoder(self) -> ItemEncoder:
+        with self._opening:
+            if self._encoder is None:
+                self._encoder = ItemEncoder(self._open_encoder())
+            return self._encoder
+
+    def _open_encoder(self) -> Encoder:
         card = _find_card(self.origins, self.settings, self.log)
-        return CachedEncoder(card, self.settings, Cache(), self.log)
+        encoder: Encoder
+        if self.settings.ray:
+            from clipsel.encoders.cluster import RayEncoder
+
+            encoder = RayEncoder(card, self.settings)
+        else:
+            encoder = OpenClipEncoder(card, self.settings, self.log)
+        return CachedEncoder(encoder, card, self.settings, Cache()) if self._remember else encoder
 
 
 def _find_card(origins: Sequence[Origin], settings: Settings, log: Log) -> ModelCard:
     named = (origin.model.name for origin in origins if origin.model)
-    name, cache = canonical_name(settings.model or next(named, DEFAULT_MODEL)), Cache()
-    if (card := cache.card(name)) is None:
-        log.begin("Fetching the model (once)")
-        from clipsel.encoders.open_clip.models import locate
-
-        card = locate(name, cache)
-    _check_agreement([*origins, _origin_of(card)])
+    card = _card_of(canonical_name(settings.model or next(named, DEFAULT_MODEL)), log)
+    _check_agreement([*origins, _origin_of(card)], log)
     return card
+
+
+def _card_of(name: str, log: Log) -> ModelCard:
+    cache = Cache()
+    if card := cache.card(name):
+        return card
+    log.begin("Fetching the model (once)")
+    from clipsel.encoders.open_clip.models import locate
+
+    return locate(name, cache)
 
 
 def _origin_of(card: ModelCard) -> Origin:
     return Origin(f"model {card.id.name}", card.id, card.width)
 
 
-def _check_agreement(origins: Sequence[Origin]) -> None:
+def _check_agreement(origins: Sequence[Origin], log: Log) -> None:
     known = [(origin.name, origin.model) for origin in origins if origin.model]
-    for name, model in known:
-        if model.fingerprint != known[0][1].fingerprint:
+    fingerprints = _current_fingerprints([model for _, model in known], log)
+    for (name, model), fingerprint in zip(known, fingerprints, strict=True):
+        if fingerprint != fingerprints[0]:
             raise InputError(
                 f"{known[0][0]} is from model {known[0][1]}, but {name} is {model}: "
                 "vectors of two models cannot be compared. Use one model for both"
@@ -89,3 +125,17 @@ def _check_agreement(origins: Sequence[Origin]) -> None:
                 f"{origins[0].name} has {origins[0].width} dimensions, but {origin.name} has "
                 f"{origin.width}: use vectors of one model, not yet cut down by a mask"
             )
+
+
+def _current_fingerprints(models: list[ModelId], log: Log) -> list[str]:
+    """Where they differ, one may be the former fingerprint of the other's weights."""
+    current = {}
+    if len({model.fingerprint for model in models}) > 1:
+        names = {model.name for model in models}
+        for name in names:
+            with suppress(ClipselError):
+                # Two names mostly mean two models, which is not worth a download to confirm.
+                at_hand = len(names) == 1 or local_folder(name)
+                if card := _card_of(name, log) if at_hand else Cache().card(name):
+                    current[card.former_fingerprint] = card.id.fingerprint
+    return [current.get(model.fingerprint, model.fingerprint) for model in models]

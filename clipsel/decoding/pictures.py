@@ -70,6 +70,12 @@ def as_seen(picture: Picture, side: int | None = None) -> Seen:
     return seen._replace(image=image)
 
 
+def plain(image: Image.Image) -> Image.Image:
+    """Loaded, upright, and in RGB or L: the image itself if it is all that already."""
+    with _decoded(image, None) as seen:
+        return seen.image
+
+
 def thumbnail(picture: Picture, side: int) -> bytes:
     """A small JPEG without the original's metadata."""
     jpeg = io.BytesIO()

@@ -17,6 +17,7 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from clipsel.encoders.card import ModelCard, local_folder, local_listing
+from clipsel.encoders.contents import digest_of as digest_of
 from clipsel.encoders.encoder import Encoded
 from clipsel.errors import UnavailableError, cause
 from clipsel.files import StrPath
@@ -36,16 +37,15 @@ _STORE_FILE = "REPLACE INTO files VALUES (?, ?, ?)"
 _STORE_MODEL = "REPLACE INTO models VALUES (?, ?)"
 _LOCK_SECONDS = 10
 _KEYS_AT_ONCE = 512
+_SEAL_BYTES = 4
 _SETTLED_NANOSECONDS = 2 * 10**9  # a younger file could change again within its clock's tick
 
 _log = logging.getLogger(__name__)
 
 
-def digest_of(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()
-
-
 class Cache:
+    """For one thread at a time. Any number of these may share the folder."""
+
     def __init__(self) -> None:
         self.folder = Path(os.environ.get("CLIPSEL_CACHE_DIR") or user_cache_path("clipsel"))
         self.folder = self.folder.expanduser()
@@ -58,19 +58,25 @@ class Cache:
         return {
             digest: Encoded(digest, np.frombuffer(vector, "<f4"), bool(cut))
             for digest, vector, cut, checksum in self._read_each(query, digests, space)
-            if isinstance(vector, bytes) and zlib.crc32(digest + vector) == checksum
+            if isinstance(vector, bytes) and _checksum(digest, vector, bool(cut)) == checksum
         }
 
     def store_vectors(self, space: str, results: Iterable[Encoded]) -> None:
-        blobs = [(each, each.vector.astype("<f4").tobytes()) for each in results]
-        rows = [(space, e.digest, blob, e.cut, zlib.crc32(e.digest + blob)) for e, blob in blobs]
+        rows = []
+        for each in results:
+            values = each.digest, each.vector.astype("<f4").tobytes(), each.cut
+            rows.append((space, *values, _checksum(*values)))
         self._write("REPLACE INTO vectors VALUES (?, ?, ?, ?, ?)", rows)
+
+    def move_vectors(self, source: str, target: str, digests: Iterable[bytes]) -> None:
+        query = "UPDATE OR REPLACE vectors SET space = ? WHERE space = ? AND digest = ?"
+        self._write(query, [(target, source, digest) for digest in digests])
 
     def file_digests(self, paths: Sequence[str]) -> list[bytes | OSError]:
         """A file is read only if its size, times or inode differ from when it was last read."""
         keys = _path_keys(paths)
         rows = self._read_each(_SELECT_FILES, keys)
-        known = {(path, stamp): digest for path, stamp, digest in rows}
+        known = {(path, stamp): _unsealed(digest) for path, stamp, digest in rows}
         digests: list[bytes | OSError] = []
         learnt = []
         for key in keys:
@@ -83,7 +89,7 @@ class Cache:
                     settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS
                     with open(key, "rb") as file:
                         digest = hashlib.file_digest(file, "sha256").digest()
-                    learnt += [(key, stamp, digest)] if settled else []
+                    learnt += [(key, stamp, _sealed(digest))] if settled else []
                 digests.append(digest)
             except OSError as error:
                 digests.append(error)
@@ -94,8 +100,8 @@ class Cache:
         """The stored card, if the files behind it are unchanged. A download may have been tidied
         away: its vectors and engines still hold."""
         for [blob] in self._read("SELECT card FROM models WHERE name = ?", name):
-            with suppress(msgspec.DecodeError, TypeError):
-                card = msgspec.json.decode(blob, type=ModelCard)
+            with suppress(msgspec.DecodeError):
+                card = msgspec.json.decode(_unsealed(blob) or b"", type=ModelCard)
                 found = zip(self.file_digests(list(card.files)), card.files.values(), strict=True)
                 if card.listing == local_listing(name) and all(
                     now == then or (isinstance(now, FileNotFoundError) and not local_folder(name))
@@ -105,14 +111,14 @@ class Cache:
         return None
 
     def store_card(self, card: ModelCard) -> None:
-        self._write(_STORE_MODEL, [(card.id.name, msgspec.json.encode(card))])
+        self._write(_STORE_MODEL, [(card.id.name, _sealed(msgspec.json.encode(card)))])
 
     def info(self) -> CacheInfo:
         exists = (self.folder / _FILE).exists()
         counts = self._read("SELECT count(*) FROM vectors") if exists else []
         names = self._read("SELECT name FROM models ORDER BY name") if exists else []
-        files = [*self.folder.glob(_FILE + "*"), *self.engines.glob("*/*")]
-        size = sum(path.stat().st_size for path in files)
+        files = [*self.folder.glob(_FILE + "*"), *self.engines.rglob("*")]
+        size = sum(path.stat().st_size for path in files if path.is_file())
         return CacheInfo(str(self.folder), sum(n for [n] in counts), size, [n for [n] in names])
 
     def clear(self, *, engines: bool) -> None:
@@ -165,7 +171,9 @@ class Cache:
     def _connection(self) -> sqlite3.Connection:
         if self._database is None:
             self.folder.mkdir(parents=True, exist_ok=True)
-            self._database = sqlite3.connect(self.folder / _FILE, timeout=_LOCK_SECONDS)
+            self._database = sqlite3.connect(
+                self.folder / _FILE, timeout=_LOCK_SECONDS, check_same_thread=False
+            )
             self._database.executescript(_SCHEMA)
         return self._database
 
@@ -180,6 +188,21 @@ class Cache:
         if not self._failed:
             _log.warning("Cannot %s the cache in %s: %s.", action, self.folder, cause(error))
         self._failed.add(action)
+
+
+def _checksum(digest: bytes, vector: bytes, cut: bool) -> int:
+    return zlib.crc32(digest + vector, cut)
+
+
+def _sealed(content: bytes) -> bytes:
+    return zlib.crc32(content).to_bytes(_SEAL_BYTES) + content
+
+
+def _unsealed(blob: object) -> bytes | None:
+    """None if it was damaged."""
+    if isinstance(blob, bytes) and _sealed(blob[_SEAL_BYTES:]) == blob:
+        return blob[_SEAL_BYTES:]
+    return None
 
 
 def _path_keys(paths: Iterable[StrPath]) -> list[bytes]:

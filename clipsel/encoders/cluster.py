@@ -7,19 +7,20 @@ import pickle
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.card import ModelCard
-from clipsel.encoders.open_clip.engines import Engines
-from clipsel.encoders.open_clip.tower import Content, Outcomes, encode, picture_bytes
+from clipsel.encoders.contents import Content, read_picture
+from clipsel.encoders.encoder import Encoded, Outcomes
+from clipsel.encoders.open_clip.encoder import OpenClipEncoder
 from clipsel.errors import InputError, UnavailableError, Unreadable, cause, needs_extra
 from clipsel.files import replacing
-from clipsel.hardware import resolve_device
 from clipsel.items import Modality
 from clipsel.log import Log
 from clipsel.settings import Settings
@@ -31,71 +32,127 @@ with needs_extra("ray", "--ray"):
 
 _TASK_ITEMS = {"image": 32, "text": 256}
 _GPU_TASK_FACTOR = 8
+_MOST_THREADS = 8
+_RETRIES = 3
 _CONNECT_SECONDS = 5
+_TOKENIZER_FOLDER, _TEXT_MODEL_FOLDER = "tokenizer", "text-model"
+_HUB_KEYS = {"hf_model_name", "hf_tokenizer_name"}
+
+Resources = dict[str, float]
+
+_log = logging.getLogger(__name__)
 
 
-def encode_on_cluster(
-    card: ModelCard,
-    settings: Settings,
-    cache: Cache,
-    modality: Modality,
-    contents: Sequence[Content],
-) -> Iterator[tuple[str, Outcomes]]:
-    if not os.path.exists(card.weights):
-        from clipsel.encoders.open_clip.models import with_weights
+class _Pool(NamedTuple):
+    device: str
+    cpus: int  # for each worker
+    size: int  # the workers that fit on the nodes which are up
 
-        card = with_weights(card, cache)
-    with _connected(settings.ray or ""):
-        resources = ray.cluster_resources()
-        cpus, gpus = (int(resources.get(kind, 0)) for kind in ("CPU", "GPU"))
-        on_gpu = gpus > 0 and settings.device != "cpu"
-        if not on_gpu and (settings.device.startswith("cuda") or not cpus):
-            raise UnavailableError(f"the Ray cluster has no {'GPU' if cpus else 'CPU'} to run on")
-        rows = [
-            {"row": pickle.dumps((place, each.absolute() if isinstance(each, Path) else each))}
-            for place, each in enumerate(contents)
-        ]
-        tasks = math.ceil(len(rows) / _TASK_ITEMS[modality] / (_GPU_TASK_FACTOR if on_gpu else 1))
-        workers = min(tasks, gpus if on_gpu else cpus)
+
+@dataclass(frozen=True)
+class RayEncoder:
+    """Runs an OpenClipEncoder on each worker."""
+
+    card: ModelCard
+    settings: Settings
+
+    def encode(self, modality: Modality, contents: Sequence[Content]) -> Iterator[Outcomes]:
+        with _connected(self.settings.ray or ""):
+            pool = _plan(*_nodes(), self.settings.device)
+            if not pool.size:
+                _log.warning("Waiting for the Ray cluster to start a worker node.")
+            on_gpu = pool.device == "cuda"
+            task_items = _TASK_ITEMS[modality] * (_GPU_TASK_FACTOR if on_gpu else 1)
+            tasks = math.ceil(len(contents) / task_items)
+            rows = [
+                {"row": pickle.dumps((place, _sendable(content)))}
+                for place, content in enumerate(contents)
+            ]
+            files = {
+                name: ray.put(np.memmap(path, mode="r").view(np.ndarray))
+                for name, path in _model_files(self.card, modality).items()
+            }
+            settings = replace(self.settings, device=pool.device)
+            here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+            results = (
+                ray.data.from_items(rows, override_num_blocks=tasks)
+                .map_batches(
+                    _read_files,
+                    batch_size=None,
+                    num_cpus=0,
+                    label_selector=here,
+                    compute=ray.data.TaskPoolStrategy(size=2),
+                )
+                .map_batches(
+                    _Worker,
+                    batch_size=None,
+                    fn_constructor_args=(self.card, files, settings, modality, pool.cpus),
+                    compute=ray.data.ActorPoolStrategy(
+                        min_size=1, initial_size=min(tasks, pool.size or 1), max_size=tasks
+                    ),
+                    num_cpus=pool.cpus,
+                    num_gpus=int(on_gpu),
+                    max_task_retries=_RETRIES,
+                )
+            )
+            for batch in results.iter_batches(batch_size=None):
+                yield from map(pickle.loads, batch["result"])
+
+
+def _nodes() -> tuple[list[Resources], list[Resources]]:
+    """The nodes that are up, and the kinds of node that the autoscaler may start."""
+    config = ray._private.state.state.get_cluster_config()  # as Ray Data itself asks
+    groups = config.node_group_configs if config else ()
+    running = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    return running, [dict(group.resources) for group in groups if group.max_count]
+
+
+def _plan(running: list[Resources], startable: list[Resources], device: str) -> _Pool:
+    """A worker must fit on one node, whatever the cluster has in all."""
+    gpu_nodes = [node for node in running + startable if node.get("GPU")]
+    if gpu_nodes and device != "cpu":
         # A GPU needs several cores to decode for it.
-        threads = min(8, max(1, cpus // gpus // 2)) if on_gpu else 1
-        files = {
-            Path(path).name: ray.put(np.memmap(path, mode="r").view(np.ndarray))
-            for path in card.files
-        }
-        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-        results = (
-            ray.data.from_items(rows, override_num_blocks=tasks)
-            .map_batches(
-                _read_files,
-                batch_size=None,
-                num_cpus=0,
-                label_selector=here,
-                compute=ray.data.TaskPoolStrategy(size=2),
-            )
-            .map_batches(
-                _Worker,
-                batch_size=None,
-                fn_constructor_args=(card, files, settings, modality, on_gpu, threads),
-                compute=ray.data.ActorPoolStrategy(
-                    min_size=1, initial_size=workers, max_size=tasks
-                ),
-                num_cpus=threads,
-                num_gpus=int(on_gpu),
-            )
-        )
-        for batch in results.iter_batches(batch_size=None):
-            yield from map(pickle.loads, batch["result"])
+        cores = int(min(node.get("CPU", 0) / node["GPU"] for node in gpu_nodes))
+        cpus = min(cores, _MOST_THREADS, max(1, cores // 2))
+        return _Pool("cuda", cpus, sum(int(node.get("GPU", 0)) for node in running))
+    if device.startswith("cuda"):
+        raise UnavailableError("the Ray cluster has no GPU to run on")
+    if not any(node.get("CPU") for node in running + startable):
+        raise UnavailableError("the Ray cluster has no CPU to run on, and no autoscaler to add one")
+    return _Pool("cpu", 1, sum(int(node.get("CPU", 0)) for node in running))
+
+
+def _model_files(card: ModelCard, modality: Modality) -> dict[str, Path]:
+    """All that a worker needs to load the model without the hub, by its place there."""
+    files = {Path(card.weights).name: Path(card.weights)}
+    if os.path.exists(card.weights) and not card.text_config.keys() & _HUB_KEYS:
+        return files  # without importing torch
+    from clipsel.encoders.open_clip import hub, models
+
+    files = {Path(card.weights).name: Path(models.with_weights(card, Cache()).weights)}
+    if config := models.text_model_config(card):
+        files[f"{_TEXT_MODEL_FOLDER}/{config.name}"] = config
+    if modality == "text" and (folder := models.tokenizer_folder(card)):
+        paths = [folder / name for name in hub.TOKENIZER_FILES]
+        files |= {f"{_TOKENIZER_FOLDER}/{path.name}": path for path in paths if path.is_file()}
+    return files
+
+
+def _sendable(content: Content) -> Content:
+    if isinstance(content, Path):
+        return content.absolute()
+    return content if isinstance(content, bytes | str) else content.copy()  # without its decoder
 
 
 def _read_files(batch: dict[str, Any]) -> dict[str, Any]:
-    contents, unread = {}, {}
+    """Each content with its digest, if it was a file; and why the others are missing."""
+    read, unread = {}, {}
     for place, content in map(pickle.loads, batch["row"]):
         try:
-            contents[place] = picture_bytes(content) if isinstance(content, Path) else content
+            read[place] = (b"", content) if isinstance(content, str) else read_picture(content)
         except Unreadable as error:
             unread[place] = str(error)
-    return {"task": [pickle.dumps((contents, unread))]}
+    return {"task": [pickle.dumps((read, unread))]}
 
 
 class _Worker:
@@ -107,32 +164,34 @@ class _Worker:
         files: dict[str, Any],
         settings: Settings,
         modality: Modality,
-        on_gpu: bool,
-        threads: int,
+        cpus: int,
     ) -> None:
-        cache = Cache()
-        folder = cache.engines / f"clipsel-{card.id.fingerprint[:32]}-files"
-        folder.mkdir(parents=True, exist_ok=True)
+        folder = Cache().engines / f"clipsel-{card.id.fingerprint[:32]}-files"
         for name, content in files.items():
-            if not (folder / name).exists():
-                with replacing(folder / name) as file:
+            if not (path := folder / name).exists():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with replacing(path) as file:
                     file.write(ray.get(content).data)
-        card = replace(card, weights=str(folder / Path(card.weights).name))
-        device = resolve_device("cuda" if on_gpu else "cpu")
-        engines = Engines(card, device, settings.precision, cache, Log())
-        self._kind, self._tower = engines.kind, engines.tower(modality)
-        self._options = card.preprocess, settings.batch_size, threads
+        card = replace(
+            card,
+            weights=str(folder / Path(card.weights).name),
+            tokenizer_folder=str(folder / _TOKENIZER_FOLDER),
+            text_model_folder=str(folder / _TEXT_MODEL_FOLDER),
+        )
+        self._encoder = OpenClipEncoder(card, settings, Log(), threads=max(1, cpus))
         self._modality = modality
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
         outcomes: Outcomes = {}
-        for contents, unread in map(pickle.loads, batch["task"]):
-            places, outcomes = list(contents), outcomes | unread
-            for found in encode(
-                self._tower, self._modality, list(contents.values()), *self._options
-            ):
-                outcomes |= {places[index]: outcome for index, outcome in found.items()}
-        return {"result": [pickle.dumps((self._kind, outcomes))]}
+        for read, unread in map(pickle.loads, batch["task"]):
+            outcomes |= unread
+            places, contents = list(read), [content for _, content in read.values()]
+            for found in self._encoder.encode(self._modality, contents):
+                for index, outcome in found.items():
+                    if isinstance(outcome, Encoded):
+                        outcome = replace(outcome, digest=read[places[index]][0])
+                    outcomes[places[index]] = outcome
+        return {"result": [pickle.dumps(outcomes)]}
 
 
 @contextmanager

@@ -1,67 +1,80 @@
-"""Finding and loading an open_clip model: the right weights and activation, or an error."""
+"""Finding and loading an open_clip model: the right weights, activation and words, or an error."""
 
 import json
 import os
 import tempfile
+import threading
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from difflib import get_close_matches
-from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import msgspec
 import open_clip
 import torch
-from huggingface_hub import constants as hub
-from huggingface_hub import get_session
+from open_clip.constants import HF_WEIGHTS_NAME
 from open_clip.factory import _find_checkpoint_in_dir
 from open_clip.model_traits import InputMode, traits_from_config
-from open_clip.pretrained import download_pretrained, download_pretrained_from_hf
+from open_clip.pretrained import _get_safe_alternatives, download_pretrained
 from open_clip.transform import PreprocessCfg, merge_preprocess_dict
 from torch.overrides import TorchFunctionMode
 
 from clipsel.decoding.preprocess import Preprocess
-from clipsel.encoders.cache import Cache, digest_of
+from clipsel.encoders.cache import Cache
 from clipsel.encoders.card import HUB_PREFIX, ModelCard, local_folder, local_listing
+from clipsel.encoders.contents import digest_of
+from clipsel.encoders.open_clip import hub
+from clipsel.encoders.open_clip.weights import weights_digest
 from clipsel.errors import ClipselError, InputError, UnavailableError, cause, needs_extra
 from clipsel.files import ENCODING
 from clipsel.items import ModelId
 
-T = TypeVar("T")
-
 _CONFIG = "open_clip_config.json"
-_CONNECT_SECONDS = 15
 _RANDOM_FILLS = {"normal_", "uniform_", "kaiming_uniform_", "xavier_uniform_", "trunc_normal_"}
+_registry = threading.Lock()  # open_clip has one table of architectures for the whole process
+
+
+class _Release(NamedTuple):
+    config: dict[str, Any]  # as in open_clip_config.json
+    weights: str
+    others: tuple[str, ...] = ()  # the local files that it also depends on
+    former_architecture: dict[str, Any] | None = None  # where pipeline 1 built another
 
 
 def locate(name: str, cache: Cache) -> ModelCard:
     """Download the model if need be, and read its identity."""
     with _as_unavailable(f"cannot get model {name}"):
-        find = partial(_find, name)
-        config, weights, others = find() if local_folder(name) else _from_disk_first(find)
-        architecture = config["model_cfg"]
-        traits = traits_from_config(architecture)
-        if traits.image_input is InputMode.NONE or traits.requires_naflex_data:
-            raise InputError(f"model {name} does not take pictures of one size: choose another")
-        size = architecture["vision_cfg"].get("image_size", 224)
-        fields = merge_preprocess_dict(PreprocessCfg(), config.get("preprocess_cfg", {}))
-        fields["size"] = (size, size) if isinstance(size, int) else size
-        preprocess = msgspec.convert(fields, Preprocess)
-        files = {}
-        for path, digest in zip(
-            [weights, *others], cache.file_digests([weights, *others]), strict=True
-        ):
+        release = _find(name)
+        architecture = release.config["model_cfg"]
+        preprocess = _preprocess(name, release.config)
+    with _as_unavailable(f"cannot load model {name}"):
+        paths, files = [release.weights, *release.others], {}
+        for path, digest in zip(paths, cache.file_digests(paths), strict=True):
             if isinstance(digest, OSError):
                 raise digest
             files[path] = digest
-    # The config counts by what it says, not by how its file is laid out.
-    digests = [digest for path, digest in files.items() if Path(path).name != _CONFIG]
-    identity = msgspec.json.encode([architecture, preprocess, digests], order="sorted")
-    model = ModelId(name, digest_of(identity).hex())
-    card = ModelCard(model, architecture, preprocess, weights, files, local_listing(name))
+        tensors = weights_digest(release.weights, files[release.weights])
+
+    def fingerprint(architecture: dict[str, Any], weights: bytes) -> str:
+        # The config counts by what it says, not by how its file is laid out.
+        digests = [weights, *(files[path] for path in release.others if Path(path).name != _CONFIG)]
+        identity = msgspec.json.encode([architecture, preprocess, digests], order="sorted")
+        return digest_of(identity).hex()
+
+    former = release.former_architecture or architecture
+    card = ModelCard(
+        ModelId(name, fingerprint(architecture, tensors)),
+        architecture,
+        preprocess,
+        release.weights,
+        files,
+        local_listing(name),
+        former_fingerprint=fingerprint(former, files[release.weights]),
+        former_activation_differs=former != architecture,
+    )
     cache.store_card(card)
     return card
 
@@ -76,101 +89,141 @@ def with_weights(card: ModelCard, cache: Cache) -> ModelCard:
 
 def load_model(card: ModelCard, cache: Cache) -> Any:
     card = with_weights(card, cache)
-
-    def create() -> Any:
-        with _SkipRandomFills(), warnings.catch_warnings(action="ignore"):
-            return open_clip.create_model(
-                _register(card), pretrained=card.weights, require_pretrained=True, output_dict=True
-            )
-
     with _as_unavailable(f"cannot load model {card.id.name}"):
-        if "hf_model_name" in card.architecture.get("text_cfg", {}):
-            _require_transformers(card)
-        return _from_disk_first(create).eval().requires_grad_(False)
+        folders = {}
+        if config := text_model_config(card):
+            _require_transformers()
+            folders["hf_model_name"] = str(config.parent)
+        with (
+            _registered(card, folders) as name,
+            _SkipRandomFills(),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            model = open_clip.create_model(
+                name, pretrained=card.weights, require_pretrained=True, output_dict=True
+            )
+        return model.eval().requires_grad_(False)
 
 
 def load_tokenizer(card: ModelCard) -> Any:
+    """open_clip's own tokenizer for the model."""
+    folder = tokenizer_folder(card)
     with _as_unavailable(f"cannot load the tokenizer of {card.id.name}"):
-        if card.architecture.get("text_cfg", {}).get("hf_tokenizer_name"):
-            _require_transformers(card)
-        return _from_disk_first(lambda: open_clip.get_tokenizer(_register(card)))
+        if folder:
+            _require_transformers()
+        with _registered(card, {"hf_tokenizer_name": str(folder)} if folder else {}) as name:
+            return open_clip.get_tokenizer(name)
 
 
-def _find(name: str) -> tuple[dict[str, Any], str, list[str]]:
-    """The model's config, its weights file, and the other local files that it depends on."""
+def tokenizer_file(card: ModelCard) -> Path | None:
+    """The model's tokenizer.json, if it has one. Its tokenizer_config.json lies beside it."""
+    folder = tokenizer_folder(card)
+    return folder / hub.TOKENIZER if folder and (folder / hub.TOKENIZER).is_file() else None
+
+
+def tokenizer_folder(card: ModelCard) -> Path | None:
+    """Where the files of a Hugging Face tokenizer are, once they are all downloaded."""
+    if not (source := card.text_config.get("hf_tokenizer_name")):
+        return None
+    with _as_unavailable(f"cannot get the tokenizer of {card.id.name}"):
+        local = card.tokenizer_folder or local_folder(card.id.name)
+        folder = Path(local or source)
+        if not local and not folder.is_dir():
+            folder = hub.fetch_tokenizer(source)
+        # Without a vocabulary, transformers makes up a tokenizer that knows no word.
+        if not any((folder / name).is_file() for name in hub.VOCABULARIES):
+            raise UnavailableError(f"{folder} must hold the {hub.TOKENIZER} of {source}")
+        return folder
+
+
+def text_model_config(card: ModelCard) -> Path | None:
+    """The file from which transformers builds a Hugging Face text side."""
+    if not (source := card.text_config.get("hf_model_name")):
+        return None
+    folder = card.text_model_folder or source
+    if os.path.isdir(folder):
+        return Path(folder, hub.TEXT_MODEL_CONFIG)
+    return hub.fetch(source, hub.TEXT_MODEL_CONFIG)
+
+
+def _find(name: str) -> _Release:
     if (folder := local_folder(name)) is not None:
         weights = _find_checkpoint_in_dir(Path(folder))
         if weights is None or not Path(folder, _CONFIG).is_file():
-            raise UnavailableError(f"model folder {folder} must hold {_CONFIG} and the weights")
+            raise UnavailableError(f"the folder must hold {_CONFIG} and the weights")
         others = [Path(folder, _CONFIG), *sorted(Path(folder).glob("tokenizer*.json"))]
-        return _read_config(others[0]), weights, [str(path) for path in others]
+        return _Release(_read_config(others[0]), weights, tuple(map(str, others)))
     if name.startswith(HUB_PREFIX):
         repository = name.removeprefix(HUB_PREFIX)
-        config = _read_config(Path(download_pretrained_from_hf(repository, _CONFIG)))
-        return config, download_pretrained_from_hf(repository), []
+        return _Release(_read_config(hub.fetch(repository, _CONFIG)), _fetch_weights(repository))
     family, _, tag = name.rpartition("/")
     family = family.replace("/", "-")
-    if not (release := open_clip.get_pretrained_cfg(family, tag)):
+    if not (pretrained := open_clip.get_pretrained_cfg(family, tag)):
         known = ["/".join(each) for each in open_clip.list_pretrained()]
         raise InputError(
-            f"unknown model '{name}': give ARCH/TAG, hf-hub:ORG/REPO or local-dir:PATH, such as "
-            + ", ".join(get_close_matches(name, known, cutoff=0))
+            f"unknown model '{name}': give fast, accurate, ARCH/TAG, hf-hub:ORG/REPO or "
+            "local-dir:PATH, such as " + ", ".join(get_close_matches(name, known, cutoff=0))
         )
-    architecture = open_clip.get_model_config(family)
-    # The weights know their activation. The architecture's name may say otherwise.
-    architecture.pop("quick_gelu", None)
-    if release.get("quick_gelu"):
-        architecture["quick_gelu"] = True
-    return {"model_cfg": architecture, "preprocess_cfg": release}, download_pretrained(release), []
+    # Some weights were trained with QuickGELU though their architecture does not say so, and
+    # some architectures say so though their weights' entry does not.
+    former = open_clip.get_model_config(family)
+    quick_gelu = former.pop("quick_gelu", False)
+    if pretrained.get("quick_gelu"):
+        former["quick_gelu"] = True
+    architecture = former | {"quick_gelu": True} if quick_gelu else former
+    place = pretrained.get("hf_hub")
+    weights = _fetch_weights(*os.path.split(place)) if place else download_pretrained(pretrained)
+    config = {"model_cfg": architecture, "preprocess_cfg": pretrained}
+    return _Release(config, weights, former_architecture=former)
+
+
+def _fetch_weights(repository: str, filename: str = "") -> str:
+    filename = filename or HF_WEIGHTS_NAME
+    return str(hub.fetch(repository, *_get_safe_alternatives(filename), filename))
 
 
 def _read_config(path: Path) -> Any:
     return json.loads(path.read_text(encoding=ENCODING))
 
 
-def _register(card: ModelCard) -> str:
-    """A name under which open_clip builds exactly the card's architecture."""
-    name, architecture = f"clipsel-{card.id.fingerprint}", deepcopy(card.architecture)
-    text = architecture.get("text_cfg", {})
-    if local_folder(card.id.name) and text.get("hf_tokenizer_name"):
-        text["hf_tokenizer_name"] = os.path.dirname(card.weights)
-    with tempfile.TemporaryDirectory() as folder:
+def _preprocess(name: str, config: dict[str, Any]) -> Preprocess:
+    traits = traits_from_config(config["model_cfg"])
+    if traits.image_input is InputMode.NONE or traits.requires_naflex_data:
+        raise InputError(f"model {name} does not take pictures of one size: choose another")
+    size = config["model_cfg"]["vision_cfg"].get("image_size", 224)
+    fields = merge_preprocess_dict(PreprocessCfg(), config.get("preprocess_cfg", {}))
+    fields["size"] = (size, size) if isinstance(size, int) else size
+    return msgspec.convert(fields, Preprocess)
+
+
+@contextmanager
+def _registered(card: ModelCard, folders: dict[str, str]) -> Iterator[str]:
+    """A name under which open_clip builds the card's architecture, from these folders alone."""
+    name, own = f"clipsel-{card.id.fingerprint}", deepcopy(card)
+    own.text_config.update(folders)
+    with _registry, tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"{name}.json")
-        path.write_text(json.dumps(architecture))
+        path.write_text(json.dumps(own.architecture))
         open_clip.add_model_config(path)
-    return name
+        yield name
 
 
-def _require_transformers(card: ModelCard) -> None:
-    with needs_extra("transformers", f"the text side of {card.id.name}"):
+def _require_transformers() -> None:
+    with needs_extra("transformers", "its text side"):
         import transformers  # noqa: F401
-
-
-def _from_disk_first(fetch: Callable[[], T]) -> T:
-    """The hub client asks the server even about files that it has. Only ask for missing ones."""
-    before = hub.HF_HUB_OFFLINE, hub.HF_HUB_DISABLE_TELEMETRY
-    hub.HF_HUB_OFFLINE = hub.HF_HUB_DISABLE_TELEMETRY = True
-    try:
-        with suppress(OSError):
-            return fetch()
-        hub.HF_HUB_OFFLINE = before[0]
-        # With no network this fails at once. The client's downloads would retry for a minute.
-        get_session().head(hub.ENDPOINT, timeout=_CONNECT_SECONDS)
-        return fetch()
-    finally:
-        hub.HF_HUB_OFFLINE, hub.HF_HUB_DISABLE_TELEMETRY = before
 
 
 @contextmanager
 def _as_unavailable(problem: str) -> Iterator[None]:
     try:
         yield
+    except UnavailableError as error:
+        raise UnavailableError(f"{problem}: {error}") from error
     except ClipselError:
         raise
     except Exception as error:  # open_clip and its loaders raise many kinds
         raise UnavailableError(
-            f"{problem} ({cause(error)}). Check the name and its files; "
-            "a first run needs the network to download them"
+            f"{problem} ({cause(error)}): check the name and its files"
         ) from error
 
 

@@ -1,0 +1,49 @@
+"""An open_clip model as an encoder, in this process."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from clipsel.encoders.cache import Cache
+from clipsel.encoders.card import ModelCard
+from clipsel.encoders.contents import Content
+from clipsel.encoders.encoder import Outcomes
+from clipsel.hardware import resolve_device
+from clipsel.items import Modality
+from clipsel.log import Log
+from clipsel.settings import Settings
+
+if TYPE_CHECKING:
+    from clipsel.encoders.open_clip.engines import Engines
+
+
+class OpenClipEncoder:
+    """Loads each side of the model when it is first needed, and keeps it. Threads may share it."""
+
+    def __init__(
+        self, card: ModelCard, settings: Settings, log: Log, threads: int | None = None
+    ) -> None:
+        self._card, self._settings, self._log, self._threads = card, settings, log, threads
+        self._loading = threading.Lock()
+
+    def encode(self, modality: Modality, contents: Sequence[Content]) -> Iterator[Outcomes]:
+        from clipsel.encoders.open_clip.tower import encode
+
+        with self._loading:
+            tower, device = self._engines.tower(modality), self._engines.kind
+        options = self._card.preprocess, self._settings.batch_size, self._threads
+        for outcomes in encode(tower, modality, contents, *options):
+            yield {
+                place: outcome if isinstance(outcome, str) else replace(outcome, device=device)
+                for place, outcome in outcomes.items()
+            }
+
+    @cached_property
+    def _engines(self) -> "Engines":
+        from clipsel.encoders.open_clip.engines import Engines
+
+        device = resolve_device(self._settings.device)
+        return Engines(self._card, device, self._settings.precision, Cache(), self._log)
