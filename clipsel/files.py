@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from clipsel.errors import InputError, UnavailableError, cause
 
@@ -46,7 +46,7 @@ def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | 
         if not folder.is_dir():
             raise InputError(f"the folder of output {path} does not exist: create it first")
         with _writing(path):
-            tempfile.TemporaryFile(dir=folder).close()
+            scratch_file(folder).close()
     existing = [(path, path.stat()) for path in paths if path.exists()]
     for source in filter(None, inputs) if existing else ():
         with suppress(OSError):  # an input that is gone is reported when it is read
@@ -65,7 +65,7 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
                 yield device
             return
         target = Path(os.path.realpath(path))
-        draft = target.with_name(f".clipsel-{uuid.uuid4().hex}.part")
+        draft = _draft_in(target.parent)
         try:
             with draft.open("xb") as file:
                 yield file
@@ -76,6 +76,20 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+def scratch_file(folder: StrPath | None = None) -> IO[bytes]:
+    """A file that is gone once it is closed."""
+    if folder is not None:
+        # On Windows, tempfile takes a folder's refusal for a name that is taken, and tries on.
+        probe = _draft_in(Path(folder))
+        probe.touch(exist_ok=False)
+        probe.unlink()
+    return tempfile.TemporaryFile(dir=folder)
+
+
+def _draft_in(folder: Path) -> Path:
+    return folder / f".clipsel-{uuid.uuid4().hex}.part"
 
 
 def _is_device(path: StrPath) -> bool:

@@ -1,18 +1,21 @@
-"""A vector file as named columns that are read and written a chunk of rows at a time."""
+"""Any source of rows, as named columns that are read and written a chunk at a time."""
 
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from clipsel.errors import InputError
 from clipsel.items import ModelId
-from clipsel.settings import Settings
 
 FORMAT = "clipsel.vectors/1"
-VECTORS, ITEMS, LABELS, MODALITIES = "embeddings", "items", "labels", "modalities"
 MAX_WIDTH = 4096  # selection keeps dozens of [D, D] matrices
+CHUNK_ROWS = 8192  # of texts or paths
+
+# The roles of columns: what a row holds, and what is known about it.
+VECTORS, TEXTS, PATHS, PICTURES = "embeddings", "texts", "paths", "pictures"
+ITEMS, LABELS, MODALITIES, GROUPS, SPLITS = "items", "labels", "modalities", "groups", "splits"
 
 Columns = dict[str, NDArray[Any]]  # VECTORS [n, D], and any of the others [n]
 
@@ -21,10 +24,27 @@ _CHUNK_VALUES = 2**22
 
 @dataclass(frozen=True)
 class Table:
-    shape: tuple[int, ...]
-    roles: Collection[str]  # the columns that its chunks hold
-    identity: dict[str, str]
-    chunks: Callable[[], Iterator[Columns]]
+    """`chunks(False)` is a quick pass that may leave out vectors and pictures."""
+
+    name: str
+    roles: Collection[str]
+    chunks: Callable[[bool], Iterator[Columns]]
+    count: int | None = None  # where it is known without a pass
+    path: str | None = None
+    header: Sequence[str] = ()  # the file's own column names
+    folder: str | None = None  # what paths count from, if they were written and not found
+    shape: tuple[int, ...] = ()  # of stored vectors
+    identity: dict[str, str] = field(default_factory=dict)
+    live: bool = False  # it can be read once, as it arrives
+
+    @property
+    def stored(self) -> bool:
+        return VECTORS in self.roles
+
+    @property
+    def model(self) -> ModelId | None:
+        name, fingerprint = (self.identity.get(key) for key in ("model", "fingerprint"))
+        return ModelId(name, fingerprint) if name and fingerprint else None
 
 
 def chunk_rows(width: int) -> int:
@@ -36,24 +56,31 @@ def identity_of(model: ModelId | None) -> dict[str, str]:
     return {"format": FORMAT, "model": name, "fingerprint": fingerprint}
 
 
-def assign_roles(
-    name: str, columns: Collection[str], matrices: list[str], settings: Settings
-) -> dict[str, str]:
-    """Which of a file's columns hold the vectors, names, labels and modalities."""
-    wishes = {
-        VECTORS: (settings.vector_column, [VECTORS, "embedding", *matrices[: len(matrices) == 1]]),
-        ITEMS: (settings.id_column, [ITEMS, "id"]),
-        LABELS: (settings.label_column, [LABELS, "label"]),
-    }
-    roles = {}
-    for role, (named, usual) in wishes.items():
-        if named is not None and named not in columns:
-            raise InputError(f"{name} has no column '{named}'. It has: {', '.join(columns)}")
-        if column := named or next((each for each in usual if each in columns), None):
-            roles[role] = column
-    if VECTORS not in roles:
-        raise InputError(
-            f"cannot tell which column of {name} holds the vectors: name one of "
-            f"[{', '.join(columns)}] with --vector-column"
-        )
-    return roles
+def column(values: Collection[Any]) -> NDArray[Any]:
+    """The very objects. np.array would unpack a picture, and pad strings to the longest."""
+    return np.fromiter(values, object, len(values))
+
+
+def filled(value: object, count: int) -> NDArray[Any]:
+    values = np.empty(count, object)
+    values.fill(value)  # np.full would make a copy of a string for each row
+    return values
+
+
+def length(chunk: Columns) -> int:
+    return len(next(iter(chunk.values())))
+
+
+def take(chunk: Columns, kept: NDArray[np.bool_]) -> Columns:
+    return chunk if kept.all() else {role: values[kept] for role, values in chunk.items()}
+
+
+def strings(values: NDArray[Any]) -> list[str]:
+    """Cells as text. One that is missing or NaN is empty."""
+    return [cell if type(cell) is str else _string(cell) for cell in values.tolist()]
+
+
+def _string(cell: object) -> str:
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return "" if cell is None or cell != cell else str(cell)

@@ -2,7 +2,6 @@
 
 import math
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from clipsel.errors import InputError
+from clipsel.files import printable_path, scratch_file
 from clipsel.settings import Settings
 from clipsel.sources.columns import (
     FORMAT,
@@ -21,10 +21,19 @@ from clipsel.sources.columns import (
     VECTORS,
     Columns,
     Table,
-    assign_roles,
     chunk_rows,
     identity_of,
+    strings,
 )
+from clipsel.sources.roles import Roles
+
+
+def table_of_array(name: str, rows: NDArray[Any]) -> Table:
+    def chunks(_: bool) -> Iterator[Columns]:
+        step = chunk_rows(rows.shape[1])
+        return ({VECTORS: rows[start : start + step]} for start in range(0, len(rows), step))
+
+    return Table(name, [VECTORS], chunks, shape=rows.shape)
 
 
 def open_npy(path: str) -> Table:
@@ -32,14 +41,15 @@ def open_npy(path: str) -> Table:
         shape, _, dtype = _header(file)
     _refuse_pickle(path, dtype)
 
-    def chunks() -> Iterator[Columns]:
+    def chunks(content: bool) -> Iterator[Columns]:
         with open(path, "rb") as file:
-            yield from ({VECTORS: rows} for rows in _read_rows(file, chunk_rows(shape[-1])))
+            vectors = _read_rows(file, chunk_rows(shape[-1])) if content else _no_rows(shape)
+            yield from ({VECTORS: rows} for rows in vectors)
 
-    return Table(shape, [VECTORS], {}, chunks)
+    return Table(printable_path(path), [VECTORS], chunks, path=path, shape=shape)
 
 
-def open_npz(path: str, settings: Settings) -> Table:
+def open_npz(path: str, roles: Roles) -> Table:
     with zipfile.ZipFile(path) as archive:
         names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
         headers = {name: _header(archive.open(f"{name}.npy")) for name in names}
@@ -50,28 +60,36 @@ def open_npz(path: str, settings: Settings) -> Table:
         }
     matrices = [name for name in names if len(headers[name][0]) == 2]
     if identity.get("format") == FORMAT:  # our own names; the options are then for other files
-        roles = assign_roles(path, names, matrices, Settings()) | {MODALITIES: MODALITIES}
+        found = Roles(Settings()).of_vectors(path, names, matrices) | {MODALITIES: MODALITIES}
     else:
-        roles = assign_roles(path, names, matrices or names, settings)
-    roles = {role: name for role, name in roles.items() if name in headers}
-    shape = headers[roles[VECTORS]][0]
-    for role, name in roles.items():
+        found = roles.of_vectors(path, names, matrices or names)
+    found = {role: name for role, name in found.items() if name in headers}
+    shape = headers[found[VECTORS]][0]
+    for role, name in list(found.items()):
+        fits = role == VECTORS or headers[name][0] == shape[:1]
+        if not fits and role not in roles.named and name not in ("items", "id", "labels", "label"):
+            del found[role]  # such as the names of the classes, or the file's own split
+            continue
         _refuse_pickle(path, headers[name][2])
-        if role != VECTORS and headers[name][0] != shape[:1]:
+        if not fits:
             raise InputError(f"'{name}' in {path} does not have one entry for each vector")
 
-    def chunks() -> Iterator[Columns]:
+    def chunks(content: bool) -> Iterator[Columns]:
         with zipfile.ZipFile(path) as archive, ExitStack() as stack:
-            files = {role: archive.open(f"{name}.npy") for role, name in roles.items()}
-            if headers[roles[VECTORS]][1]:  # stored by column: that needs a file that can seek
-                unpacked = stack.enter_context(tempfile.TemporaryFile())
+            files = {role: archive.open(f"{name}.npy") for role, name in found.items()}
+            if content and headers[found[VECTORS]][1]:  # stored by column: the file must seek
+                unpacked = stack.enter_context(scratch_file())
                 shutil.copyfileobj(files[VECTORS], unpacked)
                 unpacked.seek(0)
                 files[VECTORS] = unpacked
-            readers = [_read_rows(file, chunk_rows(shape[-1])) for file in files.values()]
-            yield from (dict(zip(files, row, strict=True)) for row in zip(*readers, strict=True))
+            readers = {role: _read_rows(f, chunk_rows(shape[-1])) for role, f in files.items()}
+            if not content:
+                readers[VECTORS] = _no_rows(shape)
+            for values in zip(*readers.values(), strict=True):
+                yield dict(zip(readers, values, strict=True))
 
-    return Table(shape, roles, identity, chunks)
+    name = printable_path(path)
+    return Table(name, found, chunks, path=path, header=names, shape=shape, identity=identity)
 
 
 def write_npy(file: IO[bytes], chunks: Iterable[Columns], folder: Path) -> None:
@@ -89,7 +107,7 @@ def write_npz(
         for chunk in chunks:
             spools = spools or {name: stack.enter_context(_Spool(folder)) for name in chunk}
             for name, values in chunk.items():
-                spools[name].add(values if name == VECTORS else values.astype(str))
+                spools[name].add(values if name == VECTORS else np.array(strings(values), str))
         # A bare ZipInfo has a fixed date, so the same vectors give the same bytes.
         with zipfile.ZipFile(file, "w") as archive:
             for name, spool in spools.items():
@@ -105,7 +123,7 @@ class _Spool(ExitStack):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self._file = self.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+        self._file = self.enter_context(scratch_file(folder))
         self._chunks: list[tuple[tuple[int, ...], np.dtype[Any]]] = []
 
     def add(self, values: NDArray[Any]) -> None:
@@ -151,6 +169,12 @@ def _read_rows(file: IO[bytes], step: int) -> Iterator[NDArray[Any]]:
             yield np.stack(columns, axis=1)
         else:
             yield _read_exactly(file, count * math.prod(rest), dtype).reshape(count, *rest)
+
+
+def _no_rows(shape: tuple[int, ...]) -> Iterator[NDArray[Any]]:
+    """Chunks of the same lengths as the vectors', [n, 0]."""
+    step = chunk_rows(shape[-1])
+    return (np.empty((min(step, shape[0] - first), 0)) for first in range(0, shape[0], step))
 
 
 def _read_exactly(file: IO[bytes], count: int, dtype: np.dtype[Any]) -> NDArray[Any]:

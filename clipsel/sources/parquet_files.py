@@ -1,35 +1,50 @@
-"""Parquet files with a column of fixed-size lists, streamed."""
+"""Parquet files of vectors, texts, paths or pictures, streamed."""
 
+import json
+import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import PurePath
 from typing import IO, Any
+from urllib.parse import unquote
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from clipsel.errors import InputError, needs_extra
+from clipsel.errors import InputError
+from clipsel.files import printable_path
 from clipsel.settings import Settings
 from clipsel.sources.columns import (
+    CHUNK_ROWS,
+    GROUPS,
     ITEMS,
     LABELS,
     MODALITIES,
+    PATHS,
+    PICTURES,
+    SPLITS,
+    TEXTS,
     VECTORS,
     Columns,
     Table,
-    assign_roles,
     chunk_rows,
+    column,
+    filled,
+    length,
 )
+from clipsel.sources.roles import Roles
 
-with needs_extra("parquet", "Parquet"):
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-_MODALITY_COLUMN = "modality"
+_OWN_COLUMNS = {MODALITIES: "modality", GROUPS: "group", SPLITS: "split"}
 _KEY_PREFIX = "clipsel."
 _READ_BUFFER = 2**20  # without one, a whole row group is read at once
+_PICTURE_ROWS = 64
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def open_parquet(path: str, settings: Settings) -> Table:
+def open_parquet(path: str, roles: Roles) -> Table:
     with pq.ParquetFile(path) as file:
         schema, count = file.schema_arrow, file.metadata.num_rows
     identity = {
@@ -37,31 +52,67 @@ def open_parquet(path: str, settings: Settings) -> Table:
         for key, value in (schema.metadata or {}).items()
         if key.startswith(_KEY_PREFIX.encode())
     }
-    lists = [field.name for field in schema if hasattr(field.type, "value_field")]
-    roles = assign_roles(path, schema.names, lists, settings)
-    if roles[VECTORS] not in lists:
-        raise InputError(f"column '{roles[VECTORS]}' of {path} does not hold lists of numbers")
-    if identity and _MODALITY_COLUMN in schema.names:
-        roles[MODALITIES] = _MODALITY_COLUMN
+    constants = {name: value for name, value in _partitions(path) if name not in schema.names}
+    header = [*schema.names, *constants]
+    found = _assign(path, schema, header, identity, roles)
+    class_names = _class_names(schema, found.get(LABELS))
+    holds_pictures = PATHS in found and found[PATHS] in _picture_columns(schema)
 
-    def batches(size: int) -> Iterator[Any]:
-        with pq.ParquetFile(path, buffer_size=_READ_BUFFER, pre_buffer=False) as file:
-            yield from file.iter_batches(size, columns=list(set(roles.values())))
-
-    def chunks() -> Iterator[Columns]:
-        for batch in batches(chunk_rows(width)):
-            for name in roles.values():
-                if batch[name].null_count:
+    def chunks(content: bool) -> Iterator[Columns]:
+        heavy = [VECTORS, PATHS] if holds_pictures else [VECTORS]
+        wanted = {role: name for role, name in found.items() if content or role not in heavy}
+        step = _PICTURE_ROWS if content and holds_pictures else CHUNK_ROWS
+        names = [name for name in wanted.values() if name not in constants]
+        for batch in _batches(path, names, chunk_rows(width) if width else step):
+            chunk: Columns = {} if content else {VECTORS: np.empty((len(batch), 0))}
+            for role, name in wanted.items():
+                if name in constants:
+                    chunk[role] = filled(constants[name], len(batch))
+                elif role in (VECTORS, ITEMS) and batch[name].null_count:
                     raise InputError(f"column '{name}' of {path} has empty cells: drop those rows")
-            yield {
-                role: _matrix(path, batch[name], width)
-                if role == VECTORS
-                else batch[name].to_numpy(zero_copy_only=False)
-                for role, name in roles.items()
-            }
+                elif role == VECTORS:
+                    chunk[role] = _matrix(path, batch[name], width)
+                elif role == PATHS and holds_pictures:
+                    chunk |= _pictures(batch[name])
+                else:
+                    chunk[role] = _cells(batch[name])
+            if class_names:  # -1 stands for no label
+                chunk[LABELS] = column([class_names.get(code) for code in chunk[LABELS].tolist()])
+            yield chunk
 
-    width = len(next(batches(1))[roles[VECTORS]][0].as_py() or ()) if count else 0
-    return Table((count, width), roles, identity, chunks)
+    width = 0
+    if VECTORS in found and count:
+        first = next(_batches(path, [found[VECTORS]], 1))[0]
+        width = len(_storage(first)[0].as_py() or ())
+    return Table(
+        printable_path(path),
+        [*found, PICTURES] if holds_pictures else found,
+        chunks,
+        count,
+        path,
+        header,
+        folder=os.path.dirname(path) if PATHS in found else None,
+        shape=(count, width) if VECTORS in found else (),
+        identity=identity,
+    )
+
+
+def with_retrieval_names(table: Table, metadata: str) -> Table:
+    """A clip-retrieval shard, with the `image_path` of its metadata file as the names."""
+    with pq.ParquetFile(metadata) as file:
+        if "image_path" not in file.schema_arrow.names:
+            return table
+        if (file.metadata.num_rows,) != table.shape[:1]:
+            raise InputError(f"{metadata} does not have one row for each vector of {table.name}")
+
+    def chunks(content: bool) -> Iterator[Columns]:
+        with pq.ParquetFile(metadata) as file:
+            names, start = file.read(["image_path"])[0], 0
+        for chunk in table.chunks(content):
+            yield chunk | {ITEMS: column(names.slice(start, length(chunk)).to_pylist())}
+            start += length(chunk)
+
+    return replace(table, roles=[VECTORS, ITEMS], chunks=chunks)
 
 
 def write_parquet(
@@ -71,27 +122,109 @@ def write_parquet(
         VECTORS: settings.vector_column or "embedding",
         ITEMS: settings.id_column or "id",
         LABELS: settings.label_column or "label",
-        MODALITIES: _MODALITY_COLUMN,
     }
-    if len(set(names.values())) < len(names):
-        raise InputError(f"two Parquet columns would have one name: {', '.join(names.values())}")
-    metadata = {_KEY_PREFIX + key: value for key, value in identity.items()}
+    metadata = {_KEY_PREFIX + key: value for key, value in (identity | names).items()}
+    names |= _OWN_COLUMNS
+    repeating = [names[role] for role in (LABELS, MODALITIES, SPLITS)]
     with ExitStack() as stack:
         writer = None
         for chunk in chunks:
             columns = {names[role]: _arrow(values) for role, values in chunk.items()}
+            if len(columns) < len(chunk):
+                taken = ", ".join(names[role] for role in chunk)
+                raise InputError(f"two Parquet columns would have one name: {taken}")
             table = pa.table(columns, metadata=metadata)
             writer = writer or stack.enter_context(
-                pq.ParquetWriter(
-                    file, table.schema, use_dictionary=[names[LABELS], _MODALITY_COLUMN]
-                )
+                pq.ParquetWriter(file, table.schema, use_dictionary=repeating)
             )
             if table.schema != writer.schema:
                 raise InputError("the sources' ids or labels differ in type: write them as .npz")
             writer.write_table(table)
 
 
-def _matrix(path: str, lists: Any, width: int) -> NDArray[Any]:
+def _assign(
+    path: str, schema: Any, header: list[str], identity: dict[str, str], roles: Roles
+) -> dict[str, str]:
+    lists = [field.name for field in schema if hasattr(_stored_type(field.type), "value_field")]
+    floats = [
+        n for n in lists if pa.types.is_floating(_stored_type(schema.field(n).type).value_type)
+    ]
+    pictures = _picture_columns(schema)
+    names_items = any(roles.named.get(role) in header for role in (TEXTS, PATHS))
+    names_vectors = VECTORS in roles.named or {"embedding", "embeddings"} & set(header)
+    if VECTORS in identity:  # our own file says which columns it has
+        own = {role: identity.get(role) for role in (VECTORS, ITEMS, LABELS)} | _OWN_COLUMNS
+        asked = {role: name for role, name in roles.named.items() if role in own and name in header}
+        found = {role: name for role, name in own.items() if name and name in header} | asked
+    elif not names_items and (names_vectors or (floats and not pictures)):
+        found = roles.of_vectors(path, header, floats)
+        if identity and _OWN_COLUMNS[MODALITIES] in header:
+            found[MODALITIES] = _OWN_COLUMNS[MODALITIES]
+    else:
+        found = roles.of_items(path, header, pictures)
+    for role, name in found.items():
+        if role == VECTORS and name not in lists:
+            raise InputError(f"column '{name}' of {path} does not hold lists of numbers")
+        if role != VECTORS and name in lists:
+            raise InputError(f"column '{name}' of {path} holds several values in a row, not one")
+    return found
+
+
+def _partitions(path: str) -> Iterator[tuple[str, str | None]]:
+    """The columns that Hive and Spark keep in folders' names, as in label=cat."""
+    for folder in PurePath(os.path.abspath(path)).parent.parts:
+        name, is_partition, value = printable_path(folder).partition("=")
+        if is_partition:
+            yield unquote(name), None if value == _HIVE_NULL else unquote(value)
+
+
+def _class_names(schema: Any, label_column: str | None) -> dict[int, str]:
+    """Of a Hugging Face ClassLabel, whose cells are numbers."""
+    with suppress(KeyError, TypeError, ValueError):
+        if pa.types.is_integer(schema.field(label_column).type):
+            features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+            return dict(enumerate(features[label_column]["names"]))
+    return {}
+
+
+def _picture_columns(schema: Any) -> list[str]:
+    def holds_bytes(kind: Any) -> bool:
+        if pa.types.is_struct(kind):
+            return any(field.name == "bytes" for field in kind)
+        return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+    return [field.name for field in schema if holds_bytes(field.type)]
+
+
+def _batches(path: str, names: list[str], size: int) -> Iterator[Any]:
+    with pq.ParquetFile(path, buffer_size=_READ_BUFFER, pre_buffer=False) as file:
+        yield from file.iter_batches(size, columns=list(dict.fromkeys(names)))
+
+
+def _pictures(cells: Any) -> Columns:
+    """Bytes, or Hugging Face's {bytes, path}, where the path counts if there are no bytes."""
+    records = [each if isinstance(each, dict) else {"bytes": each} for each in cells.to_pylist()]
+    keys = {PICTURES: "bytes", PATHS: "path"}
+    return {role: column([each.get(key) for each in records]) for role, key in keys.items()}
+
+
+def _cells(values: Any) -> NDArray[Any]:
+    if values.null_count:  # numpy would turn whole numbers into floats
+        return column(values.to_pylist())
+    return np.asarray(values.to_numpy(zero_copy_only=False))
+
+
+def _stored_type(kind: Any) -> Any:
+    """fixed_shape_tensor is a fixed-size list underneath."""
+    return getattr(kind, "storage_type", kind)
+
+
+def _storage(values: Any) -> Any:
+    return getattr(values, "storage", values)
+
+
+def _matrix(path: str, values: Any, width: int) -> NDArray[Any]:
+    lists = _storage(values)
     if (lists.value_lengths().to_numpy() != width).any():
         raise InputError(f"the vectors in {path} differ in length: each must have {width} numbers")
     return np.asarray(lists.flatten().to_numpy(zero_copy_only=False)).reshape(-1, width)
