@@ -83,6 +83,33 @@ def flip_a_vector():
         database.execute("UPDATE vectors SET vector = randomblob(length(vector)) WHERE rowid = 2")
 
 
+def flip_a_bit(table, column, place):
+    with closing(sqlite3.connect(DATABASE)) as database, database:
+        for [blob] in database.execute(f"SELECT {column} FROM {table}").fetchall():
+            flipped = bytearray(blob)
+            flipped[place(blob)] ^= 1
+            query = f"UPDATE {table} SET {column} = ? WHERE {column} = ?"
+            database.execute(query, (bytes(flipped), blob))
+        database.execute("DELETE FROM vectors")
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        ("models", "card", lambda blob: blob.index(b'"size":[') + 8),
+        ("models", "card", lambda blob: blob.index(b'"fingerprint":"') + 15),
+        ("files", "digest", lambda blob: -1),
+    ],
+)
+def test_a_flipped_bit_changes_neither_vectors_nor_identity(tiny, folders, monkeypatch, where):
+    monkeypatch.setattr(cache, "_SETTLED_NANOSECONDS", 0)
+    expected = clipsel.embed("red", model=tiny)
+    flip_a_bit(*where)
+    found = clipsel.embed("red", model=tiny)
+    assert found.model == expected.model
+    assert found.batch.vectors == pytest.approx(expected.batch.vectors, abs=1e-6)
+
+
 def damage_the_engine():
     DATABASE.unlink()
     for path in Path(".cache/engines").glob("*image*/weights.bin"):

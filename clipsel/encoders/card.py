@@ -37,8 +37,9 @@ class ModelCard(Struct, frozen=True):
 
 def canonical_name(name: str) -> str:
     """The same model's name from any working folder, and a preset's real name."""
+    name = PRESETS.get(name, name)
     folder = local_folder(name)
-    return PRESETS.get(name, name) if folder is None else LOCAL_PREFIX + folder
+    return name if folder is None else LOCAL_PREFIX + folder
 
 
 def local_folder(name: str) -> str | None:
