@@ -36,7 +36,7 @@ class Handler(BaseHTTPRequestHandler):
         if repository in hub.gated:
             status, code = 401, "GatedRepo"
         self.send_response(status)
-        self.send_header("X-Error-Code", code)
+        self.send_header("X-Error-Code", "" if hub.mirror else code)
         self.send_header("X-Repo-Commit", hub.commit)
         self.send_header("ETag", hashlib.sha256(content).hexdigest())
         self.send_header("Content-Length", len(content))
@@ -59,6 +59,7 @@ def serving(folder, hub_cache):
         pytest.MonkeyPatch.context() as patch,
     ):
         hub.folder, hub.requests, hub.gated, hub.commit = folder, [], set(), "1" * 40
+        hub.mirror = False
         endpoint = f"http://127.0.0.1:{hub.server_port}"
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
         patch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)

@@ -48,6 +48,14 @@ def test_a_first_run_is_stock_open_clip_and_the_next_needs_no_hub(hub, family):
     assert not hub.requests
 
 
+def test_a_mirror_that_answers_with_a_bare_404(hub):
+    local, hub.mirror = publish(hub.folder, "roberta"), True
+    weights = hub.folder / "org/model/open_clip_model.safetensors"
+    torch.save(load_file(weights), weights.with_name("open_clip_pytorch_model.bin"))
+    weights.unlink()
+    assert embed_texts(MODEL) == pytest.approx(stock_vectors(local, texts=TEXTS), abs=1e-4)
+
+
 def test_the_offline_flag_is_never_touched(hub, monkeypatch):
     from huggingface_hub import constants
 

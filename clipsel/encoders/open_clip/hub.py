@@ -19,6 +19,7 @@ _SLOW_FILES = (*VOCABULARIES[1:], "merges.txt")  # needed only without a tokeniz
 TOKENIZER_FILES = (*_COMPANIONS, TOKENIZER, *_SLOW_FILES)
 
 _CONNECT_SECONDS = 15
+_NOT_FOUND = 404
 
 
 def fetch(repository: str, *names: str) -> Path:
@@ -80,5 +81,7 @@ def _fetch_if_any(repository: str, name: str) -> Path | None:
             "run `hf auth login` or set HF_TOKEN"
         ) from error
     except OSError as error:
-        reason = cause(error.__cause__ or error)  # the client blames the connection for a refusal
-        raise UnavailableError(f"cannot download {name} of {repository}: {reason}") from error
+        first = error.__cause__ or error  # the client blames the connection for any refusal
+        if isinstance(first, errors.HfHubHTTPError) and first.response.status_code == _NOT_FOUND:
+            return None  # from a mirror, which leaves out the hub's own error codes
+        raise UnavailableError(f"cannot download {name} of {repository}: {cause(first)}") from error
