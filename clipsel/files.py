@@ -17,6 +17,8 @@ ENCODING = "utf-8-sig"
 NOT_UTF8 = "not UTF-8 text: save it as UTF-8"
 MAX_DOCUMENT_BYTES = 2**30
 
+_MOST_LINKS = 40
+
 
 def printable_path(path: StrPath) -> str:
     """A path as valid Unicode: bytes that are not UTF-8 become \\xNN."""
@@ -48,6 +50,9 @@ def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | 
         with _writing(path):
             scratch_file(folder).close()
     existing = [(path, path.stat()) for path in paths if path.exists()]
+    for path, output_status in existing:
+        if any(os.path.samestat(output_status, stream) for stream in _stream_statuses()):
+            raise InputError(f"output {path} is also where stdout or stderr goes: choose another")
     for source in filter(None, inputs) if existing else ():
         with suppress(OSError):  # an input that is gone is reported when it is read
             status = os.stat(source)
@@ -61,7 +66,8 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete."""
     with _writing(path):
         if _is_device(path):
-            with open(path, "wb") as device:
+            descriptor = _descriptor(path)  # opened anew, a redirected file would be emptied
+            with open(path if descriptor is None else os.dup(descriptor), "wb") as device:
                 yield device
             return
         target = Path(os.path.realpath(path))
@@ -93,8 +99,26 @@ def _draft_in(folder: Path) -> Path:
 
 
 def _is_device(path: StrPath) -> bool:
-    """/dev/null or a pipe is written to, never replaced."""
-    return Path(path).is_char_device() or Path(path).is_fifo()
+    """/dev/null, a pipe or an open stream is written to, never replaced."""
+    return Path(path).is_char_device() or Path(path).is_fifo() or _descriptor(path) is not None
+
+
+def _descriptor(path: StrPath) -> int | None:
+    """The open file that a path such as /dev/stdout or /dev/fd/3 stands for."""
+    link = Path(path)
+    for _ in range(_MOST_LINKS):
+        if link.name.isdecimal() and os.path.realpath(link.parent) == os.path.realpath("/dev/fd"):
+            return int(link.name)
+        if not link.is_symlink():
+            break
+        link = link.parent / link.readlink()
+    return None
+
+
+def _stream_statuses() -> Iterator[os.stat_result]:
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            yield os.fstat(descriptor)
 
 
 @contextmanager

@@ -1,38 +1,61 @@
 """The entry point: the one place where an outcome becomes an exit code."""
 
+import ctypes
 import gc
+import glob
 import logging
 import os
 import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from clipsel.errors import ClipselError, InputError, cause
 
 DONE, GATE_FAILED, BAD_INPUT, UNAVAILABLE, INTERRUPTED = 0, 1, 2, 3, 130
 
 _YOUNG_OBJECTS = 200_000  # imports and answers make many objects and hardly any garbage
+_FLAGS_OF_WORDS = (
+    "-t",
+    "--text",
+    "-l",
+    "--label",
+    "--words",
+    "--label-from-name",
+    "--group-from-name",
+)
+_ENVIRONMENT = {
+    "HF_HUB_VERBOSITY": "critical",
+    "TRANSFORMERS_VERBOSITY": "error",
+    # Idle threads sleep. By default they spin, which on a busy machine starves those with work.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+}
 
 
 def run() -> None:
     # Other libraries' warnings are nothing that a user of this tool can act on.
     warnings.simplefilter("ignore")
     logging.getLogger().addHandler(logging.NullHandler())
-    os.environ.setdefault("HF_HUB_VERBOSITY", "critical")
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled job also tidies up
+    for name, value in _ENVIRONMENT.items():  # read once, as each library loads
+        os.environ.setdefault(name, value)
+    _fill_closed_streams()
+    _tidy_up_on_signals()
+    _set_c_exit_code(UNAVAILABLE)
     gc.set_threshold(_YOUNG_OBJECTS)
     try:
         code = main(sys.argv[1:])
     except KeyboardInterrupt:
         code = INTERRUPTED
     except Exception:  # Python's own code for this is 1, which would read as a failed gate
-        traceback.print_exc()
-        print("error: internal error. Please report it with the lines above.", file=sys.stderr)
+        with suppress(OSError):
+            traceback.print_exc()
+            print("error: internal error. Please report it with the lines above.", file=sys.stderr)
         code = UNAVAILABLE
     gc.freeze()  # or the interpreter would sift all of torch's objects as it exits
+    _set_c_exit_code(code)
     sys.exit(code)
 
 
@@ -41,7 +64,7 @@ def main(arguments: Sequence[str]) -> int:
     from clipsel.cli.streams import tell
 
     try:
-        app(arguments, prog_name="clipsel")
+        app(list(_expanded(arguments)), prog_name="clipsel")
     except SystemExit as stop:
         if stop.code == GATE_FAILED:  # typer's code for a closed pipe, and for an abort
             return DONE if isinstance(stop.__context__, BrokenPipeError) else UNAVAILABLE
@@ -57,3 +80,38 @@ def main(arguments: Sequence[str]) -> int:
         tell(f"error: the disk or the memory gave out ({cause(error)})")
         return UNAVAILABLE
     return DONE
+
+
+def _expanded(arguments: Sequence[str]) -> Iterator[str]:
+    """Windows shells leave *.jpg to the program. typer's own expansion would also rewrite texts."""
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        if sys.platform == "win32" and before not in _FLAGS_OF_WORDS:
+            pattern = argument.replace("[", "[[]")  # an ordinary character there
+            yield from sorted(glob.glob(pattern)) or [argument]
+        else:
+            yield argument
+
+
+def _fill_closed_streams() -> None:
+    """Or the first file to be opened would take a stream's number, and get what is printed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
+
+
+def _tidy_up_on_signals() -> None:
+    """A cancelled job and a closed terminal end as Ctrl-C does. Under nohup the run goes on."""
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number is not None and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+
+
+def _set_c_exit_code(code: int) -> None:
+    """Whatever C's exit() is called with from now on, the process ends with this code.
+
+    OpenBLAS and OpenMP call exit(1) when memory runs out, which would read as a failed gate.
+    """
+    if os.name == "posix":
+        libc = ctypes.CDLL(None)
+        libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(code), None)  # the last one runs first

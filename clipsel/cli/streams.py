@@ -1,5 +1,6 @@
 """Results to stdout; progress and notes to stderr."""
 
+import errno
 import logging
 import os
 import sys
@@ -23,7 +24,7 @@ def emit(result: str | bytes) -> None:
         sys.stdout.buffer.flush()
     except OSError as error:
         _discard(sys.stdout)
-        if not isinstance(error, BrokenPipeError):
+        if not _is_closed_pipe(error):
             raise UnavailableError(f"cannot write the result: {cause(error)}") from error
 
 
@@ -75,6 +76,11 @@ def _progress_bar() -> Iterator[Progress]:
             )
 
         yield show
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    on_windows = sys.platform == "win32" and error.errno == errno.EINVAL
+    return on_windows or isinstance(error, BrokenPipeError)
 
 
 def _discard(stream: TextIO) -> None:
