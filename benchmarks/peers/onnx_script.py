@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+START, END = 49406, 49407
 MEAN, STD = (
     np.float32([0.48145466, 0.4578275, 0.40821073]),
     np.float32([0.26862954, 0.26130258, 0.27577711]),
@@ -21,11 +22,13 @@ def export(folder):
     import open_clip
     import torch
 
-    from clipsel.encoders.open_clip.onnx_tower import write_tokenizer
+    from clipsel.encoders.cache import Cache
+    from clipsel.encoders.open_clip.models import locate
+    from clipsel.encoders.open_clip.tokenizer_export import write_tokenizer
 
     model = open_clip.create_model("ViT-B-32-quickgelu", "openai").eval()
     tokenizer = open_clip.get_tokenizer("ViT-B-32")
-    write_tokenizer(tokenizer, folder)
+    write_tokenizer(locate("ViT-B-32/openai", Cache()), folder, padded=True)
     examples = {"image": torch.zeros(2, 3, 224, 224), "text": tokenizer(["a", "b"])}
     for name, example in examples.items():
         model.forward = getattr(model, f"encode_{name}")
@@ -54,10 +57,9 @@ def embed(folder, source, output, batch):
 
     if source.endswith(".txt"):
         tokenizer, name = Tokenizer.from_file(str(folder / "tokenizer.json")), "text"
-        tokenizer.enable_padding(length=77)
-        inputs = (
-            tokenizer.encode(line.lower()).ids for line in Path(source).read_text().splitlines()
-        )
+        lines = Path(source).read_text().lower().splitlines()
+        rows = ([START, *tokenizer.encode(line).ids[:75], END] for line in lines)
+        inputs = (row + [0] * (77 - len(row)) for row in rows)
     else:
         paths = sorted(path for path in Path(source).rglob("*") if path.is_file()) or [source]
         inputs, name = map(pixels, paths), "image"

@@ -1,49 +1,37 @@
-"""Choosing the fastest engine that agrees with open_clip, and keeping it in the cache."""
+"""Opening a model's towers: each is prepared once, and kept in the cache."""
 
 import logging
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec import Struct
 
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.card import ModelCard
-from clipsel.encoders.open_clip.onnx_tower import GRAPH_FILE, OnnxTower, write_tokenizer
+from clipsel.encoders.open_clip.engine import Engine
 from clipsel.encoders.open_clip.tower import Tower, encode
-from clipsel.errors import cause
-from clipsel.items import Modality, Vectors
+from clipsel.errors import UnavailableError, cause
+from clipsel.hardware import give_up_gpu, is_gpu_failure, resolve_device
+from clipsel.items import Modality
 from clipsel.log import Log
 from clipsel.settings import Precision
 
-_VERSION = 1  # of the graphs and the check
+_VERSION = 2  # of the prepared files and the check
 _MANIFEST = "manifest.json"
-_LOSSY_MEAN_COSINE, _LOSSY_LEAST_COSINE = 0.998, 0.99
-_EXACT_LEAST_COSINE = 0.99999
+_SAMPLES = {"image": b"P5 1 1 255 \0", "text": "a"}  # a PGM file of one pixel
 
 _log = logging.getLogger(__name__)
-
-
-class Engine(Struct, frozen=True):
-    runtime: Literal["onnx", "torch"]
-    lossy: bool  # int8 on ONNX Runtime, float16 on torch
 
 
 class _Manifest(Struct, frozen=True):
     engine: Engine
     files: dict[str, bytes]  # name -> digest
-
-
-_REFERENCE = Engine("torch", lossy=False)
-_FASTEST_FIRST = {
-    "cpu": [Engine("onnx", lossy=True), Engine("onnx", lossy=False)],
-    "cuda": [Engine("torch", lossy=True)],
-}
 
 
 class Engines:
@@ -52,21 +40,34 @@ class Engines:
     def __init__(
         self, card: ModelCard, device: str, precision: Precision, cache: Cache, log: Log
     ) -> None:
-        self.kind = device.partition(":")[0]
-        self._card, self._device, self._precision = card, device, precision
-        self._cache, self._run_log = cache, log
+        """With the device "auto", a GPU that cannot take the model gives way to the CPU."""
+        self._wanted, self._device = device, resolve_device(device)
+        self._card, self._precision, self._cache, self._run_log = card, precision, cache, log
         self._towers: dict[Modality, Tower] = {}
+        self._model: Any = None
+
+    @property
+    def kind(self) -> str:
+        return self._device.partition(":")[0]
 
     def tower(self, modality: Modality) -> Tower:
         if modality not in self._towers:
-            self._towers[modality] = self._open(modality)
+            try:
+                self._towers[modality] = self._open(modality)
+            except RuntimeError as error:
+                if self.kind == "cpu" or not is_gpu_failure(error):
+                    raise
+                self._device = give_up_gpu(self._wanted, error.__cause__ or error)
+                self._towers, self._model = {}, None
+                return self.tower(modality)
         return self._towers[modality]
 
-    @cached_property
-    def _model(self) -> Any:
+    def _loaded_model(self) -> Any:
         from clipsel.encoders.open_clip.models import load_model
 
-        return load_model(self._card, self._cache)
+        if self._model is None:
+            self._model = load_model(self._card, self._cache)
+        return self._model
 
     @cached_property
     def _scratch(self) -> tempfile.TemporaryDirectory[str]:
@@ -79,19 +80,27 @@ class Engines:
             return self._open_in(self._cache.engines / name, modality)
         except OSError as error:
             _log.warning("Cannot keep the prepared model in the cache: %s.", cause(error))
-        with suppress(OSError):
-            return self._open_in(Path(self._scratch.name, name), modality)
-        return self._start(_REFERENCE, Path())
+        with _needing_disk():
+            folder = Path(self._scratch.name, name)
+            with suppress(OSError):
+                return self._open_in(folder, modality)
+            return self._open_in(folder, modality, fast=False)  # this writes only a tokenizer
 
-    def _open_in(self, folder: Path, modality: Modality) -> Tower:
+    def _open_in(self, folder: Path, modality: Modality, *, fast: bool = True) -> Tower:
+        held = self._model
         if (engine := self._stored(folder)) is None:
             from filelock import FileLock
 
             self._run_log.begin(f"Preparing the {modality} model (once)")
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{folder}.lock"):  # a second run waits, then finds the work done
-                engine = self._stored(folder) or self._prepare(folder, modality)
-        return self._start(engine, folder)
+                engine = self._stored(folder) or self._prepare(folder, modality, fast)
+        if engine.runtime != "torch":
+            self._model = held  # preparation's gigabytes are not kept
+        tower = engine.start(folder, self._device, self._card.preprocess, self._loaded_model)
+        if self.kind == "cuda":  # a GPU shows only at work whether it has the room
+            list(encode(tower, modality, [_SAMPLES[modality]], self._card.preprocess))
+        return tower
 
     def _stored(self, folder: Path) -> Engine | None:
         with suppress(OSError, msgspec.DecodeError):
@@ -101,10 +110,17 @@ class Engines:
                 return manifest.engine
         return None
 
-    def _prepare(self, folder: Path, modality: Modality) -> Engine:
+    def _prepare(self, folder: Path, modality: Modality, fast: bool) -> Engine:
         """The manifest is written last, so an interrupted preparation is just done again."""
+        from clipsel.encoders.open_clip.preparation import candidates, prepare
+
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
         try:
-            engine = self._choose(folder, modality)
+            tried = candidates(self.kind, self._precision) if fast else []
+            engine = prepare(
+                self._card, self._loaded_model(), modality, self._device, tried, folder
+            )
             paths = sorted(folder.iterdir())
             digests = self._cache.file_digests([str(path) for path in paths])
             files = {path.name: digest for path, digest in zip(paths, digests, strict=True)}
@@ -116,60 +132,13 @@ class Engines:
             raise
         return engine
 
-    def _choose(self, folder: Path, modality: Modality) -> Engine:
-        from clipsel.encoders.open_clip import probes
 
-        contents = probes.pictures() if modality == "image" else probes.TEXTS
-        reference, expected = self._start(_REFERENCE, folder), None
-        for engine in _FASTEST_FIRST[self.kind]:
-            _empty(folder)
-            if engine.lossy and self._precision == "fp32":
-                continue
-            if engine.runtime == "onnx" and not self._export(reference, modality, folder, engine):
-                continue
-            if expected is None:
-                expected = self._vectors(reference, modality, contents)
-            found = self._vectors(self._start(engine, folder), modality, contents)
-            if _agrees((found * expected).sum(1), engine):
-                return engine
-        _empty(folder)
-        return _REFERENCE
-
-    def _export(self, reference: Any, modality: Modality, folder: Path, engine: Engine) -> bool:
-        from clipsel.encoders.open_clip.graph import is_plain, write_graph
-
-        if not is_plain(self._model, modality):
-            return False
-        if modality == "text":
-            if not hasattr(reference.tokenizer, "bpe_ranks"):
-                return False
-            write_tokenizer(reference.tokenizer, folder)
-        path = folder / GRAPH_FILE
-        write_graph(self._model, modality, self._card.preprocess, path, quantised=engine.lossy)
-        return True
-
-    def _start(self, engine: Engine, folder: Path) -> Tower:
-        if engine.runtime == "onnx":
-            return OnnxTower(folder, lossy=engine.lossy)
-        from clipsel.encoders.open_clip.torch_tower import TorchTower
-
-        return TorchTower(self._model, self._card, self._device, lossy=engine.lossy)
-
-    def _vectors(self, tower: Tower, modality: Modality, contents: list[Any]) -> Vectors:
-        vectors = np.full((len(contents), self._card.width), np.nan, np.float32)
-        for outcomes in encode(tower, modality, contents, self._card.preprocess):
-            for place, outcome in outcomes.items():
-                vectors[place] = getattr(outcome, "vector", np.nan)
-        return vectors
-
-
-def _agrees(cosines: Vectors, engine: Engine) -> bool:
-    _log.debug("%s: mean cosine %.6f, least %.6f", engine, cosines.mean(), cosines.min())
-    if engine.lossy:
-        return bool(cosines.mean() >= _LOSSY_MEAN_COSINE and cosines.min() >= _LOSSY_LEAST_COSINE)
-    return bool(cosines.min() >= _EXACT_LEAST_COSINE)
-
-
-def _empty(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
+@contextmanager
+def _needing_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnavailableError(
+            f"cannot write the prepared model anywhere ({cause(error)}): "
+            "set CLIPSEL_CACHE_DIR to a folder with room"
+        ) from error

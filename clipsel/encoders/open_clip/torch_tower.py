@@ -1,69 +1,61 @@
-"""A tower run by open_clip itself: on a GPU, and for every model that has no graph."""
+"""What the towers on torch share: one batch at a time, within the device's memory and range."""
 
 import threading
-from functools import cached_property
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from open_clip.model import CLIP
 from torch import Tensor
-from torch.func import functional_call
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from clipsel.encoders.card import ModelCard
-from clipsel.encoders.open_clip.models import load_tokenizer
+from clipsel.encoders.open_clip.tower import Tower
 from clipsel.errors import UnavailableError
 from clipsel.hardware import limit_torch_threads
 
+# cuDNN's attention builds a plan for each shape in each thread, which outlasts the work itself.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
-def is_causal(model: Any) -> bool:
-    """Whether the text side is pooled at the end token, which sees nothing after it."""
-    return type(model) is CLIP and model.text_pool_type == "argmax" and model.attn_mask is not None
+_one_at_a_time = threading.Lock()  # torch's switches hold for the whole process
 
 
-class TorchTower:
-    def __init__(self, model: Any, card: ModelCard, device: str, *, lossy: bool) -> None:
+class TorchTower(Tower):
+    length_step = 8
+
+    def __init__(self, folder: Path, device: str, *, lossy: bool) -> None:
         """`lossy` runs in half precision."""
+        super().__init__(folder, lossy=lossy)
         limit_torch_threads()
-        self._device, self._card, self.lossy = torch.device(device), card, lossy
-        self._model = model.to(self._device)
-        self._on_gpu = self._device.type == "cuda"
-        self.batch_size = 64 if self._on_gpu else 16
+        self._device = torch.device(device)
+        on_gpu = self._device.type == "cuda"
+        self.batch_pictures, self.batch_tokens = (64, 32768) if on_gpu else (16, 1024)
         self._fitting_rows = 2**31
-        self._one_at_a_time = threading.Lock()  # the other threads decode meanwhile
-        self._mean, self._std = (
-            torch.tensor(values, device=self._device)[:, None, None]
-            for values in (card.preprocess.mean, card.preprocess.std)
-        )
-
-    @cached_property
-    def tokenizer(self) -> Any:
-        return load_tokenizer(self._card)
-
-    def tokenize(self, text: str) -> tuple[NDArray[np.int64], bool]:
-        length = self.tokenizer.context_length
-        ids, longer = (self.tokenizer([text], size)[0].numpy() for size in (length, length + 1))
-        # With room for one more token, a text that was cut ends differently.
-        cut = bool((ids != longer[:-1]).any()) and ids[-2] != ids[-1]
-        return (ids[: ids.argmax() + 1] if is_causal(self._model) else ids), bool(cut)
 
     def run(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
         batch = torch.from_numpy(inputs)
-        batch = batch.pin_memory() if self._on_gpu else batch
-        with self._one_at_a_time, torch.inference_mode():
+        with _one_at_a_time, torch.inference_mode(), sdpa_kernel(_ATTENTION), _without_tf32():
             features = self._in_pieces(batch, half=self.lossy)
-            overflowed = ~features.isfinite().all(-1)
-            if self.lossy and overflowed.any():
+            overflowed = np.flatnonzero(~np.isfinite(features).all(1)).tolist()
+            if self.lossy and overflowed:
                 features[overflowed] = self._in_pieces(batch[overflowed], half=False)
-        return features.numpy()
+        return features
 
-    def _in_pieces(self, batch: Tensor, *, half: bool) -> Tensor:
+    @abstractmethod
+    def _features(self, batch: Tensor, *, half: bool) -> Tensor:
+        """Of a batch that is on the device."""
+
+    def _in_pieces(self, batch: Tensor, *, half: bool) -> NDArray[np.float32]:
         while True:
             try:
-                with torch.autocast(self._device.type, torch.float16, enabled=half):
-                    pieces = [self._features(piece) for piece in batch.split(self._fitting_rows)]
-                return torch.cat(pieces).float().cpu()
+                pieces = [
+                    self._features(piece.to(self._device), half=half)
+                    for piece in batch.split(self._fitting_rows)
+                ]
+                return torch.cat(pieces).float().cpu().numpy()
             except torch.OutOfMemoryError as error:
                 if (rows := min(self._fitting_rows, len(batch))) == 1:
                     raise UnavailableError(
@@ -71,16 +63,17 @@ class TorchTower:
                     ) from error
                 self._fitting_rows = rows // 2
 
-    def _features(self, batch: Tensor) -> Any:
-        model, batch = self._model, batch.to(self._device, non_blocking=True)
-        if batch.dtype == torch.uint8:
-            pixels = batch.permute(0, 3, 1, 2).contiguous() / 255
-            return model.encode_image((pixels - self._mean) / self._std)
-        if not is_causal(model):
-            return model.encode_text(batch)
-        length = batch.shape[1]
-        shortened = {
-            "positional_embedding": model.positional_embedding[:length],
-            "attn_mask": model.attn_mask[:length, :length],
-        }
-        return functional_call(model, shortened, kwargs={"text": batch})["text_features"]
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """Since Ampere, cuDNN rounds float32 to 10 bits unless it is told not to."""
+    backends: Any = torch.backends
+    switches = backends.cudnn.conv, backends.cuda.matmul
+    before = [switch.fp32_precision for switch in switches]
+    try:
+        for switch in switches:
+            switch.fp32_precision = "ieee"
+        yield
+    finally:
+        for switch, precision in zip(switches, before, strict=True):
+            switch.fp32_precision = precision

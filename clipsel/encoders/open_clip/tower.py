@@ -1,40 +1,50 @@
-"""What an engine offers, and how pictures and texts are fed through one on all cores."""
+"""One side of a model on some engine, and how pictures and texts are fed to it on all cores."""
 
 import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from clipsel.decoding.pictures import model_pixels
 from clipsel.decoding.preprocess import Preprocess
-from clipsel.encoders.cache import digest_of
-from clipsel.encoders.encoder import Encoded
-from clipsel.errors import Unreadable, cause
-from clipsel.hardware import usable_cores
+from clipsel.decoding.texts import MAX_CHARACTERS
+from clipsel.encoders.contents import read_picture
+from clipsel.encoders.encoder import Encoded, Outcomes
+from clipsel.encoders.open_clip.tokenizer import Tokenizer
+from clipsel.errors import Unreadable
+from clipsel.hardware import thread_pool, usable_cores
 from clipsel.items import Modality, unit_rows
 
-Content = Path | bytes | str  # a picture's file or bytes, or a text
-Outcomes = dict[int, Encoded | str]  # by place in the input: the vector, or why there is none
 
-_TOKENS_PER_PICTURE = 64  # a batch of texts holds about as many tokens as one of pictures
+class Tower(ABC):
+    batch_pictures, batch_tokens = 4, 512
+    length_step = 1  # above 1, texts are padded with zeros to a multiple of it, to share batches
 
+    def __init__(self, folder: Path, *, lossy: bool) -> None:
+        self._folder = folder
+        self.lossy = lossy  # it passed the check with draft decoding
 
-class Tower(Protocol):
-    """One side of a model. `run` may be called from several threads."""
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self._folder)
 
-    lossy: bool  # it passed the check with draft decoding
-    batch_size: int  # in pictures
-
-    def tokenize(self, text: str) -> tuple[NDArray[np.int64], bool]:
-        """The token ids, and whether the text was cut to fit."""
-
+    @abstractmethod
     def run(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
-        """Pixels [B, H, W, 3] or token ids [B, L] to features [B, D]."""
+        """Pixels [B, H, W, 3] or token ids [B, L] to features [B, D]. Threads may share it."""
+
+
+class _Ready(NamedTuple):
+    """An item as the model sees it."""
+
+    place: int
+    digest: bytes
+    windows: Any  # pixels [n, H, W, 3], or n lists of ids
+    cut: bool
 
 
 def encode(
@@ -47,58 +57,77 @@ def encode(
 ) -> Iterator[Outcomes]:
     """Each thread prepares and runs its own batches, so decoding overlaps inference."""
     threads = threads or usable_cores()
-    prepare: Callable[[int], tuple[bytes, NDArray[Any], bool]]
     if modality == "image":
-        size = batch_size or min(tower.batch_size, math.ceil(len(contents) / threads)) or 1
-        batches = _split(range(len(contents)), size)
-
-        def prepare(place: int) -> tuple[bytes, NDArray[Any], bool]:
-            # Hashed again here: the vector belongs to these bytes, even if the file just changed.
-            content = picture_bytes(contents[place])
-            return digest_of(content), model_pixels(content, preprocess, draft=tower.lossy), False
-    else:
-        tokens = [tower.tokenize(text) for text in contents]
-        by_length = defaultdict(list)  # texts of one length need no padding
-        for place, (ids, _) in enumerate(tokens):
-            by_length[len(ids)].append(place)
-        budget = tower.batch_size * _TOKENS_PER_PICTURE
-        batches = [
-            batch
-            for length, places in by_length.items()
-            for batch in _split(places, batch_size or math.ceil(budget / length))
+        size = batch_size or min(tower.batch_pictures, math.ceil(len(contents) / threads)) or 1
+        tasks = [
+            partial(_run_pictures, tower, batch, preprocess, batch_size or tower.batch_pictures)
+            for batch in _split(list(enumerate(contents)), size)
         ]
-
-        def prepare(place: int) -> tuple[bytes, NDArray[Any], bool]:
-            return digest_of(contents[place].encode()), *tokens[place]
-
-    def work(places: Sequence[int]) -> Outcomes:
-        outcomes: Outcomes = {}
-        ready = {}
-        for place in places:
-            try:
-                ready[place] = prepare(place)
-            except Unreadable as error:
-                outcomes[place] = str(error)
-        if ready:
-            vectors = unit_rows(tower.run(np.stack([given for _, given, _ in ready.values()])))
-            for (place, (digest, _, cut)), vector in zip(ready.items(), vectors, strict=True):
-                finite = np.isfinite(vector).all()
-                outcomes[place] = Encoded(digest, vector, cut) if finite else "the model gave NaN"
-        return outcomes
-
-    pool = ThreadPoolExecutor(threads)
-    try:
-        yield from pool.map(work, batches)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    else:
+        tasks = [
+            partial(_run_texts, tower, batch, length)
+            for length, batch in _text_batches(tower, contents, batch_size)
+        ]
+    if len(tasks) == 1:
+        yield tasks[0]()
+    else:
+        yield from thread_pool(threads).map(lambda task: task(), tasks)
 
 
-def picture_bytes(content: Path | bytes) -> bytes:
-    try:
-        return content if isinstance(content, bytes) else content.read_bytes()
-    except OSError as error:
-        raise Unreadable(cause(error)) from error
+def _run_pictures(
+    tower: Tower, contents: Sequence[tuple[int, Any]], preprocess: Preprocess, size: int
+) -> Outcomes:
+    from clipsel.decoding.pictures import model_windows
+
+    ready: list[_Ready] = []
+    unread: Outcomes = {}
+    for place, content in contents:
+        try:
+            digest, picture = read_picture(content)
+            windows = model_windows(picture, preprocess, draft=tower.lossy)
+            ready.append(_Ready(place, digest, *windows))
+        except Unreadable as error:
+            unread[place] = str(error)
+    if not ready:
+        return unread
+    pixels = np.concatenate([item.windows for item in ready])
+    features = np.concatenate([tower.run(part) for part in _split(pixels, size)])
+    return unread | _averaged(ready, features)
 
 
-def _split(places: Sequence[int], size: int) -> list[Sequence[int]]:
-    return [places[start : start + size] for start in range(0, len(places), size)]
+def _text_batches(
+    tower: Tower, texts: Sequence[str], batch_size: int | None
+) -> Iterator[tuple[int, list[_Ready]]]:
+    """Texts of one length need no padding. Each batch comes after its length."""
+    by_shape = defaultdict(list)
+    for place, (windows, cut) in enumerate(tower.tokenizer(texts)):
+        stepped = math.ceil(len(windows[0]) / tower.length_step) * tower.length_step
+        length = min(stepped, tower.tokenizer.context)
+        cut = cut or len(texts[place]) > MAX_CHARACTERS
+        by_shape[len(windows), length].append(_Ready(place, b"", windows, cut))
+    for (count, length), items in by_shape.items():
+        rows = batch_size or tower.batch_tokens / length
+        for batch in _split(items, math.ceil(rows / count)):
+            yield length, batch
+
+
+def _run_texts(tower: Tower, ready: list[_Ready], length: int) -> Outcomes:
+    rows = [ids + [0] * (length - len(ids)) for item in ready for ids in item.windows]
+    return _averaged(ready, tower.run(np.array(rows, np.int64)))
+
+
+def _averaged(ready: list[_Ready], features: NDArray[np.float32]) -> Outcomes:
+    """An item's vector is the mean direction of its windows'."""
+    vectors = unit_rows(features)
+    if len(vectors) > len(ready):
+        starts = np.cumsum([0, *(len(item.windows) for item in ready[:-1])])
+        vectors = unit_rows(np.add.reduceat(vectors, starts))
+    finite = np.isfinite(vectors.sum(1))
+    return {
+        item.place: Encoded(item.digest, vector, item.cut) if fine else "the model gave NaN"
+        for item, vector, fine in zip(ready, vectors, finite, strict=True)
+    }
+
+
+def _split(rows: Any, size: int) -> list[Any]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -1,0 +1,193 @@
+"""Reading open_clip's and timm's transformers into a Network.
+
+Nothing here is trusted: preparation compares the vectors with the modules' own before a run
+uses them, which also catches every variant of these classes that is not read here.
+"""
+
+from typing import Any
+
+import torch
+from open_clip.model import CLIP
+from open_clip.transformer import QuickGELU, TextTransformer, VisionTransformer
+from timm import layers as timm_layers
+from timm.models.vision_transformer import VisionTransformer as TimmTransformer
+from torch import Tensor, nn
+
+from clipsel.decoding.preprocess import Preprocess
+from clipsel.encoders.open_clip.network import Activation, Block, Linear, Network, Norm, Patches
+from clipsel.items import Modality
+
+
+def read_network(model: Any, modality: Modality, preprocess: Preprocess) -> Network:
+    """Raises for an architecture that a Network cannot describe."""
+    if modality == "text":
+        return _text(model)
+    if type(model.visual) is VisionTransformer:
+        return _open_clip_vision(model.visual, preprocess)
+    if type(getattr(model.visual, "trunk", None)) is TimmTransformer:
+        return _timm_vision(model.visual, preprocess)
+    raise NotImplementedError("not a vision transformer")
+
+
+def is_causal(model: Any) -> bool:
+    """Whether the text side is pooled at the end token, which sees nothing after it."""
+    if type(model) is CLIP:
+        return model.text_pool_type == "argmax" and model.attn_mask is not None
+    text: Any = getattr(model, "text", None)
+    if type(text) is not TextTransformer:
+        return False
+    return text.pool_type == "argmax" and text.attn_mask is not None and text.cls_emb is None
+
+
+def _text(model: Any) -> Network:
+    tower = model if type(model) is CLIP else model.text
+    pool = model.text_pool_type if tower is model else tower.pool_type
+    if not is_causal(model) and (pool not in ("first", "last") or tower.attn_mask is not None):
+        raise NotImplementedError(f"text pooled by {pool}")
+    return Network(
+        embedding=tower.token_embedding.weight,
+        positions=tower.positional_embedding,
+        first_norm=None,
+        blocks=[_open_clip_block(block) for block in tower.transformer.resblocks],
+        causal=is_causal(model),
+        pooled_token=0 if pool == "first" else -1,
+        last_norm=_norm(tower.ln_final),
+        projection=_projection(tower.text_projection),
+    )
+
+
+def _open_clip_vision(tower: Any, preprocess: Preprocess) -> Network:
+    if tower.pool_type != "tok" or tower.attn_pool:
+        raise NotImplementedError("not pooled at the class token")
+    positions = tower.positional_embedding.clone()
+    positions[0] += tower.class_embedding
+    return Network(
+        embedding=_patches(tower.conv1, tower.grid_size, preprocess),
+        positions=positions,
+        first_norm=_optional_norm(tower.ln_pre),
+        blocks=[_open_clip_block(block) for block in tower.transformer.resblocks],
+        causal=False,
+        pooled_token=0,
+        last_norm=_norm(tower.ln_post),
+        projection=_projection(tower.proj),
+    )
+
+
+def _timm_vision(tower: Any, preprocess: Preprocess) -> Network:
+    trunk = tower.trunk
+    if trunk.global_pool not in ("token", "map"):
+        raise NotImplementedError(f"pictures pooled by {trunk.global_pool}")
+    convolution, class_tokens = trunk.patch_embed.proj, trunk.num_prefix_tokens
+    positions = trunk.pos_embed[0].clone()
+    positions[class_tokens:] += _linear(convolution).bias
+    if trunk.cls_token is not None:
+        positions[0] += trunk.cls_token.flatten()
+    blocks = [_timm_block(block) for block in trunk.blocks]
+    if trunk.attn_pool:
+        blocks.append(_attention_pool(trunk.attn_pool, trunk.norm))
+    return Network(
+        embedding=_patches(convolution, trunk.patch_embed.grid_size, preprocess),
+        positions=positions,
+        first_norm=_optional_norm(trunk.norm_pre),
+        blocks=blocks,
+        causal=False,
+        pooled_token=0,
+        last_norm=None if trunk.attn_pool else _norm(trunk.norm),
+        projection=_projection(getattr(tower.head, "proj", trunk.head)),
+    )
+
+
+def _open_clip_block(block: Any) -> Block:
+    attention, mlp = block.attn, block.mlp
+    query, key, value = _split(Linear(attention.in_proj_weight, attention.in_proj_bias), 3)
+    return Block(
+        attention_norm=_norm(block.ln_1),
+        query=query,
+        key=key,
+        value=value,
+        heads=attention.num_heads,
+        output=_linear(attention.out_proj, block.ls_1),
+        mlp_norm=_norm(block.ln_2),
+        up=_linear(mlp.c_fc),
+        activation=_activation(mlp.gelu),
+        down=_linear(mlp.c_proj, block.ls_2),
+    )
+
+
+def _timm_block(block: Any) -> Block:
+    attention, mlp = block.attn, block.mlp
+    query, key, value = _split(_linear(attention.qkv), 3)
+    return Block(
+        attention_norm=_norm(block.norm1),
+        query=query,
+        key=key,
+        value=value,
+        heads=attention.num_heads,
+        output=_linear(attention.proj, block.ls1),
+        mlp_norm=_norm(block.norm2),
+        up=_linear(mlp.fc1),
+        activation=_activation(mlp.act),
+        down=_linear(mlp.fc2, block.ls2),
+    )
+
+
+def _attention_pool(pool: Any, norm: Any) -> Block:
+    key, value = _split(_linear(pool.kv), 2)
+    return Block(
+        attention_norm=_norm(norm),
+        query=pool.q(pool.latent).flatten(),
+        key=key,
+        value=value,
+        heads=pool.num_heads,
+        output=_linear(pool.proj),
+        mlp_norm=_norm(pool.norm),
+        up=_linear(pool.mlp.fc1),
+        activation=_activation(pool.mlp.act),
+        down=_linear(pool.mlp.fc2),
+    )
+
+
+def _patches(convolution: Any, grid: tuple[int, int], preprocess: Preprocess) -> Patches:
+    high, wide = convolution.kernel_size
+    mean, std = (
+        convolution.weight.new_tensor(values).repeat(high * wide) * 255
+        for values in (preprocess.mean, preprocess.std)
+    )
+    return Patches(grid, (high, wide), mean, std, convolution.weight.permute(0, 2, 3, 1).flatten(1))
+
+
+def _linear(layer: Any, layer_scale: Any = None) -> Linear:
+    weight = layer.weight
+    bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.bias
+    if (gamma := getattr(layer_scale, "gamma", None)) is not None:
+        return Linear(weight * gamma[:, None], bias * gamma)
+    return Linear(weight, bias)
+
+
+def _split(layer: Linear, parts: int) -> list[Linear]:
+    return list(map(Linear, layer.weight.chunk(parts), layer.bias.chunk(parts)))
+
+
+def _projection(layer: Any) -> Linear | None:
+    if isinstance(layer, Tensor):
+        return Linear(layer.T, layer.new_zeros(layer.shape[1]))
+    return None if layer is None or isinstance(layer, nn.Identity) else _linear(layer)
+
+
+def _norm(layer: Any) -> Norm:
+    bias = torch.zeros_like(layer.weight) if layer.bias is None else layer.bias
+    return Norm(layer.weight, bias, layer.eps)
+
+
+def _optional_norm(layer: Any) -> Norm | None:
+    return None if isinstance(layer, nn.Identity) else _norm(layer)
+
+
+def _activation(layer: Any) -> Activation:
+    if isinstance(layer, QuickGELU | timm_layers.activations.QuickGELU):
+        return "quick_gelu"
+    if isinstance(layer, timm_layers.GELUTanh) or getattr(layer, "approximate", "") == "tanh":
+        return "gelu_tanh"
+    if isinstance(layer, nn.GELU | timm_layers.GELU):
+        return "gelu"
+    raise NotImplementedError(f"the activation {type(layer).__name__}")

@@ -1,0 +1,124 @@
+"""The one stored tokenizer against open_clip's own, for each family."""
+
+import base64
+import json
+import sys
+from pathlib import Path
+
+import open_clip
+import pytest
+import tokenizers
+from hypothesis import example, given
+from hypothesis import strategies as st
+from tokenizers import models as kinds
+from tokenizers import pre_tokenizers, processors, trainers
+
+import clipsel
+from clipsel.encoders.cache import Cache
+from clipsel.encoders.open_clip import models
+from clipsel.encoders.open_clip.tokenizer import Tokenizer
+from clipsel.encoders.open_clip.tokenizer_export import write_tokenizer
+from tests.helpers import SAMPLES, TINY, save_model, stock_vectors
+
+CONTEXT = 160
+MARKERS = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
+MARKERS |= {"cls_token": "<cls>", "sep_token": "</s>"}
+MARKED = "a <end_of_text> b<start_of_text> &lt;END_OF_TEXT&gt; </s> c<s> <pad> <|endoftext|> end"
+HUGGING_FACE = {"hf_tokenizer_name": "someone/tokenizer"}
+FAMILIES = {  # the kind of vocabulary, and the text side's settings
+    "clip": (None, {}),
+    "clip, cased": (None, {"tokenizer_kwargs": {"clean": "whitespace_underscore"}}),
+    "siglip": ("unigram", HUGGING_FACE | {"tokenizer_kwargs": {"clean": "canonicalize"}}),
+    "xlm-roberta": ("unigram", HUGGING_FACE),
+    "roberta": ("bpe", HUGGING_FACE),
+    "clipa": ("wordpiece", HUGGING_FACE | {"tokenizer_kwargs": {"strip_sep_token": True}}),
+    "clips": ("wordpiece", HUGGING_FACE | {"tokenizer_mode": "clips"}),
+    "tiktoken": ("tiktoken", {"tokenizer_type": "tiktoken"}),
+}
+
+
+def save_vocabulary(kind, folder):
+    if kind == "tiktoken":
+        tokens = [bytes([byte]) for byte in range(256)] + [b"12", b"at", b" c", b" cat", b"34"]
+        lines = (f"{base64.b64encode(token).decode()} {rank}" for rank, token in enumerate(tokens))
+        (folder / "ranks.tiktoken").write_text("\n".join(lines))
+        pattern = r" ?\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++|\s+(?!\S)|\s"
+        config = {"pat_str": pattern, "special_tokens": {"<|endoftext|>": len(tokens)}}
+        (folder / "ranks.json").write_text(json.dumps(config))
+        return
+    model, splitter, trainer = {
+        "unigram": (kinds.Unigram(), pre_tokenizers.Metaspace(), trainers.UnigramTrainer),
+        "bpe": (kinds.BPE(), pre_tokenizers.ByteLevel(), trainers.BpeTrainer),
+        "wordpiece": (
+            kinds.WordPiece(unk_token="<unk>"),
+            pre_tokenizers.BertPreTokenizer(),
+            trainers.WordPieceTrainer,
+        ),
+    }[kind]
+    options = {"unk_token": "<unk>"} if kind == "unigram" else {}
+    backend, markers = tokenizers.Tokenizer(model), list(dict.fromkeys(MARKERS.values()))
+    backend.pre_tokenizer = splitter
+    lines = [*(SAMPLES / "sentences/kitten.txt").read_text().splitlines(), "< / > _ |"]
+    backend.train_from_iterator(lines, trainer(special_tokens=markers, **options))
+    ends = [(marker, markers.index(marker)) for marker in ("<s>", "</s>")]
+    backend.post_processor = processors.TemplateProcessing("<s> $A </s>", special_tokens=ends)
+    backend.save(str(folder / "tokenizer.json"))
+    config = MARKERS | {"tokenizer_class": "PreTrainedTokenizerFast"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+
+
+def family_model(family, **settings):
+    kind, own = FAMILIES[family]
+    text = TINY["text_cfg"] | {"context_length": CONTEXT} | own | settings
+    if kind == "tiktoken":
+        text["tiktoken_bpe_path"] = str(Path("m/ranks.tiktoken").absolute())
+        text["tiktoken_config_path"] = str(Path("m/ranks.json").absolute())
+    name = save_model(Path("m").absolute(), config=TINY | {"text_cfg": text})
+    if kind:
+        save_vocabulary(kind, Path("m"))
+    return name
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_ids_are_open_clips_but_a_marker_is_plain_text(family):
+    name = family_model(family)
+    write_tokenizer(models.locate(name, Cache()), Path(), padded=True)
+    ours, stock = Tokenizer(Path()), open_clip.get_tokenizer(name)
+    letters = st.characters(max_codepoint=0x1F64F, exclude_categories=["Cs", "Cn"])
+
+    @given(st.text(letters, max_size=20) | st.text(st.characters(max_codepoint=127), max_size=40))
+    @example("I'LL pay $3.50, it's \u017fo '\u017f Ã© İ ½ ! a_cat &amp;amp; 12345")
+    def agree(text):
+        assert list(ours([text])) == [(stock([text]).tolist(), False)]
+
+    agree()
+    [marked], [plain] = (tokens.windows for tokens in ours([MARKED, "end"]))
+    for marker in {stock.sot_token_id, stock.eot_token_id}:
+        assert marked.count(marker) == plain.count(marker)
+    padding = stock.pad_token_id or 0
+    own = [each for each in marked[:-1] if each != padding]
+    assert marked[: len(own)] == own and len(own) > 20
+
+
+def test_what_follows_a_marker_counts(prepared):
+    Path("t.txt").write_text("note <end_of_text> a kitten")
+    found = clipsel.embed("t.txt", model=prepared[0], precision="fp32").batch.vectors
+    spelled = stock_vectors(prepared[0], texts=["note < end _ of _ text > a kitten"])
+    assert found == pytest.approx(spelled, abs=1e-4)
+
+
+def test_siglips_texts_need_no_transformers(monkeypatch):
+    name = family_model("siglip", no_causal_mask=True, pool_type="last")
+    texts = ["It purrs!", "a small kitten sleeps"]
+    expected = stock_vectors(name, texts=texts)
+    Path("t.txt").write_text("\n".join(texts))
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    found = clipsel.embed("t.txt", model=name, precision="fp32").batch.vectors
+    assert found == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_damaged_tokenizer_is_named(cli):
+    name = family_model("siglip")
+    Path("m/tokenizer.json").write_text("{")
+    Path("t.txt").write_text("a cat")
+    assert cli("embed", "t.txt", "--model", name, "-o", "v.npy").refused("tokenizer", code=3)
