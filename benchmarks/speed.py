@@ -4,24 +4,14 @@ import argparse
 import os
 import shutil
 import sys
-from itertools import cycle, product
+from itertools import product
 from pathlib import Path
 
 from benchmarks.common import print_table
-from benchmarks.timing import CLIPSEL, median, run, scratch
+from benchmarks.timing import CLIPSEL, fill, median, run, scratch
 
 PEERS = Path(__file__).with_name("peers")
 PHOTOS, LARGE_PHOTOS, TEXTS, TUNING_ITEMS = 400, 40, 1000, 64
-
-
-def fill(folder, source, count):
-    """`count` files that the cache sees as distinct, in two classes."""
-    paths = sorted(p for p in source.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg", ".png"))
-    for index, path in zip(range(count), cycle(paths)):
-        target = folder / "ab"[index * 2 // count] / f"{index}{path.suffix}"
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(path.read_bytes() + bytes(index // len(paths)))
-    return folder
 
 
 def lines(path, source, count):

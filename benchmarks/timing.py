@@ -1,14 +1,16 @@
-"""Timing whole processes."""
+"""Timing whole processes, and making their inputs."""
 
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
 CLIPSEL = Path(sys.executable).with_name("clipsel")
+OPEN_CLIP = Path(__file__).with_name("peers") / "open_clip_script.py"
 
 
 class Run(NamedTuple):
@@ -42,4 +44,14 @@ def scratch():
     """A temporary folder that also holds the cache, so the user's own is left alone."""
     folder = tempfile.TemporaryDirectory()
     os.environ["CLIPSEL_CACHE_DIR"] = os.path.join(folder.name, "cache")
+    return folder
+
+
+def fill(folder, source, count):
+    """`count` files that the cache sees as distinct, in two classes."""
+    paths = sorted(p for p in source.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg", ".png"))
+    for index, path in zip(range(count), cycle(paths)):
+        target = folder / "ab"[index * 2 // count] / f"{index:06}{path.suffix}"
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(path.read_bytes() + bytes(index // len(paths)))
     return folder

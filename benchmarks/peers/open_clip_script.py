@@ -1,6 +1,6 @@
 """The peer: embed a folder of pictures or a file of lines with stock open_clip.
 
-Usage: open_clip_script.py SOURCE OUTPUT.npy BATCH WORKERS [MODEL] [DEVICE]
+Usage: open_clip_script.py SOURCE OUTPUT.npy BATCH WORKERS [MODEL] [DEVICE] [PRECISION]
 """
 
 import sys
@@ -14,9 +14,11 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 source, output, batch, workers, *rest = sys.argv[1:]
-name, device = rest + ["ViT-B-32-quickgelu/openai", "cpu"][len(rest) :]
-architecture, tag = name.split("/")
-model, _, preprocess = open_clip.create_model_and_transforms(architecture, tag, device=device)
+name, device, precision = rest + ["ViT-B-32/openai", "cpu", "fp32"][len(rest) :]
+architecture, tag = (name, None) if ":" in name else name.split("/")
+model, _, preprocess = open_clip.create_model_and_transforms(
+    architecture, tag, device=device, precision=precision, force_quick_gelu=tag == "openai"
+)
 model.eval()
 
 if source.endswith(".txt"):
@@ -24,14 +26,17 @@ if source.endswith(".txt"):
     prepare, tower = open_clip.get_tokenizer(architecture), model.encode_text
 else:
     inputs = sorted(path for path in Path(source).rglob("*") if path.is_file()) or [source]
-    tower = model.encode_image
+    tower, dtype = model.encode_image, open_clip.get_input_dtype(precision) or torch.float32
 
     def prepare(paths):
-        return torch.stack([preprocess(Image.open(path)) for path in paths])
+        return torch.stack([preprocess(Image.open(path)).to(dtype) for path in paths])
 
 
 start = time.perf_counter()
 with torch.inference_mode():
-    loader = DataLoader(inputs, int(batch), num_workers=int(workers), collate_fn=prepare)
-    np.save(output, torch.cat([tower(each.to(device), normalize=True).cpu() for each in loader]))
+    loader = DataLoader(
+        inputs, int(batch), num_workers=int(workers), collate_fn=prepare, pin_memory=device != "cpu"
+    )
+    vectors = [tower(each.to(device, non_blocking=True), normalize=True) for each in loader]
+    np.save(output, torch.cat(vectors).float().cpu())
 print(time.perf_counter() - start)
