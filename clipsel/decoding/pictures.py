@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
 from pi_heif import register_heif_opener  # type: ignore[import-untyped,unused-ignore]
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
@@ -52,10 +50,6 @@ def model_windows(picture: Picture, preprocess: Preprocess, *, draft: bool) -> W
     least = DRAFT_FACTOR * max(preprocess.size) if draft else None
     with _decoded(picture, least) as seen:
         return windows_of(seen.image, seen.full_size, preprocess, draft)
-
-
-def model_pixels(content: bytes, preprocess: Preprocess, *, draft: bool) -> NDArray[np.uint8]:
-    return np.asarray(model_windows(content, preprocess, draft=draft).pixels[0])
 
 
 def as_seen(picture: Picture, side: int | None = None) -> Seen:

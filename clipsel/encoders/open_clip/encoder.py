@@ -11,7 +11,6 @@ from clipsel.encoders.cache import Cache
 from clipsel.encoders.card import ModelCard
 from clipsel.encoders.contents import Content
 from clipsel.encoders.encoder import Outcomes
-from clipsel.hardware import resolve_device
 from clipsel.items import Modality
 from clipsel.log import Log
 from clipsel.settings import Settings
@@ -45,5 +44,5 @@ class OpenClipEncoder:
     def _engines(self) -> "Engines":
         from clipsel.encoders.open_clip.engines import Engines
 
-        device = resolve_device(self._settings.device)
-        return Engines(self._card, device, self._settings.precision, Cache(), self._log)
+        device, precision = self._settings.device, self._settings.precision
+        return Engines(self._card, device, precision, Cache(), self._log)
