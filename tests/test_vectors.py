@@ -10,6 +10,7 @@ from pytest import approx
 
 import clipsel
 from tests.helpers import cloud, picture_folder, unit
+from tests.test_datasets import examples, items, queries, skips
 
 
 @pytest.fixture(autouse=True)
@@ -170,3 +171,103 @@ def test_declared_vectors_make_a_mask_for_pictures(cli, tiny, folders):
         assert cli("embed", name, "--model", tiny, "-o", f"{name}.npy").code == 0
     assert cli("score", "red.npy", "blue.npy", "--modality", "image", "--model", tiny).code == 0
     assert cli("compare", "blue", "-m", "red-vs-blue.mask.json", "--expect", "blue").code == 0
+
+
+def labelled_rows(*given, **settings):
+    return [item.label for item in items(examples(*given, **settings)[0])]
+
+
+@pytest.mark.parametrize("labels", [["a", "b", "b", "a"], ["a", "a", "b", "b"]])
+def test_labelled_shards_are_one_table(labels):
+    Path("set").mkdir()
+    for part, own in zip((2, 10), (labels[:2], labels[2:]), strict=True):
+        np.savez(f"set/part-{part}.npz", embeddings=cloud(0, 2), labels=own)
+    assert labelled_rows("set") == labelled_rows("set/part-2.npz", "set/part-10.npz") == labels
+
+
+def test_vector_files_that_are_named_as_classes(cli):
+    Path("set").mkdir()
+    for name in ("old", "new"):
+        np.savez(f"{name}.npz", embeddings=cloud(0, 2), labels=["a", "b"])
+        np.savez(f"set/{name}.npz", embeddings=cloud(0, 1), labels=["photos"])
+    assert labelled_rows("old.npz", "new.npz") == ["old", "old", "new", "new"]
+    assert labelled_rows("old.npz", "new.npz", label_column="labels") == ["a", "b"] * 2
+    assert [item.label for item in items(queries("old.npz", "new.npz"))] == ["a", "b"] * 2
+    assert labelled_rows("set") == ["new", "old"]
+    Path("bare").mkdir()
+    np.save("bare/part-0.npy", cloud(0))
+    np.save("bare/part-1.npy", cloud(1))
+    assert cli("score", "bare").refused("two or more classes", "has only 'bare'")
+
+
+def test_a_spark_folder_with_partitions_and_tensors():
+    rows = np.concatenate([cloud(0, 3), cloud(1, 3)])
+    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(rows)
+    table = pa.table({"v": tensors, "label": ["a/b c"] * 3 + ["dog", "dog", None], "id": range(6)})
+    pq.write_to_dataset(table, "set", ["label"])
+    pq.write_table(table.drop_columns("label").slice(0, 0), "set/label=dog/empty.parquet")
+    Path("set/_SUCCESS").touch()
+    found = clipsel.embed("set", strict=True).batch
+    order = np.argsort([item.name for item in found.items])
+    assert [found.items[n].label for n in order] == ["a/b c"] * 3 + ["dog", "dog", ""]
+    assert found.vectors[order] == approx(rows, abs=1e-6)
+    assert skips(examples("set")[0]) == {"5": "has no label"}
+
+
+def test_clip_retrieval_rows_are_named_by_their_metadata(cli):
+    for folder in ("img_emb", "metadata"):
+        Path("out", folder).mkdir(parents=True)
+    names = [f"photos/{n}.jpg" for n in range(120)]
+    for shard, own in (("09", names[:60]), ("10", names[60:])):
+        np.save(f"out/img_emb/img_emb_{shard}.npy", cloud(0))
+        pq.write_table(pa.table({"image_path": own}), f"out/metadata/metadata_{shard}.parquet")
+    assert [item.name for item in clipsel.embed("out").batch.items] == names
+    np.save("out/img_emb/img_emb_10.npy", cloud(0, 59))
+    assert cli("embed", "out", "-o", "v.npz").refused("metadata_10.parquet", "one row for each")
+
+
+@pytest.mark.parametrize("output", ["out.npz", "out.parquet"])
+def test_byte_strings_as_names(output):
+    names = np.array(["café".encode(), b"caf\xe9"])
+    np.savez("v.npz", embeddings=cloud(0, 2), items=names, labels=names)
+    clipsel.embed("v.npz", output=output)
+    for path in ("v.npz", output):
+        assert [(i.name, i.label) for i in items(examples(path)[0])] == [
+            ("café", "café"),
+            ("caf\\xe9", "caf\\xe9"),
+        ]
+
+
+def test_nan_is_no_label():
+    np.savez("v.npz", embeddings=cloud(0, 3), labels=[0.5, np.nan, 1.5], who=[7, 7, 8])
+    train, _ = examples("v.npz", group_column="who")
+    assert [(item.label, item.group) for item in items(train)] == [("0.5", "7"), ("1.5", "8")]
+    assert train.classes == ["0.5", "1.5"] and skips(train) == {"v.npz:1": "has no label"}
+
+
+@pytest.mark.parametrize("when", [1, 3])
+def test_a_shard_that_is_replaced_during_the_run(when):
+    np.save("a.npy", cloud(0, 50))
+    np.save("b.npy", cloud(1, 100))
+    calls = []
+
+    def replace_it(*progress):
+        calls.append(progress)
+        if len(calls) == when:  # before it is opened, or halfway through it
+            np.save("b.npy", cloud(1, 100, width=128))
+
+    with pytest.raises(clipsel.InputError, match=r"b\.npy changed while"):
+        clipsel.embed("a.npy", "b.npy", progress=replace_it)
+
+
+def test_an_export_with_named_columns_needs_no_flags_to_be_read():
+    np.savez("v.npz", v=cloud(0, 2), kind=["a", "b"])
+    clipsel.embed("v.npz", label_column="kind", output="out.parquet")
+    assert labelled_rows("out.parquet") == pq.read_table("out.parquet")["kind"].to_pylist()
+
+
+def test_missing_labels_in_a_later_chunk_are_exported():
+    kinds = [3] * 25 + [None] * 30 + [5] * 5
+    pq.write_table(pa.table({"embedding": list(cloud(0)), "label": kinds}), "t.parquet")
+    clipsel.embed("t.parquet", output="out.parquet")
+    assert pq.read_table("out.parquet")["label"].to_pylist() == kinds

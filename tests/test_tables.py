@@ -1,0 +1,248 @@
+"""CSV, TSV, JSON Lines and Parquet, as people and programs save them."""
+
+import csv
+import json
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import clipsel
+from clipsel.log import Log
+from clipsel.settings import Settings
+from clipsel.sources.dataset import open_labelled
+from tests.test_datasets import examples, files, items, labels, queries, skips, write
+
+ROWS = [
+    ("Where, and when?", "007"),
+    ('say "no"; café', "NA"),
+    ("two lines", "None"),
+    ("12.50", "7"),
+]
+BODY = '"Where, and when?",007\n"say ""no""; café",NA\n"two\nlines",None\n12.50,7\n'
+
+
+def rows(dataset):
+    return [(item.text, item.label) for item in items(dataset)]
+
+
+def save(path, header, cells):
+    records = [dict(zip(header, row, strict=True)) for row in cells]
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    if path.endswith(".parquet"):
+        pq.write_table(pa.Table.from_pylist(records), path)
+    elif path.endswith(".jsonl"):
+        write(path, "".join(json.dumps(record) + "\n" for record in records))
+    else:
+        with open(path, "w", newline="", encoding="utf-8") as file:
+            csv.writer(file, "excel-tab" if ".tsv" in path else "excel").writerows([header, *cells])
+    return path
+
+
+@pytest.fixture(params=[".csv", ".tsv", ".jsonl", ".parquet"])
+def suffix(request):
+    return request.param
+
+
+def test_texts_labels_and_groups(suffix):
+    path = save(f"t{suffix}", ["id", "Text", "category", "group"], [(1, *r, "g") for r in ROWS])
+    train, test = examples(path)
+    assert rows(train) == rows(queries(path)) == ROWS and test is None
+    assert [(i.name, i.group) for i in items(train)] == [(f"{path}:{n}", "g") for n in range(4)]
+    assert train.listed_counts() == {"text": dict.fromkeys(["007", "NA", "None", "7"], 1)}
+
+
+def test_columns_can_be_named(cli, suffix):
+    path = save(f"t{suffix}", ["key", "body", "group", "who"], [(r[0], *r, "u") for r in ROWS])
+    assert cli("score", path).refused("[key, body, group, who]", "--text-column")
+    assert cli("score", path, "--text-column", "x").refused("no column 'x'", "key, body")
+    assert cli("score", path, "--text-column", "body").refused("[key, body,", "--label-column")
+    named = {"text_column": "body", "label_column": "group", "id_column": "key"}
+    assert [(i.name, i.label, i.group) for i in items(examples(path, **named)[0])] == [
+        (*row, None) for row in ROWS
+    ]
+    assert {item.group for item in items(examples(path, **named, group_column="who")[0])} == {"u"}
+
+
+def test_queries_need_not_have_the_examples_label_column(cli):
+    save("q.csv", ["text"], [["a, b"]])
+    assert rows(queries("q.csv", label_column="kind")) == [("a, b", "q")]
+    assert cli("score", "q.csv", "--label-column", "kind").refused("no column 'kind'")
+
+
+@pytest.mark.parametrize(
+    ("header", "words"),
+    [
+        ("text,path,label", "--text-column or --path-column"),
+        ("question,review,label", "--text-column or --path-column"),
+        ("text,class,category", "--label-column"),
+        ("path,breed,age", "--label-column"),
+        ("text,label,label", "two columns named 'label'"),
+    ],
+)
+def test_an_ambiguous_header_is_no_guess(cli, header, words):
+    write("t.csv", f"{header}\na/1.png,b,c\nd/1.png,e,f\n")
+    assert cli("score", "t.csv").refused(words)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufefftext,label\r\n" + BODY.replace("\n", "\r\n"),
+        "text,label\r" + BODY.replace("\n", "\r"),
+        "Messages,\nExported,2024\n,\n Text , LABEL \n\n" + BODY + ",\n \n",
+        "sep=;\ntext;label\n"
+        'Where, and when?;007\n"say ""no""; café";NA\n"two\nlines";None\n12.50; 7 \n;\n',
+        "text,label,,\n" + BODY.replace("007\n", "007,,,\ntext,label,,\n"),
+        'text\tlabel\nWhere, and when?\t007\nsay "no"; café\tNA\ntwo lines\tNone\n12.50\t7',
+    ],
+)
+def test_a_table_as_a_spreadsheet_saves_it(text):
+    write("t.csv", text)
+    train, _ = examples("t.csv")
+    assert rows(train) == ROWS and not skips(train)
+
+
+def test_quotes_in_a_tsv_that_has_no_quoting_swallow_nothing():
+    write("t.tsv", 'text\tlabel\n"so it starts\ta\nand ends" here\tb\n')
+    assert rows(examples("t.tsv")[0]) == [('"so it starts', "a"), ('and ends" here', "b")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("t.csv", b"text,label\na,b\nc, d,e\n", "row 3 of t.csv has 3 cells"),
+        ("t.csv", b'label,text\na,b\nc,"d\ne,f\n', "row 3 of t.csv has a stray or unclosed quote"),
+        ("t.csv", "text,label\ncafé,a".encode("cp1252"), "not UTF-8"),
+        ("t.csv", "text,label\na,b".encode("utf-16-le"), "not UTF-8"),
+        ("t.csv", b"", "is empty"),
+        ("t.jsonl", b'{"text": "a", "label": 1}\n\n[1]', "line 3 of t.jsonl is not one JSON"),
+        (
+            "t.jsonl",
+            b'{"text": "a", "label": [1, 2]}',
+            "'label' in line 1 of t.jsonl holds several",
+        ),
+    ],
+)
+def test_a_broken_table_names_the_cause(cli, name, content, words):
+    Path(name).write_bytes(content)
+    assert cli("score", name).refused(words)
+
+
+def test_rows_without_a_label_or_a_text_are_listed(suffix):
+    path = save(f"t{suffix}", ["text", "label"], [("a", 1), ("b", None), (" ", 1), ("d", 2)])
+    train, _ = examples(path)
+    assert rows(train) == [("a", "1"), ("d", "2")]
+    assert skips(train) == {f"{path}:1": "has no label", f"{path}:2": "holds no text"}
+    assert rows(queries(path)) == [("a", "1"), ("b", ""), ("d", "2")]
+
+
+def test_many_unlabelled_rows_are_counted():
+    save("t.csv", ["text", "label"], [*ROWS, *[("a", "")] * 1500])
+    found = skips(examples("t.csv")[0])
+    assert len(found) == 1001 and found["t.csv"] == "500 more items without a label"
+
+
+def test_paths_count_from_the_tables_folder(cli, suffix):
+    files("set/img/a.png", "b.png", "set/c.txt")
+    paths = ["img/a.png", str(Path("b.png").absolute()), "c.txt", "b.png", "file:///c.png", ""]
+    path = save(f"set/t{suffix}", ["image", "label"], list(zip(paths, "abaabb", strict=True)))
+    train, _ = examples(path)
+    assert [(item.path, item.modality) for item in items(train)] == [
+        ("set/img/a.png", "image"),
+        (paths[1], "image"),
+        ("set/c.txt", "text"),
+    ]
+    assert skips(train) == {
+        "set/b.png": "No such file or directory",
+        "file:///c.png": "an address, which is never fetched: download it first",
+        f"{path}:5": "holds no picture",
+    }
+    assert cli("score", path, "--report", "set/img/a.png").refused("also an input")
+
+
+def test_split_files_and_a_split_column(suffix):
+    save(f"set/train{suffix}", ["text", "label"], ROWS[:3])
+    save(f"set/Test{suffix}", ["text", "label"], ROWS[3:])
+    write("set/README.md", "About")
+    splits = ["train", "val", "other", "TEST"]
+    save(
+        f"t{suffix}",
+        ["text", "label", "split"],
+        [(*r, s) for r, s in zip(ROWS, splits, strict=True)],
+    )
+    for given in (["set"], [f"set/Test{suffix}", f"set/train{suffix}"], [f"t{suffix}"]):
+        assert list(map(rows, examples(*given))) == [ROWS[:3], ROWS[3:]]
+        assert rows(open_labelled(given, Settings())) == ROWS[3:]
+
+
+def test_several_tables_keep_their_labels_or_are_the_classes():
+    save("set/jan.csv", ["text", "label"], ROWS[:2])
+    save("set/feb.csv", ["text", "label"], ROWS[2:])
+    assert rows(examples("set/jan.csv", "set/feb.csv")[0]) == ROWS
+    assert sorted(rows(examples("set")[0])) == sorted(ROWS)
+    assert examples({"x": "set/jan.csv", "y": "set/feb.csv"})[0].classes == ["x", "y"]
+    save("bare/ham.csv", ["text"], [["a"]])
+    save("bare/spam.csv", ["text"], [["b"]])
+    assert rows(examples("bare")[0]) == [("a", "ham"), ("b", "spam")]
+
+
+@pytest.mark.parametrize("name", ["metadata.csv", "metadata.jsonl"])
+def test_a_metadata_file_labels_its_folder(name):
+    for split in ("train", "test"):
+        files(*(f"set/{split}/{path}" for path in ("1.png", "more/2.png", "3.png")))
+        cells = [("1.png", "a caption", "cat"), ("./more/2.png", "another", "dog")]
+        save(f"set/{split}/{name}", ["file_name", "text", "label"], cells)
+    train, test = examples("set")
+    assert labels(train) == {"set/train/1.png": "cat", "set/train/./more/2.png": "dog"}
+    assert list(labels(test).values()) == ["cat", "dog"]
+    assert skips(train) == {"set/train/3.png": "in no class's folder"}
+    assert len(items(queries("set"))) == 6
+
+
+def test_metadata_of_captions_leaves_the_labels_to_the_folders():
+    files("set/cat/1.png", "set/dog/1.png")
+    save("set/metadata.csv", ["file_name", "text"], [("cat/1.png", "a"), ("dog/1.png", "b")])
+    assert labels(examples("set")[0]) == {"set/cat/1.png": "cat", "set/dog/1.png": "dog"}
+
+
+def test_a_hugging_face_repository(tiny, folders):
+    paths = [folder / "00.png" for folder in folders]
+    features = {"label": {"names": ["red", "blue"], "_type": "ClassLabel"}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    pictures = [{"bytes": path.read_bytes(), "path": "x.png"} for path in paths]
+    pictures.append({"bytes": None, "path": str(paths[0].absolute())})
+    write("repo/README.md", "About")
+    Path("repo/data").mkdir()
+    shards = {"train-00000-of-00002": [0, 1, 0], "train-00001-of-00002": [0, 1, -1]}
+    for name, codes in (shards | {"test-00000-of-00001": [1, 1, 1]}).items():
+        table = {"image": pictures, "text": ["a"] * 3, "box": [[0.5]] * 3, "label": codes}
+        pq.write_table(pa.table(table, metadata=metadata), f"repo/data/{name}.parquet")
+    train, test = examples("repo")
+    assert [item.label for item in items(train)] == ["red", "blue", "red", "red", "blue"]
+    assert test.listed_counts() == {"image": {"blue": 3}}
+    expected = clipsel.embed(*paths, model=tiny).batch.vectors[[0, 1, 0] * 3]
+    assert np.array_equal(clipsel.embed("repo", model=tiny).batch.vectors, expected)
+
+
+def test_a_table_streams_with_progress(suffix, monkeypatch):
+    monkeypatch.setattr("clipsel.sources.lists.CHUNK_ROWS", 200)
+    monkeypatch.setattr("clipsel.sources.parquet_files.CHUNK_ROWS", 200)
+
+    def peak(count):
+        path = save(f"t{suffix}", ["text", "label"], [(f"row {n}", n % 7) for n in range(count)])
+        seen = []
+        log = Log(lambda _, done, total: seen.append((done, total)))
+        tracemalloc.start()
+        for chunk in examples(path)[0].chunks(256, log):
+            log.advance("Embedding", len(chunk))
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert (seen[0], seen[-1]) == ((256, count), (count, count))
+        return size
+
+    small = peak(2000)
+    assert peak(20_000) < 1.5 * small
