@@ -1,23 +1,30 @@
 """What shell scripts rely on: exit codes, streams, settings and safe outputs."""
 
+import errno
 import os
 import pty
+import signal
 import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import clipsel
+from clipsel.cli.main import _expanded
+from clipsel.cli.streams import emit
 from clipsel.settings import Settings, resolve_settings
 from tests.helpers import CLIPSEL, ROOT, cloud, installed
 
 
 def test_version_and_bad_usage(cli):
     assert installed("--version") == (0, f"clipsel {clipsel.__version__}\n", "")
-    assert cli("score", "--bogus").code == cli("bogus").code == 2
+    for arguments, words in ((["score", "--bogus"], "No such option"), (["x"], "No such command")):
+        done = cli(*arguments)
+        assert (done.code, done.out) == (2, "") and words in done.err
     assert cli("score", "absent", "gone").refused("absent", "No such file")
 
 
@@ -35,7 +42,7 @@ def test_light_commands_import_no_heavy_library(cli, tiny, folders, mask):
         assert done.code == (2 if "absent" in arguments else 0), done.err
         return {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
 
-    heavy = {"torch", "open_clip", "onnxruntime", "huggingface_hub", "PIL", "matplotlib"}
+    heavy = {"torch", "open_clip", "onnxruntime", "huggingface_hub", "PIL", "matplotlib", "pyarrow"}
     for arguments in (
         ["--help"],
         ["score", "absent", "red"],
@@ -60,7 +67,7 @@ def test_a_closed_pipe_is_quiet_and_the_gate_still_counts(mask, options, code):
     )
     run.stdout.close()
     assert run.wait() == code
-    assert len(run.stderr.readlines()) == code
+    assert [line[:12] for line in run.stderr] == [b"gate failed:"] * code
 
 
 def test_a_full_disk_exits_3(mask):
@@ -68,7 +75,8 @@ def test_a_full_disk_exits_3(mask):
         done = subprocess.run(
             [CLIPSEL, "compare", "a.npy", "-m", mask], stdout=full, stderr=subprocess.PIPE
         )
-    assert done.returncode == 3 and done.stderr.count(b"\n") == 1
+    assert done.returncode == 3
+    assert done.stderr == b"error: cannot write the result: No space left on device\n"
 
 
 @pytest.mark.parametrize("quiet", [False, True])
@@ -158,13 +166,12 @@ def test_outputs_are_checked_before_the_model_is_sought(cli, folders):
     assert cli("score", *folders, *unknown, "-o", "absent/m.json").refused("does not exist")
     assert cli("score", *folders, *unknown, "-o", "red").refused("is a folder")
     assert cli("score", *folders, *unknown, "-o", "x", "--report", "x").refused("two outputs")
-    assert cli("embed", *folders, *unknown, "-o", "v.csv").refused(".npz")
+    assert cli("embed", *folders, *unknown, "-o", "v.csv").refused("must end in .npz")
 
 
 @pytest.mark.parametrize(
     ("module", "extra", "call"),
     [
-        ("pyarrow", "parquet", "clipsel.embed('a.npy', output='v.parquet')"),
         ("sklearn", "sklearn", "import clipsel.sklearn"),
         ("ray", "ray", "import clipsel.encoders.cluster"),
     ],
@@ -173,3 +180,105 @@ def test_a_missing_extra_names_itself(vectors, module, extra, call):
     script = f"import sys, clipsel; sys.modules['{module}'] = None; {call}"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert f"clipsel[{extra}]" in done.stderr.splitlines()[-1]
+
+
+def shell(line):
+    done = subprocess.run(["bash", "-c", line, CLIPSEL], capture_output=True, text=True)
+    return done.returncode, done.stdout, done.stderr
+
+
+def run_after(script, *arguments, **options):
+    """The command, in a process that `script` has prepared."""
+    program = f"import clipsel.cli.main as main, clipsel.api.caching as c\n{script}\nmain.run()"
+    command = [sys.executable, "-c", program, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, **options)
+
+
+@pytest.mark.parametrize("target", ["/dev/stdout >>", "/dev/fd/3 3>>", "link >>"])
+def test_a_report_to_a_redirected_stream_is_appended(mask, target):
+    Path("log.txt").write_text("earlier\n")
+    Path("link").symlink_to("/dev/stdout")
+    assert shell(f'"$0" compare a.npy -m {mask} --report {target} log.txt')[0] == 0
+    text = Path("log.txt").read_text()
+    assert text.startswith("earlier\n") and "</html>" in text
+
+
+def test_an_output_never_replaces_the_file_that_stdout_goes_to(mask):
+    Path("log.txt").write_text("earlier\n")
+    code, _, err = shell(f'"$0" compare a.npy -m {mask} --report log.txt >> log.txt')
+    assert (code, Path("log.txt").read_text()) == (2, "earlier\n") and "where stdout" in err
+
+
+@pytest.mark.parametrize("closed", [">&-", "2>&-", "<&- >&- 2>&-"])
+def test_closed_streams_change_no_outcome(vectors, closed):
+    code, _, err = shell(f'"$0" embed a.npy -o v.npy {closed}')
+    assert (code, err) == (0, "") and np.allclose(np.load("v.npy"), cloud(0))
+    assert shell(f'"$0" embed absent -o v.npy {closed}')[:2] == (2, "")
+
+
+@pytest.mark.parametrize(
+    ("name", "ignored", "code"),
+    [("SIGHUP", False, 130), ("SIGTERM", False, 130), ("SIGHUP", True, 0)],
+)
+def test_a_signal_leaves_no_draft_and_nohup_holds(vectors, name, ignored, code):
+    script = f"import os, signal; os.fsync = lambda _: signal.raise_signal(signal.{name})"
+    handler = signal.SIG_IGN if ignored else signal.SIG_DFL
+    done = run_after(
+        script,
+        "embed",
+        "a.npy",
+        "-o",
+        "v.npy",
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, handler),
+    )
+    assert (done.returncode, done.stderr) == (code, "")
+    assert not list(Path().glob("*.part")) and Path("v.npy").exists() == ignored
+
+
+def test_a_c_library_that_gives_up_is_no_failed_gate():
+    """OpenBLAS calls exit(1) when it gets no memory."""
+    script = "import ctypes; c.Cache = lambda: ctypes.CDLL(None).exit(1)"
+    assert run_after(script, "cache", "info").returncode == 3
+
+
+def test_idle_threads_sleep(vectors):
+    environment = {k: v for k, v in os.environ.items() if "OMP_" not in k}
+    done = installed("score", *vectors, env=environment | {"OMP_DISPLAY_ENV": "verbose"})
+    assert "GOMP_SPINCOUNT = '0'" in done.err
+
+
+def test_on_windows_patterns_are_expanded_but_words_are_not(monkeypatch):
+    for name in ("b.jpg", "a.jpg", "x[1].png", "x1.png"):
+        Path(name).touch()
+    typed = ["compare", "*.jpg", "x[1].png", "*.gif", "--text", "*", "-l", "?.jpg"]
+    assert list(_expanded(typed)) == typed
+    monkeypatch.setattr("sys.platform", "win32")
+    assert list(_expanded(typed)) == ["compare", "a.jpg", "b.jpg", *typed[2:]]
+
+
+def test_on_windows_a_closed_pipe_is_quiet(monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    stream = SimpleNamespace(buffer=SimpleNamespace(write=refuse), fileno=refuse)
+    with monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", stream)
+        with pytest.raises(clipsel.UnavailableError, match="Invalid argument"):
+            emit(b"result")
+        patch.setattr("sys.platform", "win32")
+        emit(b"result")
+
+
+def test_an_unwritable_folder_is_not_left_to_tempfile(cli, vectors, monkeypatch):
+    """On Windows, tempfile would try other names for hours."""
+    tries, real = [], os.open
+
+    def refuse(path, flags, *rest, **options):
+        if not flags & (os.O_WRONLY | os.O_RDWR):
+            return real(path, flags, *rest, **options)
+        tries.append(Path(path).suffix)
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr("os.open", refuse)
+    assert cli("embed", "a.npy", "-o", "v.npz").refused("cannot write v.npz: Permission", code=3)
+    assert tries == [".part"]

@@ -67,6 +67,7 @@ def two_classes(*folders):
         (["train"], "validation"),
         (["seg_train/seg_train"], "seg_test/seg_test"),
         (["training_set"], "test_set"),
+        (["train_images", "val_images"], "test"),
         (["train2017"], "val2017"),
         (["archive/train"], "archive/test"),
     ],
@@ -83,6 +84,8 @@ def test_split_folders_are_never_classes(fitted, tested, caplog):
 def test_splits_given_one_by_one_or_inside_the_classes():
     train, test = two_classes("set/train"), two_classes("set/test")
     assert list(map(labels, examples("set/test", "set/train"))) == [train, test]
+    write("set/README.md", "About")
+    assert list(map(labels, examples(*Path("set").iterdir()))) == [train, test]
     assert list(map(labels, examples("set/train", test="set/test"))) == [train, test]
     files(*(f"by/{name}/{split}/1.png" for name in "ab" for split in ("train", "test")))
     for given in (["by"], ["by/a", "by/b"]):
@@ -109,14 +112,17 @@ def test_a_class_may_have_a_splits_word_in_its_name(names):
 def test_a_class_named_train_with_subfolders_or_inside_a_split():
     files(*(f"deep/{name}/front/1.png" for name in ("bus", "car", "train")))
     assert examples("deep")[0].classes == ["bus", "car", "train"]
+    files("forms/valid/front/1.png", "forms/invalid/front/1.png")
+    assert examples("forms")[0].classes == ["invalid", "valid"]
     files(
         *(f"set/{split}/{name}/1.png" for split in ("train", "test") for name in ("train", "test"))
     )
     assert [side.classes for side in examples("set")] == [["test", "train"]] * 2
 
 
-def test_a_test_folder_beside_the_classes():
-    train, test = two_classes("set"), two_classes("set/test")
+@pytest.mark.parametrize("split", ["test", "val"])
+def test_a_held_out_folder_beside_the_classes(split):
+    train, test = two_classes("set"), two_classes(f"set/{split}")
     assert list(map(labels, examples("set"))) == [train, test]
 
 
@@ -179,6 +185,16 @@ def test_a_folder_of_documents_has_an_item_for_each_file(text):
     assert list(labels(queries("mail"))) == ["mail/a.txt", "mail/b.txt"]
     with pytest.raises(InputError, match=r"FOLDER/\*\.txt"):
         examples("mail")
+
+
+def test_texts_with_the_names_of_splits_are_no_splits():
+    for name in ("bug", "dev", "test"):
+        write(f"kinds/{name}.txt", "a\nb\nc\nd\n")
+    for given in (["kinds"], sorted(Path("kinds").iterdir())):
+        assert examples(*given)[0].classes == ["bug", "dev", "test"]
+    for name in ("train_1", "test_1"):
+        files(f"set/{name}.png", f"set/{name}.txt")
+    assert len(items(queries("set"))) == 4
 
 
 def test_a_file_in_a_class_folder_is_one_text():
@@ -268,6 +284,12 @@ def test_max_per_class_is_a_seeded_sample_of_each_side():
         drawn.update(list(labels(examples("set", max_per_class=15, seed=seed)[0])))
     own = [count for name, count in drawn.items() if "/a/" in name]
     assert len(own) == 45 and 12 < min(own) <= max(own) < 48  # 30 are expected
+
+
+def test_no_sample_leaves_out_a_typed_text():
+    write("t.csv", "text,label\n" + "a,\n" * 9)
+    found = items(open_items(["t.csv"], Settings(max_per_class=1), ["x", "y"]))
+    assert [item.text for item in found] == ["a", "x", "y"]
 
 
 def test_only_the_sample_is_embedded(cli, tiny, folders):

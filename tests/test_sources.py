@@ -54,18 +54,17 @@ def test_every_file_is_used_or_skipped_and_no_vector_shifts(tiny, folders):
     assert all(np.array_equal(vectors[name], clean[name]) for name in clean)
     assert all(np.array_equal(vectors[name], clean["red/03.png"]) for name in extra)
     reasons = {skip.item.removeprefix("red/"): skip.reason for skip in found.skipped}
-    assert set(reasons) == {
-        "00a.png",
-        "01a.jpg",
-        "README.md",
-        "notes.csv",
-        "gone.png",
-        "loop",
-        "up",
-        "self",
-        "pipe.png",
+    assert reasons.pop("00a.png").startswith("damaged")
+    assert reasons == {
+        "01a.jpg": "empty file",
+        "README.md": "describes the folder",
+        "notes.csv": "a table among other items: to read it, name it as the source",
+        "gone.png": "No such file or directory",
+        "loop": "a link back into its own folders",
+        "up": "a link back into its own folders",
+        "self": "Too many levels of symbolic links",
+        "pipe.png": "not a regular file",
     }
-    assert "damaged" in reasons["00a.png"] and reasons["01a.jpg"] == "empty file"
 
 
 def test_skips_are_shown_by_class_and_strict_refuses_them(cli, tiny, folders):
@@ -193,3 +192,14 @@ def test_names_stay_text(cli):
     assert "'=1+1;'@y\\x1b[31m\\x9b\\u202e" in cells and not any(c.startswith("=") for c in cells)
     done = cli("compare", *files, "-m", "m.json", "--json")
     assert done.json["classes"] == names and "\x9b" not in done.out
+
+
+@pytest.mark.parametrize("suffix", [".ppm", ".PGM", ".jp2"])
+def test_netpbm_and_jpeg_2000_are_pictures_by_name(tiny, suffix):
+    picture = scene().convert("L" if suffix == ".PGM" else "RGB")
+    Path("set").mkdir()
+    picture.save("a.png")
+    picture.save(f"set/a{suffix}")
+    Path("list.txt").write_text(f"set/a{suffix} cat")
+    found = clipsel.embed("a.png", "list.txt", model=tiny).batch
+    assert found.items[1].label == "cat" and np.array_equal(*found.vectors)

@@ -119,6 +119,8 @@ def test_quotes_in_a_tsv_that_has_no_quoting_swallow_nothing():
         ("t.csv", "text,label\ncafé,a".encode("cp1252"), "not UTF-8"),
         ("t.csv", "text,label\na,b".encode("utf-16-le"), "not UTF-8"),
         ("t.csv", b"", "is empty"),
+        ("t.jsonl", b"", "is empty"),
+        ("t.csv", b"text,label\n", "holds no items"),
         ("t.jsonl", b'{"text": "a", "label": 1}\n\n[1]', "line 3 of t.jsonl is not one JSON"),
         (
             "t.jsonl",
@@ -138,6 +140,11 @@ def test_rows_without_a_label_or_a_text_are_listed(suffix):
     assert rows(train) == [("a", "1"), ("d", "2")]
     assert skips(train) == {f"{path}:1": "has no label", f"{path}:2": "holds no text"}
     assert rows(queries(path)) == [("a", "1"), ("b", ""), ("d", "2")]
+
+
+def test_labels_that_are_spelled_alike_are_pointed_out(caplog):
+    save("t.csv", ["text", "label"], [("x", label) for label in ("cat", "a", "A", "Cat.", "dog")])
+    assert len(examples("t.csv")[0].classes) == 5 and "spelled alike: cat, Cat.." in caplog.text
 
 
 def test_many_unlabelled_rows_are_counted():

@@ -78,11 +78,17 @@ def test_parquet_columns_can_be_named(cli, mask):
 
 
 @pytest.mark.parametrize(
-    "cells", [[[1.0, 2.0], None], [[1.0, 2.0], [1.0]], [[1.0, 2.0], [1.0, None]], ["x", "y"]]
+    ("cells", "words"),
+    [
+        ([[1.0, 2.0], None], "has empty cells"),
+        ([[1.0, 2.0], [1.0]], "differ in length"),
+        ([[1.0, 2.0], [1.0, None]], "row 1 of t.parquet holds NaN"),
+        (["x", "y"], "does not hold lists of numbers"),
+    ],
 )
-def test_bad_parquet(cli, cells):
+def test_bad_parquet(cli, cells, words):
     pq.write_table(pa.table({"embedding": cells}), "t.parquet")
-    assert cli("embed", "t.parquet", "-o", "v.npy").refused("t.parquet")
+    assert cli("embed", "t.parquet", "-o", "v.npy").refused("t.parquet", words)
 
 
 def test_a_clip_retrieval_folder_is_read_in_shard_order():
@@ -109,9 +115,9 @@ def with_row(value):
         (cloud(0)[0], "shape [64]"),
         (cloud(0)[None], "shape [1, 60, 64]"),
         (cloud(0)[:0], "shape [0, 64]"),
-        (cloud(0, width=32), "has 32"),
+        (cloud(0, width=32), "b.npy has 32"),
         (np.ones((4, 5000)), "limit of 4096"),
-        (np.ones((9, 64), int), "floats"),
+        (np.ones((9, 64), int), "holds int64 values"),
         (cloud(0).astype(object), "pickled"),
     ],
 )
@@ -266,8 +272,8 @@ def test_an_export_with_named_columns_needs_no_flags_to_be_read():
     assert labelled_rows("out.parquet") == pq.read_table("out.parquet")["kind"].to_pylist()
 
 
-def test_missing_labels_in_a_later_chunk_are_exported():
+def test_apply_keeps_missing_labels(mask):
     kinds = [3] * 25 + [None] * 30 + [5] * 5
     pq.write_table(pa.table({"embedding": list(cloud(0)), "label": kinds}), "t.parquet")
-    clipsel.embed("t.parquet", output="out.parquet")
+    clipsel.apply(mask, "t.parquet", output="out.parquet")
     assert pq.read_table("out.parquet")["label"].to_pylist() == kinds

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
 
 from numpy.typing import NDArray
 
@@ -16,17 +16,21 @@ from clipsel.items import Item, Origin, Skip
 from clipsel.log import Log
 from clipsel.settings import Settings
 from clipsel.sources import lists
-from clipsel.sources.columns import ITEMS, LABELS, PATHS, Columns
+from clipsel.sources.checks import check_labels, too_few_classes
+from clipsel.sources.columns import ITEMS, PATHS, Columns
 from clipsel.sources.corrections import Corrections
 from clipsel.sources.layout import find_layout
 from clipsel.sources.part import Part
 from clipsel.sources.roles import Roles, listed
 from clipsel.sources.rows import Rows
-from clipsel.sources.splits import VALIDATION, split_named
+from clipsel.sources.splits import VALIDATION
 from clipsel.sources.stored import as_items
 
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
 # A path, an array of vectors, a picture (bytes or PIL), or a list of paths and pictures.
-Data: TypeAlias = StrPath | NDArray[Any] | bytes | Sequence[Any] | Any
+Data: TypeAlias = Union[StrPath, NDArray[Any], bytes, "Image", Sequence[Any]]
 Given: TypeAlias = Data | Mapping[str, Data]  # a mapping names its classes
 
 _CHUNK_BYTES = 2**27  # of pictures that come from a table
@@ -40,16 +44,10 @@ class Dataset:
     rows: Rows
     refusals: Mapping[str, Skip] = field(default_factory=dict)  # by modality
 
-    @cached_property
+    @property
     def classes(self) -> list[str]:
         """In the order they were named, or first appear. Empty while stdin is unread."""
-        rows = self.rows
-        by_place = rows.settings.label_from_name is None and not rows.corrections
-        found = [] if rows.live else [label for _, _, label in rows.counts]
-        named = [part.label for part in rows.parts if part.is_class]
-        present = set(found)
-        named = [label for label in named if by_place or label in present]
-        return [label for label in dict.fromkeys([*named, *found]) if label]
+        return self.rows.classes
 
     @property
     def origins(self) -> list[Origin]:
@@ -133,10 +131,10 @@ class Dataset:
 def open_items(given: Sequence[Given], settings: Settings, texts: Sequence[str] = ()) -> Dataset:
     """Items to answer, export or test, with such labels as they have. Typed `texts` come last."""
     layout = find_layout(given, Roles(settings))
-    parts = [*layout.parts, *([_typed(texts)] if texts else [])]
-    if not given:  # typed texts are no files, and no sample is taken of them
-        settings = Settings()
-    return Dataset(layout.name, Rows(parts, settings).sampled())
+    rows = Rows(layout.parts, settings).sampled()
+    if texts:
+        rows = replace(rows, parts=[*rows.parts, _typed(texts)], surveyed=None)
+    return Dataset(layout.name, rows)
 
 
 def open_examples(
@@ -160,7 +158,7 @@ def open_examples(
     if relabel is not None:
         sides = _corrected(sides, Corrections.read(relabel))
     if len(sides[0].classes) < 2:
-        raise _too_few_classes(sides[0])
+        raise too_few_classes(whole.name, sides[0].rows)
     return sides[0], sides[1] if len(sides) > 1 else None
 
 
@@ -169,63 +167,14 @@ def open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
     whole = _open_labelled(given, settings)
     if held_out := whole.rows.held_out:
         _notes.warning("Using the %s split of %s.", held_out, whole.name)
-        return replace(whole, rows=whole.rows.side(held_out=True))
-    return replace(whole, rows=whole.rows.side(held_out=False))
+    return replace(whole, rows=whole.rows.side(held_out=bool(held_out)))
 
 
 def _open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
     layout = find_layout(given, Roles(settings, labelled=True))
-    whole = Dataset(layout.name, Rows(layout.parts, settings, labelled=True).sampled())
-    classes, table = whole.classes, _table_without_labels(whole)
-    only_its_name = len(classes) == 1 and table and not table.table.stored and table.label
-    if not classes or only_its_name:
-        raise _too_few_classes(whole)
-    kinds = set(map(split_named, classes))
-    by_folder = any(p.lists_bare_paths and LABELS not in p.table.roles for p in layout.parts)
-    if by_folder and len(kinds) > 1 and "" not in kinds:
-        raise InputError(
-            f"{whole.name} has splits ({', '.join(classes)}) but no classes: "
-            "give labels after the paths, or with --label-from-name"
-        )
-    for split in whole.rows.unlabelled_splits:
-        _notes.warning("The %s split of %s has no labels, and is left out.", split, whole.name)
-    whole.rows.check_groups()
-    return whole
-
-
-def _table_without_labels(dataset: Dataset) -> Part | None:
-    """One that has columns to choose them from."""
-    if dataset.rows.settings.label_from_name is not None:
-        return None
-    for part in dataset.rows.parts:
-        table = part.table
-        if LABELS not in table.roles and not part.is_class and len(table.header) > 1:
-            return None if part.lists_bare_paths else part
-    return None
-
-
-def _too_few_classes(dataset: Dataset) -> InputError:
-    pattern = dataset.rows.settings.label_from_name
-    found = f"only '{dataset.classes[0]}'" if dataset.classes else "none"
-    if part := _table_without_labels(dataset):
-        return InputError(
-            f"cannot tell which column of {part.table.name} holds the labels: name one of "
-            f"[{listed(part.table.header)}] with --label-column"
-        )
-    if pattern is not None:
-        way_out = f"--label-from-name '{pattern}' must match the files' stems"
-    elif faults := [
-        skip for skip in dataset.skipped if not skip.harmless or "name it" in skip.reason
-    ]:
-        way_out = (
-            f"give a source or a subfolder for each. Skipped {faults[0].item}: {faults[0].reason}"
-        )
-    else:
-        way_out = (
-            "give a source for each (such as FOLDER/*.txt), a folder with a subfolder for each, "
-            "a table or vector file with labels, or --label-from-name"
-        )
-    return InputError(f"two or more classes are needed, and {dataset.name} has {found}: {way_out}")
+    rows = Rows(layout.parts, settings, labelled=True).sampled()
+    check_labels(layout.name, rows)
+    return Dataset(layout.name, rows)
 
 
 def _corrected(sides: list[Dataset], corrections: Corrections) -> list[Dataset]:
@@ -248,7 +197,7 @@ def _typed(lines: Sequence[str]) -> Part:
     if not all(map(tidy, lines)):
         raise InputError("a --text or --label is empty: give some words")
     items = [Item(line, "", "text", text=tidy(line)) for line in lines]
-    return Part(lists.table_of_items("", items))
+    return Part(lists.table_of_items("", items), is_typed=True)
 
 
 __all__ = ["Data", "Dataset", "Given", "open_examples", "open_items", "open_labelled"]

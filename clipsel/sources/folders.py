@@ -98,13 +98,16 @@ def _described(folder: str, found: Entries, metadata: Table, place: Place) -> It
 def _splits(subfolders: Entries, files: Entries) -> dict[str, str]:
     """Folders; or files, where those say more about labels than the folders do."""
     folders = find_splits([entry.path for entry in subfolders])
-    if any(map(walking.has_subfolders, folders)):
+    if any(map(walking.subfolder_names, folders)):
         return folders
     tables = [e.path for e in files if e.name.lower().endswith(walking.ROW_SUFFIXES)]
     texts = [e.path for e in files if _is_txt(e)]
-    found = find_splits(tables) or find_splits(texts)
-    # Beside pictures, train.txt may be a caption. Beside class folders, test.csv is a stray.
     has_pictures = any(e.name.lower().endswith(walking.PICTURE_SUFFIXES) for e in files)
+    found = find_splits(texts)
+    if (has_pictures or subfolders) and not all(map(lists.lists_paths, found)):  # captions
+        found = {}
+    found = find_splits(tables) or found
+    # One such table beside pictures or classes is a stray, and no split.
     is_alone = len(set(found.values())) == 1
     if is_alone and (has_pictures or (subfolders and TRAIN not in found.values())):
         return folders
@@ -157,7 +160,7 @@ def _only_wraps(folder: str, subfolders: Entries, place: Place) -> bool:
         return True
     # Splits of bare pictures are those of one class.
     splits = _splits(inner, files)
-    return any(not os.path.isdir(path) or walking.has_subfolders(path) for path in splits)
+    return any(not os.path.isdir(path) or walking.subfolder_names(path) for path in splits)
 
 
 def _flat(folder: str, files: Entries, place: Place) -> Iterator[Part]:

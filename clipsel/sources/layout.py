@@ -1,7 +1,4 @@
-"""From what the user named to parts: the one rule for finding splits and classes.
-
-Each step is given a `Place`: what the folders above have settled so far.
-"""
+"""From what the user named to the parts of a data set."""
 
 import os
 from collections import Counter
@@ -31,40 +28,53 @@ class Layout:
     parts: list[Part]
 
 
+@dataclass(frozen=True)
+class _Source:
+    data: Any
+    name: str
+    is_key: bool  # the name is a mapping's key
+
+    @property
+    def path(self) -> str | None:
+        return self.data if isinstance(self.data, str) and self.data != lists.STDIN else None
+
+
 def find_layout(given: Sequence[Any], roles: Roles) -> Layout:
     """One source is searched for its classes. Of several, each is a split or a class."""
-    named: list[tuple[str | None, Any]] = []
-    for each in given:
-        pairs = each.items() if isinstance(each, Mapping) else [(None, each)]
-        named += [(None if key is None else str(key), _plain(data)) for key, data in pairs]
-    found = naming.source_names([data for _, data in named])
-    names = [own if key is None else key for (key, _), own in zip(named, found, strict=True)]
-    paths = [data for _, data in named if isinstance(data, str) and data != lists.STDIN]
+    sources = _sources(given)
     if roles.labelled:
-        naming.refuse_overlap(paths)
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise InputError(
-                f"class '{repeated[0]}' is given twice: each class needs its own source"
-            )
-    splits = _given_splits(paths) if len(named) > 1 else {}
+        _refuse_repeats(sources)
+    splits = _given_splits([source.path for source in sources if source.path and not source.is_key])
     parts = []
-    for (key, data), name in zip(named, names, strict=True):
-        place = Place(roles, name, is_class=len(named) > 1)
-        if key is None and isinstance(data, str) and data in splits:
-            place = Place(roles, split=splits[data])
-        opened = list(_open(data, name, place))
-        if isinstance(data, str) and not roles.labelled and all(map(_holds_nothing, opened)):
-            empty = Skip(printable_path(data), "holds no pictures, texts or vectors")
+    for source in sources:
+        place = Place(roles, source.name, is_class=len(sources) > 1)
+        if splits and not source.is_key:
+            place = Place(roles, split=splits.get(source.path or "", ""))
+        opened = list(_open(source.data, source.name, place))
+        if source.path and not roles.labelled and all(map(_holds_nothing, opened)):
+            empty = Skip(printable_path(source.path), "holds no pictures, texts or vectors")
             opened.append(place.listed([], [empty]))
-        if key is None:
-            parts += [_own_labels(part, data, roles) for part in opened]
-        else:
-            parts += [_of_class(part, key, roles) for part in opened]
-    shown = [
-        data if isinstance(data, str) else name
-        for (_, data), name in zip(named, names, strict=True)
+        settle = _with_key if source.is_key else _with_own_labels
+        parts += [settle(part, source, roles) for part in opened]
+    return Layout(", ".join(source.path or source.name for source in sources), parts)
+
+
+def _sources(given: Sequence[Any]) -> list[_Source]:
+    pairs: list[tuple[Any, Any]] = []
+    for each in given:
+        pairs += each.items() if isinstance(each, Mapping) else [(None, each)]
+    data = [_plain(each) for _, each in pairs]
+    return [
+        _Source(own, name, is_key=False) if key is None else _Source(own, str(key), is_key=True)
+        for (key, _), own, name in zip(pairs, data, naming.source_names(data), strict=True)
     ]
-    return Layout(", ".join(shown), parts)
+
+
+def _refuse_repeats(sources: list[_Source]) -> None:
+    naming.refuse_overlap([source.path for source in sources if source.path])
+    uses = Counter(source.name for source in sources)
+    if repeated := [name for name, count in uses.items() if count > 1]:
+        raise InputError(f"class '{repeated[0]}' is given twice: each class needs its own source")
 
 
 def _plain(data: Any) -> Any:
@@ -74,36 +84,36 @@ def _plain(data: Any) -> Any:
 
 
 def _given_splits(paths: list[str]) -> dict[str, str]:
-    """Sources are splits if all of them are, and not all the same one."""
-    splits = find_splits([path for path in paths if not _is_one_item(path)])
-    return splits if len(splits) == len(paths) and len(set(splits.values())) > 1 else {}
+    """Among arguments, one split's name alone is a class."""
+    splits = find_splits(
+        [path for path in paths if not path.lower().endswith(walking.PICTURE_SUFFIXES)]
+    )
+    return splits if len(set(splits.values())) > 1 else {}
 
 
 def _holds_nothing(part: Part) -> bool:
     return part.table.count == 0 and all(skip.harmless for skip in part.skipped)
 
 
-def _is_one_item(path: str) -> bool:
-    return path.lower().endswith(walking.PICTURE_SUFFIXES)
-
-
-def _of_class(part: Part, label: str, roles: Roles) -> Part:
+def _with_key(part: Part, source: _Source, roles: Roles) -> Part:
     """A mapping's key wins over all other labels, but an export keeps those of stored rows."""
     is_class = roles.labelled or not part.table.stored
-    skipped = [structs.replace(skip, label=label) for skip in part.skipped]
-    return replace(part, label=label, is_class=is_class, skipped=skipped)
+    skipped = [structs.replace(skip, label=source.name) for skip in part.skipped]
+    return replace(part, label=source.name, is_class=is_class, skipped=skipped)
 
 
-def _own_labels(part: Part, data: Any, roles: Roles) -> Part:
-    """A labelled file keeps its labels among other sources. Only vector files stay classes."""
+def _with_own_labels(part: Part, source: _Source, roles: Roles) -> Part:
+    """Rows keep their own labels, but vectors that are given as a class are that class."""
     table = part.table
-    if not part.is_class or LABELS not in table.roles:
+    if LABELS not in table.roles:
         return part
-    is_named = isinstance(data, str) and table.path == data
-    is_shard = is_named and naming.is_shard(data)
-    if not table.stored or not roles.labelled or is_shard or LABELS in roles.named:
-        return replace(part, is_class=False)
-    return part
+    is_shard = (
+        source.path is not None and table.path == source.path and naming.is_shard(source.path)
+    )
+    is_given_as_class = roles.labelled and table.stored and not is_shard
+    return (
+        part if is_given_as_class and LABELS not in roles.named else replace(part, is_class=False)
+    )
 
 
 def _open(data: Any, name: str, place: Place) -> Iterator[Part]:

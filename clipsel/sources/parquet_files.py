@@ -137,9 +137,7 @@ def write_parquet(
             writer = writer or stack.enter_context(
                 pq.ParquetWriter(file, table.schema, use_dictionary=repeating)
             )
-            if table.schema != writer.schema:
-                raise InputError("the sources' ids or labels differ in type: write them as .npz")
-            writer.write_table(table)
+            writer.write_table(_conformed(table, writer.schema))
 
 
 def _assign(
@@ -230,7 +228,16 @@ def _matrix(path: str, values: Any, width: int) -> NDArray[Any]:
     return np.asarray(lists.flatten().to_numpy(zero_copy_only=False)).reshape(-1, width)
 
 
+def _conformed(table: Any, schema: Any) -> Any:
+    """A chunk whose labels are all missing has no type for them."""
+    for field, cells in zip(schema, table.columns, strict=True):
+        if cells.type != field.type and cells.null_count < len(cells) and field.type != pa.string():
+            raise InputError("the sources' ids or labels differ in type: write them as .npz")
+    return table if table.schema == schema else table.cast(schema)
+
+
 def _arrow(values: NDArray[Any]) -> Any:
     if values.ndim == 1:
-        return pa.array(values)
+        cells = pa.array(values)
+        return cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells
     return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])

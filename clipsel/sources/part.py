@@ -45,6 +45,7 @@ class Part:
     is_class: bool = False  # the label is a class, and wins over the rows' own
     split: str = ""
     skipped: Sequence[Skip] = ()
+    is_typed: bool = False  # texts given in place: no sample leaves them out
 
     @property
     def lists_bare_paths(self) -> bool:
@@ -122,7 +123,7 @@ class Part:
         return column([walking.modality_by_name(path) for path in chunk[PATHS]])
 
     def _labels(self, chunk: Columns, settings: Settings) -> NDArray[Any]:
-        if settings.label_from_name is not None:
+        if settings.label_from_name is not None and not self.is_typed:
             return _from_names(chunk, settings.label_from_name)
         if LABELS in chunk and not self.is_class:
             # Stored rows keep their type, for an export.
@@ -136,9 +137,11 @@ class Part:
             return column([splits.split_named(word) for word in strings(chunk[SPLITS])])
         if self.split or self.table.folder is None or PICTURES in self.table.roles:
             return filled(self.split, length(chunk))
-        start = len(os.path.join(self.table.folder, ""))
+        folder = os.path.join(self.table.folder, "")
         rows = zip(chunk[PATHS], chunk[LABELS], strict=True)
-        return column([splits.split_of_path(path[start:], label) for path, label in rows])
+        return column(
+            [splits.split_of_path(path.removeprefix(folder), label) for path, label in rows]
+        )
 
 
 def folder_name(folder: str) -> str:

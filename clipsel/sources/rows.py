@@ -9,7 +9,6 @@ from typing import Self
 
 import numpy as np
 
-from clipsel.errors import InputError
 from clipsel.items import Skip
 from clipsel.log import Log
 from clipsel.settings import Settings
@@ -67,6 +66,14 @@ class Rows:
             return Counter(kind for _, chunk in chunks for kind in _kinds(chunk))
         return Counter({k: n for k, n in self.survey.items() if self._counts(k[0], k[2])})
 
+    @cached_property
+    def classes(self) -> list[str]:
+        found = dict.fromkeys([] if self.live else [label for _, _, label in self.counts])
+        named = [part.label for part in self.parts if part.is_class]
+        if self.settings.label_from_name is not None or self.corrections:
+            named = [label for label in named if label in found]
+        return [label for label in dict.fromkeys([*named, *found]) if label]
+
     @property
     def size(self) -> int:
         """0 where it cannot be known."""
@@ -118,12 +125,6 @@ class Rows:
         for _, chunk in replace(self, sample={})._chosen(Log(), content=False):
             yield from strings(chunk[ITEMS])
 
-    def check_groups(self) -> None:
-        if (pattern := self.settings.group_from_name) is not None:
-            chunks = (c for part in self.parts for c in part.chunks(self.settings, content=False))
-            if not any(chunk[GROUPS].any() for chunk in chunks):
-                raise InputError(f"--group-from-name '{pattern}' matches no item's stem")
-
     def read(self, log: Log) -> Iterator[tuple[Part, Columns]]:
         """Either all chunks have groups or none has, and so with splits: an export needs that."""
         tables = [part.table for part in self.parts]
@@ -168,7 +169,7 @@ class Rows:
                     log.skip([Skip(name, part.lack_of_label(self.settings)) for name in shown])
                     unlabelled += len(names)
                     chunk = take(chunk, has_label)
-                if self.sample:
+                if self.sample and not part.is_typed:
                     chunk = self._in_sample(chunk, seen)
                 if self.corrections:
                     old = zip(strings(chunk[ITEMS]), chunk[LABELS], strict=True)

@@ -97,6 +97,8 @@ def open_sheet(path: str, roles: Roles) -> Table:
 def open_json_lines(path: str, roles: Roles) -> Table:
     head = islice(_records(path), 20 * _HEAD_ROWS)
     header = list(dict.fromkeys(key for _, record in head for key in record))
+    if not header:
+        raise InputError(f"{path} is empty: a table needs one JSON object on each line")
     found = _assign(path, header, roles)
 
     def cell(number: int, record: dict[str, Any], name: str) -> Any:

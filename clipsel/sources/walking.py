@@ -75,10 +75,10 @@ def entries(folder: str) -> list[os.DirEntry[str]]:
     return sorted(shown, key=lambda entry: entry.name)
 
 
-def has_subfolders(path: str) -> bool:
+def subfolder_names(path: str) -> set[str]:
     with suppress(OSError):
-        return any(map(is_folder, entries(path)))
-    return False
+        return {entry.name for entry in entries(path) if is_folder(entry)}
+    return set()
 
 
 def is_about_the_folder(name: str) -> bool:
