@@ -17,6 +17,7 @@ from clipsel.encoders.card import canonical_name
 from clipsel.encoders.open_clip import models
 from tests.helpers import TINY, save_model, stock_vectors
 from tests.mock_hub import FAMILIES, TEXTS, publish, serving
+from tests.test_tokenizers import save_vocabulary
 
 MODEL = "hf-hub:org/model"
 
@@ -46,6 +47,16 @@ def test_a_first_run_is_stock_open_clip_and_the_next_needs_no_hub(hub, family):
     clipsel.cache_clear(everything=True)
     assert embed_texts(MODEL) == pytest.approx(expected, abs=1e-4)
     assert not hub.requests
+
+
+def test_tiktoken_files_are_found_beside_the_model(hub):
+    paths = {"tiktoken_bpe_path": "ranks.tiktoken", "tiktoken_config_path": "ranks.json"}
+    text = TINY["text_cfg"] | {"tokenizer_type": "tiktoken"} | paths
+    local = save_model(hub.folder / "org/model", config=TINY | {"text_cfg": text})
+    save_vocabulary("tiktoken", hub.folder / "org/model")
+    for name in (MODEL, local):
+        found = models.load_tokenizer(models.locate(name, Cache()))
+        assert torch.equal(found(TEXTS), open_clip.get_tokenizer(local)(TEXTS))
 
 
 def test_a_mirror_that_answers_with_a_bare_404(hub):

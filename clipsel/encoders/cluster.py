@@ -18,6 +18,7 @@ from clipsel.encoders.cache import Cache
 from clipsel.encoders.card import ModelCard
 from clipsel.encoders.contents import Content, read_picture
 from clipsel.encoders.encoder import Encoded, Outcomes
+from clipsel.encoders.open_clip import text_files
 from clipsel.encoders.open_clip.encoder import OpenClipEncoder
 from clipsel.errors import InputError, UnavailableError, Unreadable, cause, needs_extra
 from clipsel.files import replacing
@@ -36,7 +37,6 @@ _MOST_THREADS = 8
 _RETRIES = 3
 _CONNECT_SECONDS = 5
 _TOKENIZER_FOLDER, _TEXT_MODEL_FOLDER = "tokenizer", "text-model"
-_HUB_KEYS = {"hf_model_name", "hf_tokenizer_name"}
 
 Resources = dict[str, float]
 
@@ -124,17 +124,16 @@ def _plan(running: list[Resources], startable: list[Resources], device: str) -> 
 
 def _model_files(card: ModelCard, modality: Modality) -> dict[str, Path]:
     """All that a worker needs to load the model without the hub, by its place there."""
-    files = {Path(card.weights).name: Path(card.weights)}
-    if os.path.exists(card.weights) and not card.text_config.keys() & _HUB_KEYS:
-        return files  # without importing torch
-    from clipsel.encoders.open_clip import hub, models
+    weights = Path(card.weights)
+    if not weights.exists():
+        from clipsel.encoders.open_clip.models import with_weights
 
-    files = {Path(card.weights).name: Path(models.with_weights(card, Cache()).weights)}
-    if config := models.text_model_config(card):
+        weights = Path(with_weights(card, Cache()).weights)
+    files = {Path(card.weights).name: weights}
+    if config := text_files.text_model_config(card):
         files[f"{_TEXT_MODEL_FOLDER}/{config.name}"] = config
-    if modality == "text" and (folder := models.tokenizer_folder(card)):
-        paths = [folder / name for name in hub.TOKENIZER_FILES]
-        files |= {f"{_TOKENIZER_FOLDER}/{path.name}": path for path in paths if path.is_file()}
+    for path in text_files.tokenizer_files(card) if modality == "text" else ():
+        files[f"{_TOKENIZER_FOLDER}/{path.name}"] = path
     return files
 
 

@@ -26,7 +26,7 @@ from clipsel.decoding.preprocess import Preprocess
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.card import HUB_PREFIX, ModelCard, local_folder, local_listing
 from clipsel.encoders.contents import digest_of
-from clipsel.encoders.open_clip import hub
+from clipsel.encoders.open_clip import hub, text_files
 from clipsel.encoders.open_clip.weights import weights_digest
 from clipsel.errors import ClipselError, InputError, UnavailableError, cause, needs_extra
 from clipsel.files import ENCODING
@@ -90,12 +90,12 @@ def with_weights(card: ModelCard, cache: Cache) -> ModelCard:
 def load_model(card: ModelCard, cache: Cache) -> Any:
     card = with_weights(card, cache)
     with _as_unavailable(f"cannot load model {card.id.name}"):
-        folders = {}
-        if config := text_model_config(card):
+        paths = {}
+        if config := text_files.text_model_config(card):
             _require_transformers()
-            folders["hf_model_name"] = str(config.parent)
+            paths["hf_model_name"] = config.parent
         with (
-            _registered(card, folders) as name,
+            _registered(card, paths) as name,
             _SkipRandomFills(),
             warnings.catch_warnings(action="ignore"),
         ):
@@ -107,43 +107,20 @@ def load_model(card: ModelCard, cache: Cache) -> Any:
 
 def load_tokenizer(card: ModelCard) -> Any:
     """open_clip's own tokenizer for the model."""
-    folder = tokenizer_folder(card)
     with _as_unavailable(f"cannot load the tokenizer of {card.id.name}"):
-        if folder:
+        paths = text_files.tiktoken_files(card)
+        if folder := text_files.tokenizer_folder(card):
             _require_transformers()
-        with _registered(card, {"hf_tokenizer_name": str(folder)} if folder else {}) as name:
+            paths["hf_tokenizer_name"] = folder
+        with _registered(card, paths) as name:
             return open_clip.get_tokenizer(name)
 
 
 def tokenizer_file(card: ModelCard) -> Path | None:
     """The model's tokenizer.json, if it has one. Its tokenizer_config.json lies beside it."""
-    folder = tokenizer_folder(card)
-    return folder / hub.TOKENIZER if folder and (folder / hub.TOKENIZER).is_file() else None
-
-
-def tokenizer_folder(card: ModelCard) -> Path | None:
-    """Where the files of a Hugging Face tokenizer are, once they are all downloaded."""
-    if not (source := card.text_config.get("hf_tokenizer_name")):
-        return None
     with _as_unavailable(f"cannot get the tokenizer of {card.id.name}"):
-        local = card.tokenizer_folder or local_folder(card.id.name)
-        folder = Path(local or source)
-        if not local and not folder.is_dir():
-            folder = hub.fetch_tokenizer(source)
-        # Without a vocabulary, transformers makes up a tokenizer that knows no word.
-        if not any((folder / name).is_file() for name in hub.VOCABULARIES):
-            raise UnavailableError(f"{folder} must hold the {hub.TOKENIZER} of {source}")
-        return folder
-
-
-def text_model_config(card: ModelCard) -> Path | None:
-    """The file from which transformers builds a Hugging Face text side."""
-    if not (source := card.text_config.get("hf_model_name")):
-        return None
-    folder = card.text_model_folder or source
-    if os.path.isdir(folder):
-        return Path(folder, hub.TEXT_MODEL_CONFIG)
-    return hub.fetch(source, hub.TEXT_MODEL_CONFIG)
+        folder = text_files.tokenizer_folder(card)
+    return folder / hub.TOKENIZER if folder and (folder / hub.TOKENIZER).is_file() else None
 
 
 def _find(name: str) -> _Release:
@@ -197,10 +174,10 @@ def _preprocess(name: str, config: dict[str, Any]) -> Preprocess:
 
 
 @contextmanager
-def _registered(card: ModelCard, folders: dict[str, str]) -> Iterator[str]:
-    """A name under which open_clip builds the card's architecture, from these folders alone."""
+def _registered(card: ModelCard, paths: dict[str, Path]) -> Iterator[str]:
+    """A name under which open_clip builds the card's architecture, from local paths alone."""
     name, own = f"clipsel-{card.id.fingerprint}", deepcopy(card)
-    own.text_config.update(folders)
+    own.text_config.update({key: str(path) for key, path in paths.items()})
     with _registry, tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"{name}.json")
         path.write_text(json.dumps(own.architecture))
