@@ -10,14 +10,17 @@ import numpy as np
 
 import clipsel
 from benchmarks import common
-from benchmarks.timing import run
-
-SCRIPT = Path(__file__).with_name("peers") / "open_clip_script.py"
+from benchmarks.timing import OPEN_CLIP, run
 
 
-def stock_vectors(source, model, scratch):
-    run(sys.executable, SCRIPT, source, scratch, 16, 0, model)
-    return np.load(scratch)
+def stock_classes(folder, names, model):
+    classes = {}
+    with TemporaryDirectory() as work:
+        for name in names:
+            source, output = next(folder.glob(f"{name}.txt"), folder / name), Path(work, "v.npy")
+            run(sys.executable, OPEN_CLIP, source, output, 16, 0, model)
+            classes[name] = np.load(output)
+    return classes
 
 
 def trial(default, exact, seed):
@@ -40,20 +43,15 @@ def main():
     parser.add_argument(
         "folders", nargs="+", type=Path, help="of plain RGB or grey pictures, or of .txt classes"
     )
-    parser.add_argument("--model", default="ViT-B-32-quickgelu/openai")
+    parser.add_argument("--model", default="ViT-B-32/openai")
     parser.add_argument("--splits", type=int, default=10)
     arguments, rows = parser.parse_args(), []
     for folder in arguments.folders:
-        with TemporaryDirectory() as work:
-            default, fp32 = (
-                common.load_classes(folder, model=arguments.model, precision=p)
-                for p in ("auto", "fp32")
-            )
-            sources = {name: next(folder.glob(f"{name}.txt"), folder / name) for name in default}
-            stock = {
-                name: stock_vectors(path, arguments.model, Path(work, "v.npy"))
-                for name, path in sources.items()
-            }
+        default, fp32 = (
+            common.load_classes(folder, model=arguments.model, precision=precision)
+            for precision in ("auto", "fp32")
+        )
+        stock = stock_classes(folder, default, arguments.model)
         row = {"set": folder.name, "items": sum(map(len, stock.values()))}
         for name, found in {"default": default, "fp32": fp32}.items():
             cosines = np.concatenate([(found[c] * stock[c]).sum(1) for c in stock])

@@ -8,20 +8,14 @@ from itertools import product
 from pathlib import Path
 
 from benchmarks.common import print_table
-from benchmarks.timing import CLIPSEL, fill, median, run, scratch
+from benchmarks.timing import CLIPSEL, fill, median, run, scratch, texts_in
 
 PEERS = Path(__file__).with_name("peers")
 PHOTOS, LARGE_PHOTOS, TEXTS, TUNING_ITEMS = 400, 40, 1000, 64
 
 
 def lines(path, source, count):
-    found = {
-        line.strip()
-        for each in sorted(source.rglob("*.txt"))
-        for line in each.read_text().splitlines()
-    }
-    found = sorted(found - {""})
-    path.write_text("\n".join(found[:: max(1, len(found) // count)][:count]) + "\n")
+    path.write_text("\n".join(texts_in(source, count)) + "\n")
     return path
 
 

@@ -47,9 +47,20 @@ def scratch():
     return folder
 
 
+def photos_in(folder):
+    return sorted(p for p in folder.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg", ".png"))
+
+
+def texts_in(folder, count):
+    """Distinct lines from all over the folder's .txt files."""
+    lines = {line.strip() for p in folder.rglob("*.txt") for line in p.read_text().splitlines()}
+    lines = sorted(lines - {""})
+    return lines[:: max(1, len(lines) // count)][:count]
+
+
 def fill(folder, source, count):
     """`count` files that the cache sees as distinct, in two classes."""
-    paths = sorted(p for p in source.rglob("*") if p.suffix.lower() in (".jpg", ".jpeg", ".png"))
+    paths = photos_in(source)
     for index, path in zip(range(count), cycle(paths)):
         target = folder / "ab"[index * 2 // count] / f"{index:06}{path.suffix}"
         target.parent.mkdir(parents=True, exist_ok=True)
