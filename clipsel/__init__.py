@@ -4,43 +4,42 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from clipsel.api.caching import cache_clear, cache_info
-    from clipsel.api.comparing import compare
-    from clipsel.api.drifting import drift
-    from clipsel.api.exporting import apply, embed
-    from clipsel.api.scoring import score
-    from clipsel.errors import ClipselError, InputError, UnavailableError
-    from clipsel.mask import Mask
+    from clipsel.api.apply import apply as apply
+    from clipsel.api.caching import cache_clear as cache_clear
+    from clipsel.api.caching import cache_info as cache_info
+    from clipsel.api.compare import compare as compare
+    from clipsel.api.drift import drift as drift
+    from clipsel.api.embed import embed as embed
+    from clipsel.api.score import score as score
+    from clipsel.errors import ClipselError as ClipselError
+    from clipsel.errors import InputError as InputError
+    from clipsel.errors import UnavailableError as UnavailableError
+    from clipsel.mask import Mask as Mask
 
-__version__ = "0.1.0"
-__all__ = [
-    "ClipselError",
-    "InputError",
-    "Mask",
-    "UnavailableError",
-    "apply",
-    "cache_clear",
-    "cache_info",
-    "compare",
-    "drift",
-    "embed",
-    "score",
-]
+__version__ = "0.2.0"
 
 _HOMES = {
-    "api.caching": ("cache_clear", "cache_info"),
-    "api.comparing": ("compare",),
-    "api.drifting": ("drift",),
-    "api.exporting": ("apply", "embed"),
-    "api.scoring": ("score",),
-    "errors": ("ClipselError", "InputError", "UnavailableError"),
-    "mask": ("Mask",),
+    "score": "api.score",
+    "compare": "api.compare",
+    "drift": "api.drift",
+    "embed": "api.embed",
+    "apply": "api.apply",
+    "cache_info": "api.caching",
+    "cache_clear": "api.caching",
+    "Mask": "mask",
+    "ClipselError": "errors",
+    "InputError": "errors",
+    "UnavailableError": "errors",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     """Names load on first use, so each command pays only for its own imports."""
-    for module, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f"clipsel.{module}"), name)
-    raise AttributeError(f"module 'clipsel' has no attribute '{name}'")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'clipsel' has no attribute '{name}'")
+    return getattr(import_module(f"clipsel.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

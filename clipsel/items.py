@@ -1,5 +1,6 @@
 """The things that get embedded, and the vectors they stay with."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 Modality = Literal["image", "text", "vector"]
 MODALITIES: tuple[Modality, ...] = ("image", "text", "vector")
 Vectors = NDArray[np.float32]
+Indices = NDArray[np.intp]
+Flags = NDArray[np.bool_]
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -91,3 +94,25 @@ def unit_rows(rows: NDArray[np.floating]) -> Vectors:
             lengths[extreme] = np.linalg.norm(scaled[extreme], axis=1)
         scaled /= lengths[:, None]
     return scaled
+
+
+def plain_numbers(values: NDArray[np.floating]) -> Any:
+    """Nested lists with six digits of the largest value, which halves the size of a JSON file."""
+    largest = float(np.abs(values).max(initial=0)) or 1
+    return values.astype(np.float64).round(5 - math.floor(math.log10(largest))).tolist()
+
+
+def group_numbers(items: Sequence[Item]) -> Indices | None:
+    """A number for each item's known group, if any has one."""
+    if all(item.group is None for item in items):
+        return None
+    numbers: dict[str | int, int] = {}
+    keys = [row if item.group is None else item.group for row, item in enumerate(items)]
+    return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+
+def content_keys(vectors: Vectors, seed: int = 0) -> NDArray[np.uint64]:
+    """A random linear hash of each row [N, D]: exact copies share a key."""
+    bits = np.ascontiguousarray(vectors).view(np.uint32)
+    factors = np.random.default_rng(seed).integers(2**64, size=bits.shape[1], dtype=np.uint64)
+    return np.asarray(np.einsum("nd,d->n", bits, factors))

@@ -13,6 +13,7 @@ class Log:
         self.skipped: list[Skip] = []
         self.truncated: list[str] = []  # items of which a part was past the bound
         self._progress: Progress = progress or (lambda *_: None)
+        self.on_skip: Callable[[Skip], None] | None = None  # takes those that are not harmless
         self._strict = strict
         self._done = self._total = 0
 
@@ -20,6 +21,9 @@ class Log:
         if skips and self._strict:
             raise InputError(f"--strict: {skips[0].item} would be skipped: {skips[0].reason}")
         self.skipped += skips
+        for skip in skips:
+            if self.on_skip and not skip.harmless:
+                self.on_skip(skip)
 
     def begin(self, stage: str) -> None:
         """A stage of unknown length."""

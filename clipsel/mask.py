@@ -1,84 +1,103 @@
 """The mask file: all that `compare` needs, so the examples may be gone."""
 
+import math
 import re
+from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import msgspec
+import numpy as np
 from msgspec import Meta, Struct
 
 from clipsel.errors import InputError, cause
 from clipsel.files import StrPath, read_document, replacing
-from clipsel.items import Modality, ModelId
+from clipsel.items import Modality, ModelId, Origin, plain_numbers
+from clipsel.selection import AnySelection, Array, LinearSelection
 
-FORMAT = "clipsel.mask/1"
+FORMAT = "clipsel.mask/2"
 
-_Number = Annotated[float, Meta(ge=-1e30, le=1e30)]  # fits float32
-
-
-class Selection(Struct, frozen=True):
-    """The dimensions that tell one pair of classes apart, and the two rules that use them."""
-
-    modality: Modality
-    classes: tuple[str, str]
-    dimensions: list[int]  # best first
-    scores: list[float]  # one for every dimension of the model
-    weights: list[_Number]  # weights . vector[dimensions] + bias = log-odds of classes[0]
-    bias: _Number
-    cosine_scale: _Number  # turns the difference of the two masked cosines into log-odds
+# Format 1 holds a class's mean distance but not its spread, so the radius is a generous guess.
+_FORMAT_1_RADIUS_MARGIN = 0.21
 
 
-class Examples(Struct, frozen=True):
-    """What remains of one modality's examples."""
+class Summary(Struct, frozen=True):
+    """What remains of one modality's examples, for each class."""
 
     counts: dict[str, Annotated[int, Meta(ge=1)]]
     means: dict[str, list[Annotated[float, Meta(ge=-1.001, le=1.001)]]]  # of unit vectors
+    radii: dict[str, Annotated[float, Meta(ge=0, le=1e30)]]  # an item outside all is unrelated
 
 
 class Mask(Struct, frozen=True, kw_only=True):
+    """The dimensions that answer one question, with their rule. `clipsel.score` makes one.
+
+    For each modality, `selections` holds one selection for all the classes, or one for each pair.
+    `examples` has each class's count, mean and radius. `model` is None for bare vectors.
+    """
+
     format: str = FORMAT
-    model: ModelId | None  # None when made from bare vectors
+    model: ModelId | None
     width: int
     classes: list[str]
     metric: str
-    selections: list[Selection]
-    examples: dict[Modality, Examples]
+    selections: list[AnySelection]
+    examples: dict[Modality, Summary]
 
     def __post_init__(self) -> None:
-        pairs = list(combinations(self.classes, 2))
-        if not pairs or not self.examples or len(set(self.classes)) < len(self.classes):
+        classes = set(self.classes)
+        if not 2 <= len(classes) == len(self.classes) or not self.examples:
             raise ValueError("it needs examples of two or more distinct classes")
-        expected = [(modality, pair) for modality in self.examples for pair in pairs]
-        if [(each.modality, each.classes) for each in self.selections] != expected:
-            raise ValueError("it needs one selection for each modality and pair of classes")
-        for examples in self.examples.values():
-            if not examples.counts.keys() == examples.means.keys() == set(self.classes):
+        for modality, summary in self.examples.items():
+            if not summary.counts.keys() == summary.means.keys() == summary.radii.keys() == classes:
                 raise ValueError("its examples do not match its classes")
-            if any(len(mean) != self.width for mean in examples.means.values()):
+            if any(len(mean) != self.width for mean in summary.means.values()):
                 raise ValueError("a class mean does not match its width")
+            if not self._covers_classes(self.selections_for(modality)):
+                raise ValueError("it needs one selection for all classes, or one for each pair")
         for selection in self.selections:
             kept = selection.dimensions
             if not kept or len(set(kept)) < len(kept) or min(kept) < 0 or max(kept) >= self.width:
                 raise ValueError(f"dimensions must be distinct and in 0..{self.width - 1}")
-            if len(selection.weights) != len(kept):
-                raise ValueError("it needs one weight for each kept dimension")
 
-    def selections_for(self, modality: Modality) -> list[Selection]:
+    def _covers_classes(self, selections: list[AnySelection]) -> bool:
+        covered = [each.classes for each in selections]
+        if covered == [tuple(self.classes)]:
+            return True
+        linear = all(isinstance(each, LinearSelection) for each in selections)
+        return linear and covered == list(combinations(self.classes, 2))
+
+    @classmethod
+    def joined(cls, masks: Sequence[Self]) -> Self:
+        """The masks of one question's modalities, as one."""
+        selections = [selection for mask in masks for selection in mask.selections]
+        examples = {kind: summary for mask in masks for kind, summary in mask.examples.items()}
+        return msgspec.structs.replace(masks[0], selections=selections, examples=examples)
+
+    @property
+    def origin(self) -> Origin:
+        return Origin("the mask", self.model, self.width)
+
+    def selections_for(self, modality: Modality) -> list[AnySelection]:
         return [each for each in self.selections if each.modality == modality]
 
     def save(self, path: StrPath) -> None:
+        """Write the mask as JSON, whole or not at all."""
         with replacing(path) as file:
-            file.write(msgspec.json.encode(self) + b"\n")
+            file.write(msgspec.json.encode(self, enc_hook=plain_numbers) + b"\n")
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
+        """Read a mask of this or any earlier release."""
         text = read_document(Path(path), "mask")
         try:
             found = msgspec.json.decode(text, type=_Header).format
+            if found == "clipsel.mask/1":
+                return msgspec.convert(_from_format_1(msgspec.json.decode(text)), cls)
             if found == FORMAT:
-                return msgspec.json.decode(text, type=cls)
-        except (msgspec.DecodeError, RecursionError) as error:
+                return msgspec.json.decode(text, type=cls, dec_hook=_array)
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
             raise InputError(
                 f"mask {path} is damaged or not a mask ({cause(error)}): "
                 "make it again with clipsel score"
@@ -92,11 +111,36 @@ class _Header(Struct):
     format: str
 
 
+def _array(_: type, lists: Any) -> Array:
+    with np.errstate(over="ignore"):
+        values = np.array(lists, np.float32, ndmin=1)
+    if not np.isfinite(values).all():
+        raise ValueError("it holds a number that is not finite")
+    return values
+
+
+def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
+    for selection in document["selections"]:
+        selection["rule"] = "linear"
+    for summary in document["examples"].values():
+        summary["radii"] = {}
+        for name, mean in summary["means"].items():
+            count = summary["counts"][name]
+            variance = max(0, 1 - math.hypot(*mean) ** 2)  # of unit rows around their mean
+            distance = math.sqrt(variance * (count + 1) / max(1, count - 1))  # of a new row
+            summary["radii"][name] = distance + _FORMAT_1_RADIUS_MARGIN
+    return document | {"format": FORMAT}
+
+
+def file_name_of(class_name: str) -> str:
+    """One harmless part of a path. 70 bytes a name keep three under the file systems' 255."""
+    name = re.sub(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|]+|^[-.]', "_", class_name)
+    return name.encode()[:70].decode(errors="ignore")
+
+
 def default_mask_path(classes: list[str]) -> Path:
     """`<a>-vs-<b>.mask.json` in the current folder, unless something else has that name."""
-    names = [re.sub(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|]+|^[-.]', "_", name) for name in classes]
-    # 70 bytes a name keeps the whole under the file systems' 255.
-    names = [name.encode()[:70].decode(errors="ignore") for name in names]
+    names = list(map(file_name_of, classes))
     if len(names) > 3:
         names = [names[0], f"{len(names) - 1}-others"]
     path = Path("-vs-".join(names) + ".mask.json")

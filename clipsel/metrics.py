@@ -1,6 +1,6 @@
 """RDD and its relatives, batched over any leading axes. docs/method.md has the formulas."""
 
-from clipsel.analysis.metrics import (
+from clipsel.fit.divergences import (
     cross_entropy,
     dampening,
     dirrelation,
@@ -14,7 +14,7 @@ from clipsel.analysis.metrics import (
     mean_kl,
     rdd,
 )
-from clipsel.analysis.moments import Moments
+from clipsel.fit.moments import Moments
 
 __all__ = [
     "Moments",

@@ -17,7 +17,9 @@ from clipsel.files import read_document
 Result = TypeVar("Result")
 
 DEFAULT_MODEL = "ViT-B-32/openai"
-MAX_CLASSES = 200  # a mask holds a selection for every pair
+MAX_CLASSES = 2000
+LEAST_EXAMPLES = 4  # two to fit on, and two held out for a within-class cosine
+FEW_CLASSES = 10  # up to here, each pair of classes gets a mask of its own
 
 Precision = Literal["auto", "fp32"]
 Select = Literal["auto", "top", "conditional"]
@@ -107,6 +109,17 @@ class Settings(Struct, frozen=True):
             "NAME",
         ),
     ] = "rdd"
+    shared: Annotated[
+        bool | None,
+        Help(
+            f"One mask for all classes, or one for each pair. Shared above {FEW_CLASSES} classes.",
+            flags="--shared/--per-pair",
+        ),
+    ] = None
+    label_file: Annotated[
+        str | None, Help("Label words from a file, with one [CLASS=]WORDS a line.", "FILE")
+    ] = None
+    label_names: Annotated[bool, Help("Take each class's name as its label words.")] = False
     seed: Annotated[
         Annotated[int, Meta(ge=0, le=2**62)], Help("Fixes the folds, samples and shuffles.")
     ] = 0
@@ -114,6 +127,7 @@ class Settings(Struct, frozen=True):
     rule: Annotated[
         Rule, Help("fitted: the mask's calibrated rule. cosine: the nearest class mean.")
     ] = "fitted"
+    force_choice: Annotated[bool, Help("Never answer 'unrelated'.")] = False
     min_probability: Annotated[
         _Share | None, Help("Answer 'undecided' below this probability.")
     ] = None
@@ -128,6 +142,9 @@ class Settings(Struct, frozen=True):
     min_separation: Annotated[
         Annotated[float, Meta(ge=-2, le=2)] | None,
         Help("A gate: it fails if held-out separation under the mask is lower."),
+    ] = None
+    max_drop: Annotated[
+        _Share | None, Help("A gate: it fails if accuracy is this much under the baseline's.")
     ] = None
     expect: Annotated[
         str | None, Help("A gate: it fails unless every answer is this class.", "CLASS")
@@ -148,12 +165,16 @@ _READING = (
     *("max_per_class", "seed", *_STORED),
 )
 SELECTING = ("k", "threshold", "select", "metric")
+_FITTING = (*SELECTING, "shared", "label_file", "label_names", "rule")
 COMMAND_SETTINGS = {
-    "score": (*SELECTING, "rule", "min_accuracy", "min_separation", *_MODEL, "ray", *_READING),
+    "score": (*_FITTING, "min_accuracy", "min_separation", *_MODEL, "ray", *_READING),
     "compare": (
-        *("expect", "min_probability", "label_next"),
-        *(*SELECTING, "rule", *_MODEL, *_READING),
+        *("force_choice", "expect", "min_probability", "label_next"),
+        *(*_FITTING, *_MODEL, *_READING),
     ),
+    "evaluate": ("min_accuracy", "max_drop", "rule", *_MODEL, *_READING),
+    "explain": (*_MODEL, *_READING),
+    "load": ("force_choice", "min_probability", "rule", "modality", *_MODEL, "config"),
     "embed": (*_MODEL, "ray", *_READING),
     "apply": _STORED,
     "drift": ("alpha", "min_effect", *_MODEL, *_READING),

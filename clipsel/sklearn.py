@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from clipsel.analysis.features import select_features
 from clipsel.errors import needs_extra
+from clipsel.fit.features import select_features
 from clipsel.settings import SELECTING, Metric, Select, resolve_settings
 
 with needs_extra("sklearn", "RDDSelector"):
@@ -19,9 +19,9 @@ with needs_extra("sklearn", "RDDSelector"):
 class RDDSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
     """Keeps the features that `clipsel score` would. The parameters are its options.
 
-    With more than two classes the pairs take turns until `k` features are kept; with `k="auto"`
-    or a `threshold`, every pair's features are. After `fit`, `dimensions_` lists the kept
-    features, best first, and `scores_` holds each feature's mean score over the pairs.
+    With more than two classes these are the features of one shared mask. After `fit`,
+    `dimensions_` lists the kept features, best first, and `scores_` holds each feature's mean score
+    over the pairs of classes.
     """
 
     def __init__(

@@ -1,142 +1,115 @@
-"""Gathering labelled examples into one tally for each modality that every class has."""
+"""Reading labelled examples into one sample for each modality that the classes have."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
 
-from clipsel.analysis.study import Study, TooFewExamples
-from clipsel.analysis.tally import Tally
+import numpy as np
+import torch
+
 from clipsel.api.batches import read_batches
-from clipsel.api.labels import word_vectors, words_by_class
+from clipsel.api.classes import LEFT_OUT, lack_of, nothing_left
+from clipsel.api.labels import word_vectors
 from clipsel.api.space import Space
 from clipsel.errors import InputError
+from clipsel.fit.accumulator import Accumulator
+from clipsel.fit.examples import Examples
+from clipsel.fit.summary import Sample
 from clipsel.hardware import limit_torch_threads, resolve_device
-from clipsel.items import MODALITIES, Item, Modality, Origin, Skip, Vectors
+from clipsel.items import MODALITIES, Modality, Skip, group_numbers
 from clipsel.log import Log
-from clipsel.mask import Mask
-from clipsel.settings import MAX_CLASSES, Settings
+from clipsel.settings import LEAST_EXAMPLES, MAX_CLASSES
 from clipsel.sources.dataset import Dataset
 
-_LEFT_OUT = "left out: "
+_MOST_CLASS_VALUES = MAX_CLASSES * 768  # classes x dimensions
+
+_notes = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Gathered:
-    classes: list[str]
-    tallies: dict[Modality, Tally]
-    words: list[str]
-    space: Space
-    settings: Settings
-
-    @classmethod
-    def of(
-        cls,
-        sources: Dataset,
-        labels: Sequence[str],
-        least: int,
-        others: list[Origin],
-        embeds: bool,
-        settings: Settings,
-        log: Log,
-    ) -> Self:
-        """A modality is kept if every class has `least` items of it."""
-        classes = dict.fromkeys(sources.classes)
-        _check_class_count(len(classes))
-        words = words_by_class(labels, list(classes)) if labels and classes else []
-        sources = _without_lacking_modalities(sources, least)
-        embeds = embeds or sources.needs_encoder or bool(labels)
-        space = Space.of([*sources.origins, *others], settings, log, embeds=embeds)
-        limit_torch_threads()
-        device = "cpu" if settings.ray else resolve_device(settings.device)
-        tallies: dict[str, Tally] = {}
-        for batch in read_batches(sources, space, log):
-            classes |= dict.fromkeys(batch.rows_by("label"))
-            _check_class_count(len(classes))
-            for kind, part in batch.split_by("modality"):
-                tallies.setdefault(kind, Tally(settings.seed, device)).add(part)
-        if len(classes) < 2:
-            raise InputError("the vectors all have one label: two or more classes are needed")
-
-        kept, counts = {}, {kind: tally.counts for kind, tally in tallies.items()}
-        for modality in (each for each in MODALITIES if each in tallies):
-            if lack := _lack(modality, counts[modality], list(classes), least):
-                log.skip([_left_out(item, lack) for item in tallies[modality].items()])
-            else:
-                kept[modality] = tallies[modality]
-        if not kept:
-            raise _nothing_left(list(classes), counts, least, log.skipped)
-        words = words or (words_by_class(labels, list(classes)) if labels else [])
-        return cls(list(classes), kept, words, space, settings)
-
-    def word_vectors(self, modality: Modality) -> Vectors | None:
-        return word_vectors(self.words, modality, self.space) if self.words else None
-
-    def study(self, modality: Modality) -> Study:
-        words = self.word_vectors(modality)
-        return Study.of(self.tallies[modality], self.classes, self.settings, words)
-
-    def studies(self) -> list[Study]:
-        """Of each modality that is large enough once copies count as one."""
-        studies, lacks = [], {}
-        for modality in self.tallies:
-            try:
-                studies.append(self.study(modality))
-            except TooFewExamples as error:
-                lacks[modality] = str(error)
-        if not studies:
-            raise InputError(f"{'; '.join(lacks.values())}: add some, or use compare --examples")
-        for modality, lack in lacks.items():
-            self.space.log.skip([_left_out(item, lack) for item in self.tallies[modality].items()])
-        return studies
-
-    def mask(self, studies: Sequence[Study]) -> Mask:
-        return Mask(
-            model=self.space.model,
-            width=studies[0].sample.vectors.shape[1],
-            classes=self.classes,
-            metric=self.settings.metric,
-            selections=[selection for study in studies for selection in study.selections()],
-            examples={study.modality: study.examples() for study in studies},
+def read_samples(
+    dataset: Dataset, words: Mapping[str, str], least: int, space: Space, log: Log
+) -> list[Sample]:
+    """A modality is kept if the classes have `least` groups of it. All keep the same classes."""
+    if len(dataset.classes) * space.width > _MOST_CLASS_VALUES:
+        raise InputError(
+            f"{len(dataset.classes):,} classes of {space.width:,} dimensions are over the limit: "
+            f"at this width, give at most {_MOST_CLASS_VALUES // space.width:,} classes"
         )
-
-
-def _check_class_count(count: int) -> None:
-    if count > MAX_CLASSES:
-        raise InputError(f"{count} classes are over the limit of {MAX_CLASSES}: group them")
-
-
-def _without_lacking_modalities(sources: Dataset, least: int) -> Dataset:
-    """What the listing already rules out is not embedded."""
-    if (counts := sources.listed_counts()) is None:
-        return sources
-    classes = list(
-        dict.fromkeys([*sources.classes, *(c for each in counts.values() for c in each)])
-    )
-    lacks = {modality: _lack(modality, counts[modality], classes, least) for modality in counts}
+    accumulators = _accumulate(dataset, space, log)
+    log.begin("Grouping the examples")
+    samples = {kind: _sample(kind, each) for kind, each in accumulators.items()}
+    groups = {kind: _group_counts(sample) for kind, sample in samples.items()}
+    lacks = {
+        kind: lack_of(kind, groups[kind], dataset.classes, least, accumulators[kind].counts)
+        for kind in samples
+    }
     if all(lacks.values()):
-        raise _nothing_left(classes, counts, least, sources.skipped)
-    return sources.without({modality: _LEFT_OUT + lack for modality, lack in lacks.items() if lack})
+        raise nothing_left(lacks, least, log.skipped)
+    for kind, lack in lacks.items():
+        if lack:
+            log.skip([Skip(i.name, LEFT_OUT + lack, i.label) for i in samples.pop(kind).items])
+
+    classes = [c for c in dataset.classes if all(groups[kind][c] >= least for kind in samples)]
+    if len(classes) < 2:
+        raise InputError("too few classes have both pictures and texts: score the two apart")
+    small = set(dataset.classes) - set(classes)
+    reason = f"{LEFT_OUT}the class has fewer than {least} distinct items"
+    log.skip([Skip(name, reason, name) for name in dataset.classes if name in small])
+    return [_finished(sample, classes, words, space) for sample in samples.values()]
 
 
-def _lack(modality: str, counts: Mapping[str, int], classes: list[str], least: int) -> str | None:
-    for name in classes:
-        if (count := counts.get(name, 0)) < least:
-            return f"class '{name}' has {count} {modality} item(s), and at least {least} are needed"
-    return None
+def _accumulate(dataset: Dataset, space: Space, log: Log) -> dict[Modality, Accumulator]:
+    limit_torch_threads()
+    settings, found = space.settings, dict[str, Accumulator]()
+    device = "cpu" if settings.ray else resolve_device(settings.device)
+    for batch in read_batches(dataset, space, log):
+        for kind, part in batch.split_by("modality"):
+            found.setdefault(kind, Accumulator(settings.seed, device)).add(part)
+    return {kind: found[kind] for kind in MODALITIES if kind in found}
 
 
-def _left_out(item: Item, lack: str) -> Skip:
-    return Skip(item.name, _LEFT_OUT + lack, item.label)
+def _sample(modality: Modality, accumulator: Accumulator) -> Sample:
+    (batch, labels), moments = accumulator.sampler.sample(), accumulator.moments
+    assert moments is not None
+    distinct = moments.classes.count[:, 0].long().numpy()
+    sampled = distinct.sum() > len(labels)
+    known, classes = group_numbers(batch.items), list(accumulator.counts)
+    examples = Examples.of(
+        modality, classes, batch.vectors, labels, known, moments if sampled else None
+    )
+    near_copies = np.bincount(labels) - examples.labels.bincount().numpy()
+    counts = np.array(list(accumulator.counts.values()))
+    items = [batch.items[place] for place in examples.places.tolist()]
+    return Sample(examples, items, counts.tolist(), (counts - distinct + near_copies).tolist())
 
 
-def _nothing_left(
-    classes: list[str], counts: Mapping[str, Mapping[str, int]], least: int, skipped: list[Skip]
-) -> InputError:
-    present = {modality: each for modality, each in counts.items() if each}
-    lacks = [_lack(modality, each, classes, least) or "" for modality, each in present.items()]
-    message = "; ".join(lacks) or "the sources hold no pictures, texts or vectors"
-    if len(present) > 1:
-        message += " (pictures, texts and bare vectors are never pooled)"
-    if faults := [s for s in skipped if not s.harmless and not s.reason.startswith(_LEFT_OUT)]:
-        message += f". Skipped {len(faults)}, first {faults[0].item}: {faults[0].reason}"
-    return InputError(f"{message}. Add items{', or use compare --examples' * (least > 1)}")
+def _group_counts(sample: Sample) -> Counter[str]:
+    return Counter(
+        dict(zip(sample.examples.classes, sample.examples.group_counts.tolist(), strict=True))
+    )
+
+
+def _finished(sample: Sample, classes: list[str], words: Mapping[str, str], space: Space) -> Sample:
+    """With the classes in the order that they were named, and their label words."""
+    numbers = {name: number for number, name in enumerate(sample.examples.classes)}
+    examples, kept = sample.examples.only(classes), set(classes)
+    if words:
+        vectors = word_vectors([words[name] for name in classes], examples.modality, space)
+        examples = replace(examples, words=torch.from_numpy(vectors))
+    return Sample(
+        examples,
+        [item for item in sample.items if item.label in kept],
+        [sample.counts[numbers[name]] for name in classes],
+        [sample.copies[numbers[name]] for name in classes],
+    )
+
+
+def can_hold_out(sample: Sample) -> bool:
+    """Whether a mask can be fitted. Says why not."""
+    examples = sample.examples
+    if lack := lack_of(
+        examples.modality, _group_counts(sample), examples.classes, LEAST_EXAMPLES, strict=True
+    ):
+        _notes.warning("Using all dimensions, with no mask: %s.", lack)
+    return not lack

@@ -2,14 +2,17 @@
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
-from clipsel.api.batches import read_batches
+from clipsel.api.batches import embed_items
 from clipsel.api.space import Space
+from clipsel.decoding.texts import tidy
 from clipsel.errors import InputError
-from clipsel.items import Batch, Modality, Vectors
-from clipsel.sources.dataset import open_items
+from clipsel.files import printable_path, read_document
+from clipsel.items import Batch, Item, Modality, Vectors
+from clipsel.settings import MAX_CLASSES, Settings
 
 _PICTURE_PROMPTS = (
     "a photo of a {}.",
@@ -20,39 +23,103 @@ _PICTURE_PROMPTS = (
     "a {}.",
 )
 _TEXT_PROMPTS = ("{}", "about {}.", "a text about {}.", "a question about {}.")
+# Model-written: broad kinds of subject, against which a label's fit to a picture is measured.
+_BACKGROUND = """
+animal, cat, dog, bird, fish, insect, horse, cow, reptile, wild animal, person, child, face, crowd,
+hand, tree, flower, plant, grass, forest, mountain, beach, sea, river, sky, field, desert, snow,
+rock, road, street, city, house, building, bridge, room, kitchen, office, shop, furniture, chair,
+table, bed, lamp, car, truck, bicycle, train, boat, aeroplane, food, fruit, vegetable, cake, drink,
+bottle, bowl, piece of clothing, shoe, bag, hat, jewel, toy, ball, book, document, chart, map, logo,
+screenshot, computer, phone, machine, tool, clock, musical instrument, metal surface, wall, pattern,
+painting, sign, box, fire, medical scan
+"""
 
-_log = logging.getLogger(__name__)
+_notes = logging.getLogger(__name__)
 
 
-def words_by_class(labels: Sequence[str], classes: Sequence[str]) -> list[str]:
-    """A label goes to the class that it names, as in CLASS or CLASS=words; the rest in order."""
-    if len(labels) != len(classes):
-        raise InputError(f"give one --label for each of the classes {', '.join(classes)}")
-    named: dict[str, str] = {}
+def given_labels(labels: Sequence[str] | str, settings: Settings) -> list[str]:
+    """Those typed, and then those of the file."""
+    found = [labels] if isinstance(labels, str) else list(labels)
+    if settings.label_file is not None:
+        lines = read_document(Path(settings.label_file), "label file").splitlines()
+        if not (from_file := list(filter(None, map(tidy, lines)))):
+            raise InputError(
+                f"label file {settings.label_file} is empty: write a label on each line"
+            )
+        found += from_file
+    return list(map(printable_path, found))
+
+
+def words_alone(labels: Sequence[str]) -> dict[str, str]:
+    """Without examples, each label is a class: WORDS or CLASS=WORDS."""
+    words = dict(map(_name_and_words, labels))
+    if not 2 <= len(words) == len(labels) <= MAX_CLASSES:
+        raise InputError(f"give 2 to {MAX_CLASSES:,} different --label words, one for each class")
+    return _checked(words)
+
+
+def words_by_class(
+    labels: Sequence[str], classes: Sequence[str], settings: Settings
+) -> dict[str, str]:
+    """A label goes to the class that it names, as in CLASS or CLASS=WORDS; the rest in order."""
+    if not labels and not settings.label_names:
+        return {}
+    by_plain_name = {_plain(name): name for name in reversed(classes)} | {c: c for c in classes}
+    words: dict[str, str] = {}
     rest = []
     for label in labels:
-        name, _, words = label.partition("=")
-        if match := [
-            each for each in classes if _plain(each) == _plain(name) and each not in named
-        ]:
-            named[match[0]] = words or label
-        else:
+        name, own = _name_and_words(label)
+        match = by_plain_name.get(name) or by_plain_name.get(_plain(name))
+        if match is None or match in words:
             rest.append(label)
-    for name, label in zip([each for each in classes if each not in named], rest, strict=True):
-        named[name] = label
-        _log.warning("Label '%s' goes with class '%s'.", label, name)
-    return [named[name] for name in classes]
+        else:
+            words[match] = own
+    unnamed = [name for name in classes if name not in words]
+    if settings.label_names and not rest:
+        return _checked(words | {name: name.replace("_", " ") for name in unnamed})
+    if len(rest) != len(unnamed):
+        example = (
+            f"'{unnamed[0]}' has none" if len(rest) < len(unnamed) else f"'{rest[-1]}' is extra"
+        )
+        raise InputError(f"give one --label for each of the {len(classes):,} classes: {example}")
+    for name, label in zip(unnamed, rest, strict=True):
+        words[name] = tidy(label)
+        _notes.warning("Label '%s' goes with class '%s'.", label, name)
+    return _checked(words)
 
 
 def word_vectors(words: Sequence[str], modality: Modality, space: Space) -> Vectors:
     """The mean over several phrasings of each label: [C, D]."""
-    open_items([], space.settings, words)  # refuses an empty label, which the prompts would hide
     prompts = _TEXT_PROMPTS if modality == "text" else _PICTURE_PROMPTS
-    source = open_items(
-        [], space.settings, [prompt.format(each) for each in words for prompt in prompts]
-    )
-    vectors = Batch.join(list(read_batches(source, space, space.log))).vectors
-    return np.asarray(vectors.reshape(len(words), len(prompts), -1).mean(1))
+    texts = [prompt.format(each) for each in words for prompt in prompts]
+    return np.asarray(_embedded(texts, space).reshape(len(words), len(prompts), -1).mean(1))
+
+
+def background_vectors(space: Space) -> Vectors:
+    return _embedded([_PICTURE_PROMPTS[0].format(tidy(w)) for w in _BACKGROUND.split(",")], space)
+
+
+def _embedded(texts: Sequence[str], space: Space) -> Vectors:
+    space.log.expect(len(texts))
+    items = [Item(text, "", "text", text=tidy(text)) for text in texts]
+    return Batch.join(list(embed_items(items, space, space.log))).vectors
+
+
+def _name_and_words(label: str) -> tuple[str, str]:
+    name, _, words = label.partition("=")
+    return name.strip(), tidy(words or name)
+
+
+def _checked(words: dict[str, str]) -> dict[str, str]:
+    owners: dict[str, str] = {}
+    for name, own in words.items():
+        if not own or not name:
+            raise InputError("a --label is empty: give some words")
+        if (first := owners.setdefault(own.casefold(), name)) != name:
+            raise InputError(
+                f"'{first}' and '{name}' have the same label words, '{own}': change one"
+            )
+    return words
 
 
 def _plain(name: str) -> str:

@@ -6,42 +6,56 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from clipsel.analysis.answers import AnswerSheet
+from clipsel.api.space import Space
 from clipsel.decoding.pictures import thumbnail
 from clipsel.decoding.texts import read_text
 from clipsel.errors import Unreadable
 from clipsel.files import StrPath, replacing
 from clipsel.items import Batch, Item
+from clipsel.predict.answer_sheet import AnswerSheet
 from clipsel.render import page
-from clipsel.results import Comparison, Dimension, DimensionView, Drift, Evidence, Exhibit, Score
+from clipsel.results.comparison import Comparison
+from clipsel.results.drift import Drift
+from clipsel.results.evidence import DimensionView, Evidence, Exhibit
+from clipsel.results.figures import Dimension
+from clipsel.results.score import Score
 
 if TYPE_CHECKING:
-    from clipsel.analysis.study import Study
+    from clipsel.fit.summary import Sample
+    from clipsel.fit.validation import Validation
 
 _THUMBNAIL_SIDE = 128
 _VIEWED_DIMENSIONS, _ITEMS_AT_EACH_END, _SHOWN_SUSPECTS = 4, 4, 12
 
 
-def report_score(path: StrPath, result: Score, studies: Sequence["Study"]) -> None:
-    """With many classes, the plots are of the hardest pair."""
+def report_score(
+    path: StrPath,
+    result: Score,
+    samples: Sequence["Sample"],
+    validations: Sequence["Validation"],
+    space: Space,
+) -> None:
+    """With many classes, the plots of dimensions and cosines are of the hardest pair."""
+    from clipsel.fit.curves import cosine_samples, sweep
+
     evidence = []
-    for study, overall in zip(studies, result.overall, strict=True):
-        hardest = result.hardest_pairs(study.modality)[0]
-        selections = result.mask.selections_for(study.modality)
-        pair = [list(each.classes) for each in selections].index(hardest.classes)
-        by_label = dict(study.sample.split_by("label"))
-        by_name = {(item.label, item.name): item for item in study.sample.items}
+    for sample, validation, overall in zip(samples, validations, result.overall, strict=True):
+        hardest = result.hardest_pairs(overall.modality)[0]
+        selections = result.mask.selections_for(overall.modality)
+        selection = next(each for each in selections if set(hardest.classes) <= set(each.classes))
+        by_label = dict(sample.batch.split_by("label"))
+        by_name = {(item.label, item.name): item for item in sample.items}
         evidence.append(
             Evidence(
                 sides=hardest.classes,
-                scores=selections[pair].scores,
+                scores=selection.scores,
                 marked=hardest.dimensions,
                 dimensions=_views(hardest.top, [by_label[name] for name in hardest.classes]),
                 exhibits=[
                     _exhibit(by_name[s.label, s.item]) for s in overall.suspects[:_SHOWN_SUSPECTS]
                 ],
-                cosines=study.cosine_samples(pair),
-                sweep=study.sweep(pair),
+                cosines=cosine_samples(sample.examples, validation, hardest.classes),
+                sweep=sweep(sample, space.settings),
             )
         )
     _write(path, page.score_page(result, evidence))

@@ -1,7 +1,7 @@
 """The commands."""
 
 import sys
-import tempfile
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -20,14 +20,14 @@ from clipsel.cli.options import (
 from clipsel.cli.streams import emit, log, working
 from clipsel.errors import InputError
 from clipsel.render import documents, wording
-from clipsel.results import Answer, CacheInfo, Export
+from clipsel.results import CacheInfo
+from clipsel.results.export import Export
 
 _PLAIN: dict[str, Any] = {
     "rich_markup_mode": None,
     "no_args_is_help": True,
     "add_completion": False,
 }
-_SPOOL_BYTES = 2**24
 
 app = typer.Typer(
     pretty_exceptions_enable=False,
@@ -62,13 +62,22 @@ def _main(
 def score(
     sources: Annotated[
         list[str],
-        Argument(help="A folder, .txt or vector file for each class, or a folder of them."),
+        Argument(help="A folder or file for each class, or a folder or table that holds classes."),
     ],
     output: Annotated[
         str | None,
         Option("--output", "-o", metavar="FILE", help="The mask. [default: <a>-vs-<b>.mask.json]"),
     ] = None,
     label: Labels = None,
+    test: Annotated[
+        str | None, Option(metavar="SOURCE", help="Labelled items to judge the mask on as well.")
+    ] = None,
+    suspects: Annotated[
+        str | None, Option(metavar="FILE.csv", help="Write every label that looks wrong.")
+    ] = None,
+    relabel: Annotated[
+        str | None, Option(metavar="FILE.csv", help="Take the labels of such a file, corrected.")
+    ] = None,
     report: Report = None,
     json: Json = False,
     quiet: Quiet = False,
@@ -81,6 +90,9 @@ def score(
             labels=label or (),
             output=output,
             save=True,
+            test=test,
+            suspects=suspects,
+            relabel=relabel,
             report=report,
             progress=progress,
             **options,
@@ -96,7 +108,10 @@ def score(
 @with_settings
 def compare(
     queries: Annotated[
-        list[str] | None, Argument(help="Pictures, folders, .txt files of lines, or vector files.")
+        list[str] | None,
+        Argument(
+            help="Pictures, folders, tables, files of lines or vectors; - for paths on stdin."
+        ),
     ] = None,
     mask: MaskFile = None,
     examples: Annotated[
@@ -114,42 +129,37 @@ def compare(
     ] = None,
     report: Report = None,
     json: Json = False,
+    jsonl: Annotated[
+        bool, Option("--jsonl", help="Print each answer at once, as a line of JSON.")
+    ] = False,
     csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    copy_to: Annotated[
+        str | None, Option(metavar="DIR", help="Copy each file into a subfolder for its answer.")
+    ] = None,
     quiet: Quiet = False,
     **options: Any,
 ) -> None:
     """Answer "kitten or puppy?" from a mask, examples or labels."""
-    if json and csv:
-        raise InputError("--json and --csv both go to stdout: give one of them")
+    if json + jsonl + csv > 1:
+        raise InputError("--json, --jsonl and --csv all go to stdout: give one of them")
+    from clipsel.cli.answering import answer_in_lines, answer_whole
     from clipsel.render.answers import CsvLayout, JsonLayout, TableLayout
 
+    ask = partial(
+        clipsel.compare,
+        *queries or (),
+        texts=text or (),
+        mask=mask,
+        examples=examples or (),
+        labels=label or (),
+        copy_to=copy_to,
+        report=report,
+        **options,
+    )
     layout = JsonLayout() if json else CsvLayout() if csv else TableLayout(sys.stdout.encoding)
-    # Held back until the run is through, so that an error leaves no half document.
-    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
-
-        def write(answers: list[Answer]) -> None:
-            spool.write(layout.rows(answers, first=not spool.tell()))
-
-        with working(quiet) as progress:
-            result = clipsel.compare(
-                *queries or (),
-                texts=text or (),
-                mask=mask,
-                examples=examples or (),
-                labels=label or (),
-                report=report,
-                on_answers=write,
-                progress=progress,
-                **options,
-            )
-        head, tail = layout.frame(result)
-        emit(head)
-        spool.seek(0)
-        while block := spool.read(_SPOOL_BYTES):
-            emit(block)
-        emit(tail)
+    result = answer_in_lines(ask, quiet) if jsonl else answer_whole(ask, layout, quiet)
     notes = [wording.caveat(result), *wording.omissions(result.skipped, result.truncated)]
-    notes += [f"Label next: {each.item}" for each in result.label_next if csv]
+    notes += [f"Label next: {each.item}" for each in result.label_next if csv or jsonl]
     for note in filter(None, notes):
         log.warning(note)
     if result.unanswered:
@@ -164,7 +174,9 @@ def compare(
 @app.command()
 @with_settings
 def embed(
-    sources: Annotated[list[str], Argument(help="Pictures, folders, .txt or vector files.")],
+    sources: Annotated[
+        list[str], Argument(help="Pictures, folders, tables, files of lines or vectors.")
+    ],
     output: VectorOutput,
     json: Json = False,
     quiet: Quiet = False,

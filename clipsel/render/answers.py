@@ -1,20 +1,17 @@
 """Answers as a table, CSV or JSON, written a batch at a time."""
 
-import csv
-import io
-import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Protocol
 
 from rich.cells import cell_len
 
 from clipsel.render import documents, wording
+from clipsel.render.spreadsheet import MOST_COSINE_CLASSES, answers_csv
 from clipsel.render.wording import plain
-from clipsel.results import UNDECIDED, Answer, Comparison
+from clipsel.results.comparison import UNDECIDED, UNRELATED, Answer, Comparison
 
-# Where a spreadsheet would start a formula, also one that splits cells at semicolons.
-_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
-_MOST_TABLE_CLASSES = 3
+_SHOWN_CHARACTERS = 80  # of a text
 
 
 class Layout(Protocol):
@@ -26,7 +23,8 @@ class Layout(Protocol):
 
 class JsonLayout:
     def rows(self, answers: list[Answer], *, first: bool) -> bytes:
-        return b"," * (not first) + documents.encode(answers)[1:-1]
+        listed = documents.encode(answers)[1:-1]
+        return listed if first else b"," + listed
 
     def frame(self, result: Comparison) -> tuple[bytes, bytes]:
         return documents.comparison_frame(result)
@@ -34,17 +32,7 @@ class JsonLayout:
 
 class CsvLayout:
     def rows(self, answers: list[Answer], *, first: bool) -> bytes:
-        text = io.StringIO()
-        writer, classes = csv.writer(text, lineterminator="\n"), list(answers[0].before)
-        names = {name: _cell(name) for name in [*classes, UNDECIDED]}
-        if first:
-            cosines = [_cell(f"{when}:{name}") for when in ("before", "after") for name in classes]
-            writer.writerow(["item", "answer", "probability", *cosines])
-        writer.writerows(
-            (_cell(a.item), names[a.answer], a.probability, *a.before.values(), *a.after.values())
-            for a in answers
-        )
-        return text.getvalue().encode()
+        return answers_csv(answers, header=first)
 
     def frame(self, result: Comparison) -> tuple[bytes, bytes]:
         return b"", b""
@@ -68,30 +56,37 @@ class TableLayout:
 
     def _lines(self, answers: list[Answer], first: bool) -> Iterator[str]:
         classes = list(answers[0].before)
-        few = len(classes) <= _MOST_TABLE_CLASSES
-        shown = {name: plain(name) for name in ["answer", *classes, UNDECIDED]}
-        width = max(map(cell_len, shown.values()))
-        padded = {name: text + " " * (width - cell_len(text)) for name, text in shown.items()}
-        headers = [shown[name] for name in classes] if few else ["its class", "nearest other"]
-        sizes = [max(16, cell_len(header)) for header in headers]
+        few = 0 < len(classes) <= MOST_COSINE_CLASSES
+        names = classes or {name for a in answers for name in (a.answer, a.runner_up)}
+        width = max(cell_len(plain(name)) for name in [*names, UNDECIDED, UNRELATED])
+        headers = [plain(name) for name in classes] if few else ["runner-up"]
+        sizes = [max(16, cell_len(header)) for header in headers] if few else [width + 7]
         if first:
-            cells = [h + " " * (size - cell_len(h)) for h, size in zip(headers, sizes, strict=True)]
-            yield " " * (width + 15) + "cosine before -> after the mask"
-            yield "  ".join([padded["answer"], "probability", *cells, "item"])
-        line = "  ".join(
-            ["%s", "%10.1f%%", *("%6.3f -> %6.3f" + " " * (n - 16) for n in sizes), "%s"]
-        )
-        for a in answers:
-            ranked = (
-                classes if few else sorted(classes, key=lambda c: (c != a.answer, -a.after[c]))[:2]
+            if few:
+                yield " " * (width + 15) + "cosine before -> after the mask"
+            cells = map(_padded, headers, sizes)
+            yield "  ".join([_padded("answer", width), "probability", *cells, "item"])
+        for each in answers:
+            probability = "" if each.answer == UNRELATED else f"{each.probability:.1%}"
+            if few:
+                columns = [f"{each.before[c]:6.3f} -> {each.after[c]:6.3f}" for c in classes]
+            else:
+                columns = [f"{_padded(each.runner_up, width)} {each.runner_up_probability:6.1%}"]
+            cells = map(str.ljust, columns, sizes)
+            yield "  ".join(
+                [_padded(each.answer, width), probability.rjust(11), *cells, _named(each)]
             )
-            cosines = [table[name] for name in ranked for table in (a.before, a.after)]
-            yield line % (padded[a.answer], 100 * a.probability, *cosines, plain(a.item))
 
     def _encoded(self, lines: Iterator[str]) -> bytes:
         return ("\n".join(lines) + "\n").encode(self._encoding, "backslashreplace")
 
 
-def _cell(text: str) -> str:
-    text = plain(text)
-    return text if text[:1].isalnum() and ";" not in text else _FORMULA.sub(r"\1'", text)
+@lru_cache(4096)
+def _padded(name: str, width: int) -> str:
+    return plain(name) + " " * (width - cell_len(plain(name)))
+
+
+def _named(answer: Answer) -> str:
+    if answer.text is None or answer.text == answer.item:
+        return plain(answer.item)
+    return plain(f"{answer.item}  {answer.text[:_SHOWN_CHARACTERS]}")

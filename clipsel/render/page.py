@@ -8,7 +8,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from clipsel.render import plots, wording
-from clipsel.results import Answer, Comparison, Drift, Evidence, Exhibit, Score
+from clipsel.results.comparison import Answer, Comparison
+from clipsel.results.drift import Drift
+from clipsel.results.evidence import Evidence, Exhibit
+from clipsel.results.score import Score
 
 _LONGEST_TEXT = 400  # with the caps on the lists, this bounds the page's size
 

@@ -10,7 +10,7 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from clipsel.results import Figures
+from clipsel.results.figures import Figures
 
 FIRST, SECOND, MUTED, ACCENT = "#2563c9", "#d9690b", "#9aa3af", "#0b8a5c"
 

@@ -1,4 +1,4 @@
-"""The score and drift reports, in one screen each."""
+"""Each command's result in one screen."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -8,29 +8,40 @@ from rich.table import Table
 from rich.text import Text
 
 from clipsel.render import wording
+from clipsel.render.explanation_wording import shortcut_question
 from clipsel.render.wording import plain
-from clipsel.results import Dimension, Drift, Overall, Score
+from clipsel.results.drift import Drift
+from clipsel.results.figures import Confusion, Dimension, Mistake
+from clipsel.results.score import Overall, Score
 
 _BAR_CELLS = 10
-_SHOWN = 5
+_SHOWN, _SHOWN_SUSPECTS = 5, 3
 _MOST_CONFUSION_CLASSES = 12
 _VERDICT_STYLES = {"helps": "bold green", "hurts": "bold red", "indistinguishable": "bold yellow"}
 
 
 def score_text(result: Score) -> str:
-    def parts(block: str) -> Iterator[RenderableType]:
-        for overall in result.overall:
-            yield from _modality(result, overall, block)
-        yield from map(_line, wording.omissions(result.skipped, result.truncated))
-        if result.mask_path:
-            yield _line(f"Next: clipsel compare NEW --mask {shlex.quote(result.mask_path)}")
-        for overall in result.overall:
-            which = f"{wording.NOUNS[overall.modality].title()}: " * (len(result.overall) > 1)
-            style = _VERDICT_STYLES.get(overall.verdict, "bold")
-            yield _line(which + wording.verdict(overall, result.rule), style)
-
     console = Console()
-    return _captured(console, parts(_block(console)))
+    return _captured(console, _score_parts(result, _block(console)))
+
+
+def _score_parts(result: Score, block: str) -> Iterator[RenderableType]:
+    for overall in result.overall:
+        yield from _modality(result, overall, block)
+    yield from map(_line, wording.omissions(result.skipped, result.truncated))
+    if advice := wording.model_advice(result):
+        yield _line(advice)
+    if result.mask_path:
+        yield _line(f"Next: clipsel compare NEW --mask {shlex.quote(result.mask_path)}")
+    if result.test:
+        style = "bold yellow" if result.test.disagrees or result.test.leaks else "bold"
+        for line in wording.test_summary(result.test, result.overall[0].accuracy(result.rule)):
+            yield _line(line, style)
+    for overall in result.overall:
+        which = f"{wording.NOUNS[overall.modality].title()}: " if len(result.overall) > 1 else ""
+        size = wording.mask_size(result.hardest_pairs(overall.modality))
+        verdict = wording.verdict(overall, result.rule, result.mask.width, size)
+        yield _line(which + verdict, _VERDICT_STYLES.get(overall.verdict, "bold"))
 
 
 def drift_text(result: Drift) -> str:
@@ -56,26 +67,38 @@ def _modality(result: Score, overall: Overall, block: str) -> Iterator[Renderabl
         yield _dimensions(pairs[0].top, wording.metric_name(mask.metric), overall.classes, block)
     else:
         yield _table(wording.pair_rows(pairs[:_SHOWN]))
-        yield _confusion(overall)
+        yield _confusion(overall.classes, overall.confusion, overall.confused)
     yield _line("")
+    if note := wording.clustered_note(overall):
+        yield _line(note, "yellow")
     for names in overall.conflicts[:_SHOWN]:
         yield _line(f"In more than one class: {' = '.join(names)}", "yellow")
     if len(overall.conflicts) > _SHOWN:
-        yield _line(f"{len(overall.conflicts):,} items are in more than one class: see --json")
-    if overall.suspects:
-        yield _line("Check these labels:")
-    for each in overall.suspects[:3]:
-        yield _line(f"  {each.item} looks like {each.answer} ({each.probability:.0%})")
+        yield _line(f"  and {len(overall.conflicts) - _SHOWN:,} more: see --json")
+    for shortcut in overall.shortcuts[:_SHOWN_SUSPECTS]:
+        yield _line(f"{shortcut_question(shortcut)} clipsel explain looks further.", "yellow")
+    if overall.suspects and overall.verdict != "indistinguishable":
+        yield from _mistakes(
+            "Check these labels:", overall.suspects[:_SHOWN_SUSPECTS], overall.suspect_count
+        )
+        yield _line(wording.SUSPECTS_ADVICE, "dim")
 
 
-def _confusion(overall: Overall) -> RenderableType:
-    if len(overall.classes) > _MOST_CONFUSION_CLASSES:
-        return _line("The confusion table is in --json and --report.", "dim")
+def _mistakes(title: str, shown: Sequence[Mistake], total: int) -> Iterator[RenderableType]:
+    yield _line(title)
+    yield from (_line(f"  {wording.mistake(each)}") for each in shown)
+    if total > len(shown):
+        yield _line(f"  and {total - len(shown):,} more")
+
+
+def _confusion(
+    classes: Sequence[str], table: list[list[int]] | None, confused: Sequence[Confusion]
+) -> RenderableType:
+    if table is None or len(classes) > _MOST_CONFUSION_CLASSES:
+        return _table(wording.confusion_rows(confused[:_SHOWN]))
     rows = [
         [f"{number} {name}", *(str(count or ".") for count in counts)]
-        for number, (name, counts) in enumerate(
-            zip(overall.classes, overall.confusion, strict=True), 1
-        )
+        for number, (name, counts) in enumerate(zip(classes, table, strict=True), 1)
     ]
     return _table([["class, answered as", *(str(n + 1) for n in range(len(rows)))], *rows])
 

@@ -1,18 +1,28 @@
 """The sentences that the terminal and the HTML report share."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from clipsel.items import Skip
-from clipsel.results import CacheInfo, Comparison, Drift, Export, Overall, PairResult
-from clipsel.settings import Rule
+from clipsel.results import CacheInfo
+from clipsel.results.comparison import Comparison
+from clipsel.results.drift import Drift
+from clipsel.results.evaluation import Evaluation
+from clipsel.results.export import Export
+from clipsel.results.figures import Confusion, Mistake
+from clipsel.results.score import Overall, PairResult, Score, TestResult
+from clipsel.settings import DEFAULT_MODEL, Rule
 
 NOUNS = {"image": "pictures", "text": "texts", "vector": "vectors"}
 
 # Control characters, line separators, direction overrides and bytes that are not Unicode.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_NAMED_FILES = 3
+_NAMED_FILES, _TALLIED_CLASSES, _SHOWN_CHARACTERS = 3, 10, 100
+SUSPECTS_ADVICE = (
+    "Correct the wrong ones (--suspects, then --relabel). Do not delete them: without its hard "
+    "items, a set scores higher and answers no better."
+)
 
 
 def plain(text: str) -> str:
@@ -37,50 +47,119 @@ def title(overall: Overall) -> str:
 
 
 def evidence(overall: Overall) -> str:
+    repeats = f", dealt {overall.repeats} times" if overall.repeats > 1 else ""
     sample = f", on a seeded sample of {overall.evaluated:,}" if overall.sampled else ""
     copies = f"; {overall.copies:,} copies count once" if overall.copies else ""
-    return f"Figures are held out, in {overall.folds} folds{sample}{copies}."
-
-
-def verdict(overall: Overall, rule: Rule) -> str:
-    before, after = overall.before, overall.accuracy(rule)
-    if overall.verdict == "indistinguishable":
-        return (
-            f"The classes cannot be told apart with these examples: accuracy is {after:.1%}, "
-            f"and chance gives {1 / len(overall.classes):.0%}."
-        )
-    opening = {
-        "helps": "The mask helps",
-        "no difference": "The mask makes no difference beyond noise",
-        "hurts": "The mask hurts",
-    }[overall.verdict]
     return (
-        f"{opening}: accuracy goes from {before.accuracy:.1%} to {after:.1%} with the {rule} "
-        f"rule, and separation from {before.separation:.3f} to {overall.after.separation:.3f}."
+        f"Figures are held out, in {overall.folds} folds{repeats}{sample}{copies}. "
+        f"{overall.evaluated:,} items form {overall.groups:,} groups."
     )
 
 
-def figure_rows(overall: Overall, width: int, size: str) -> list[list[str]]:
-    """The before-and-after table, with its header first."""
-    cosine_rows = {
-        f"all {width} dimensions": overall.before,
-        f"random {size}": overall.random,
-        f"mask of {size}": overall.after,
-    }
-    fitted = overall.fitted
+def clustered_note(overall: Overall) -> str | None:
+    if not overall.clustered:
+        return None
+    return (
+        f"Only a few clusters make up {some(overall.clustered)}. If each is one scene, the figures "
+        "are too high: name the scenes with --group-from-name or --group-column."
+    )
+
+
+def verdict(overall: Overall, rule: Rule, width: int, size: str) -> str:
+    masked, unmasked = overall.accuracy(rule), overall.unmasked_accuracy(rule)
+    if overall.verdict == "indistinguishable":
+        return (
+            f"The classes cannot be told apart by any rule here, with these examples: accuracy is "
+            f"{masked:.1%}, and chance gives {1 / len(overall.classes):.0%}."
+        )
+    if size == str(width):
+        shorter = overall.shorter
+        cost = f": {shorter.k} would cost {100 * shorter.cost:.1f} points" if shorter else ""
+        return f"The mask keeps all {width} dimensions, and answers {masked:.1%} rightly{cost}."
+    figures = f"({masked:.1%} against {unmasked:.1%})"
+    comparison = {
+        "helps": f"answer better than all {width} {figures}",
+        "no difference": f"answer as well as all {width}, within noise {figures}",
+        "hurts": f"cost {100 * (unmasked - masked):.1f} points against all {width} {figures}",
+    }[overall.verdict]
+    before, after = overall.before.separation, overall.after.separation
+    gap = f"goes from {before:z.3f} to {after:z.3f}"
+    if after > 1.5 * before > 0.003:
+        gap = f"is {after / before:.1f} times as wide"
+    return f"The mask's {size} dimensions {comparison}, and the gap {gap}."
+
+
+def model_advice(result: Score) -> str | None:
+    """Where the default model leaves room."""
+    model, worst = result.mask.model, min(each.accuracy(result.rule) for each in result.overall)
+    if model and model.name == DEFAULT_MODEL and "image" in result.mask.examples and worst < 0.95:
+        return "--model accurate often halves the errors on photos (slower; a 1.5 GB download)."
+    return None
+
+
+def test_summary(test: TestResult, expected: float) -> list[str]:
+    lines = [f"Test split: {accuracy_summary(test)}"]
+    if test.disagrees:
+        lines.append(
+            f"That disagrees with the cross-validated {expected:.1%}: the test items differ from "
+            "the examples. For items like them, trust the test."
+        )
+    if test.leaks:
+        pairs = [" = ".join(names) for names in test.leaks]
+        lines.append(
+            f"{test.leak_count:,} test item(s) also stand among the examples, or share a group "
+            f"with one: {some(pairs, test.leak_count)}"
+        )
+    return lines + unknown_labels(test)
+
+
+def accuracy_summary(found: Evaluation) -> str:
+    low, high = found.interval
+    return (
+        f"{found.accuracy:.1%} balanced accuracy on {found.count:,} items (95% interval {low:.1%} "
+        f"to {high:.1%}); {found.unrelated:.1%} turned away as unrelated."
+    )
+
+
+def unknown_labels(found: Evaluation) -> list[str]:
+    if not (labels := found.unknown_labels):
+        return []
     return [
-        ["", "within", "between", "separation", "accuracy", "AUC"],
-        *(
-            [
-                name,
-                *(f"{v:z.3f}" for v in (f.within, f.between, f.separation)),
-                f"{f.accuracy:.1%}",
-                f"{f.auc:.3f}",
-            ]
-            for name, f in cosine_rows.items()
-        ),
-        ["mask, fitted rule", "", "", "", f"{fitted.accuracy:.1%}", f"{fitted.auc:.3f}"],
+        f"Not scored: {sum(labels.values()):,} item(s) whose label the mask does not know: "
+        f"{some(list(labels))}"
     ]
+
+
+def mistake(found: Mistake) -> str:
+    shown = found.item if found.text is None else f'{found.item} "{found.text[:_SHOWN_CHARACTERS]}"'
+    return f"{shown} in {found.label} looks like {found.answer} ({found.probability:.0%})"
+
+
+def confusion_rows(confused: Sequence[Confusion]) -> list[list[str]]:
+    return [
+        ["most confused", "items"],
+        *([f"{c.label} as {c.answer}", f"{c.count:,}"] for c in confused),
+    ]
+
+
+def figure_rows(overall: Overall, width: int, size: str) -> list[list[str]]:
+    """The before-and-after table, with its header first. Only two classes get an AUC."""
+    rows = [["", "within", "between", "separation", "accuracy", "AUC"]]
+    cosine_rows = [
+        (f"all {width} dimensions", overall.before),
+        (f"random {size}", overall.random),
+        (f"mask of {size}", overall.after),
+    ]
+    for name, each in cosine_rows:
+        cosines = [f"{value:z.3f}" for value in (each.within, each.between, each.separation)]
+        rows.append([name, *cosines, f"{each.accuracy:.1%}", f"{each.auc:.3f}"])
+    fitted_rows = {
+        "all dimensions, fitted rule": overall.fitted_all,
+        "mask, fitted rule": overall.fitted,
+    }
+    for name, fitted in fitted_rows.items():
+        rows.append([name, "", "", "", f"{fitted.accuracy:.1%}", f"{fitted.auc:.3f}"])
+    return rows if len(overall.classes) == 2 else [row[:-1] for row in rows]
 
 
 def pair_rows(pairs: Sequence[PairResult]) -> list[list[str]]:
@@ -100,12 +179,17 @@ def pair_rows(pairs: Sequence[PairResult]) -> list[list[str]]:
 def fitted_note(overall: Overall) -> str:
     low, high = overall.fitted.interval
     loss = overall.fitted.log_loss
-    return f"Fitted rule: 95% interval {low:.1%} to {high:.1%}, log-loss {loss:.3f}."
+    rule = f"Fitted rule ({overall.fitted_rule})"
+    return f"{rule}: 95% interval {low:.1%} to {high:.1%}, log-loss {loss:.3f}."
 
 
 def tally(result: Comparison) -> str:
-    counts = [f"{count:,} {name}" for name, count in result.tally.items() if count]
-    return f"{sum(result.tally.values()):,} answered: {', '.join(counts)}."
+    counts = Counter(result.tally)
+    used = [(name, count) for name, count in counts.items() if count]
+    shown = used if len(used) <= _TALLIED_CLASSES else counts.most_common(_TALLIED_CLASSES)
+    listed = ", ".join(f"{count:,} {name}" for name, count in shown)
+    more = f" and {len(used) - len(shown):,} more classes" if len(used) > len(shown) else ""
+    return f"{counts.total():,} answered: {listed}{more}."
 
 
 def caveat(result: Comparison) -> str | None:
@@ -119,7 +203,10 @@ def caveat(result: Comparison) -> str | None:
 def drift_verdict(result: Drift) -> str:
     figures = f"p = {result.p_value:.3g} against alpha {result.alpha:g}, effect {result.effect:.3g}"
     if result.drift:
-        return f"Drift: the new {NOUNS[result.modality]} differ from the reference ({figures})."
+        how = f": {', '.join(result.changes)}" if result.changes else ""
+        return (
+            f"Drift: the new {NOUNS[result.modality]} differ from the reference ({figures}){how}."
+        )
     if result.p_value <= result.alpha:
         return f"No drift over --min-effect {result.min_effect:g} ({figures})."
     return f"No drift found ({figures})."
@@ -129,12 +216,10 @@ def drift_title(result: Drift) -> str:
     sides = [
         f"{name} ({count:,})" for name, count in zip(result.sources, result.counts, strict=True)
     ]
-    tested = (
-        ""
-        if result.tested == result.counts
-        else " Tested {:,} and {:,}: a seeded sample, with copies once."
-    )
-    return f"{sides[1]} against {sides[0]}, on {result.width} dimensions." + tested.format(
+    title = f"{sides[0]} and then {sides[1]}, on {result.width} dimensions."
+    if result.tested == result.counts:
+        return title
+    return title + " Tested {:,} and {:,}: a seeded sample, with one item of each group.".format(
         *result.tested
     )
 
@@ -151,21 +236,25 @@ def cache_summary(found: CacheInfo) -> str:
 
 
 def omissions(skipped: Sequence[Skip], truncated: Sequence[str]) -> list[str]:
-    """One line for each class and reason."""
+    """One line for each class and reason; or for each reason, where many classes have skips."""
+    by_class = len({skip.label for skip in skipped}) <= _TALLIED_CLASSES
     groups = defaultdict(list)
     for skip in skipped:
-        groups[skip.label, skip.reason.partition(" (")[0]].append(skip.item)
+        where = f" in {skip.label}" if skip.label and by_class else ""
+        groups[where, skip.reason.partition(" (")[0]].append(skip.item)
     lines = [
-        f"Skipped {len(names):,}{f' in {label}' * bool(label)}, {reason}: {_some(names)}"
-        for (label, reason), names in groups.items()
+        f"Skipped {len(names):,}{where}, {reason}: {some(names)}"
+        for (where, reason), names in groups.items()
     ]
     if truncated:
         lines.append(
-            f"Cut {len(truncated):,} text(s) at the model's context length: {_some(truncated)}"
+            f"Cut {len(truncated):,} item(s) that were too long to see whole: {some(truncated)}"
         )
     return lines
 
 
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _NAMED_FILES
-    return ", ".join(names[:_NAMED_FILES]) + (f" and {more:,} more" if more > 0 else "")
+def some(names: Sequence[str], total: int | None = None) -> str:
+    """The first few, and how many more there are."""
+    shown = names[:_NAMED_FILES]
+    more = (total or len(names)) - len(shown)
+    return ", ".join(shown) + (f" and {more:,} more" if more else "")

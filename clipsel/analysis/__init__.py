@@ -1,1 +1,0 @@
-"""Arithmetic on vectors: no files, no printing."""

@@ -1,0 +1,150 @@
+"""clipsel drift."""
+
+from itertools import chain
+
+import numpy as np
+
+from clipsel.api.batches import read_batches
+from clipsel.api.masks import GivenMask, load_mask, mask_file
+from clipsel.api.space import Space
+from clipsel.api.words import vocabulary_at_hand
+from clipsel.errors import InputError
+from clipsel.files import StrPath, check_outputs, printable_path
+from clipsel.hardware import limit_torch_threads
+from clipsel.items import Batch, Item, Modality, group_numbers, plain_numbers
+from clipsel.log import Log, Progress
+from clipsel.mask import Mask
+from clipsel.predict.answers import answering_modality
+from clipsel.results.drift import Drift, Influence
+from clipsel.settings import Settings, takes_settings
+from clipsel.sources.dataset import Data, Dataset, open_items
+
+_SHOWN_DIMENSIONS, _SHOWN_ITEMS = 10, 20
+
+
+@takes_settings
+def drift(
+    reference: Data,
+    new: Data,
+    *,
+    mask: GivenMask | None = None,
+    report: StrPath | None = None,
+    progress: Progress | None = None,
+    settings: Settings,
+) -> Drift:
+    """Test whether `new` differs from `reference`, and say how.
+
+    Args:
+        reference: The data as it was: a folder, a table, a file of lines or vectors, or an array.
+        new: The data as it is now.
+        mask: A Mask or its file, to test its dimensions alone.
+        report: An HTML file to write.
+        progress: Takes (stage, done, total).
+
+    Returns:
+        A Drift, whose `drift` is the verdict.
+    """
+    sides = [_open_side("reference", reference, settings), _open_side("new", new, settings)]
+    check_outputs([report], chain([settings.config, mask_file(mask)], *(s.files() for s in sides)))
+    used_mask = None if mask is None else load_mask(mask)
+    origins = [used_mask.origin] if used_mask else []
+    origins += [origin for side in sides for origin in side.origins]
+    log = Log(progress, strict=settings.strict)
+    space = Space.of(origins, settings, log, embeds=any(side.needs_encoder for side in sides))
+
+    # These import torch, which takes seconds: so only once the request is known to be good.
+    from clipsel.explaining.change import describe_change
+    from clipsel.fit.figures import describe
+    from clipsel.fit.ranking import rank
+    from clipsel.fit.shift import Shift
+
+    limit_torch_threads()
+    (before, before_count), (after, after_count) = (_sample(side, space) for side in sides)
+    modality = _one_modality([*before.items, *after.items])
+    dimensions = _dimensions(used_mask, modality, space.width)
+    groups = group_numbers([*before.items, *after.items])
+    shift = Shift.between(
+        before.vectors, after.vectors, groups, dimensions, settings.alpha, settings.seed
+    )
+
+    found = shift.p_value <= settings.alpha and shift.effect >= settings.min_effect
+    changes = []
+    if found:
+        vocabulary = vocabulary_at_hand(space, modality)
+        changes = describe_change(before, after, shift.groups.numpy(), vocabulary, settings.seed)
+    moved = rank(shift.scores)[: min(_SHOWN_DIMENSIONS, len(dimensions))].tolist()
+    leading = rank(shift.influence)[:_SHOWN_ITEMS]
+    items = [after.items[row] for row in shift.new_rows[leading]]
+    influences = plain_numbers(shift.influence[leading].numpy())
+    result = Drift(
+        drift=found,
+        p_value=shift.p_value,
+        alpha=settings.alpha,
+        effect=round(shift.effect, 8),
+        min_effect=settings.min_effect,
+        modality=modality,
+        sources=[printable_path(side.name) for side in sides],
+        counts=[before_count, after_count],
+        tested=shift.sides.count[:, 0].long().tolist(),
+        width=len(dimensions),
+        permutations=shift.permutations,
+        changes=changes,
+        dimensions=describe(moved, shift.scores, shift.sides),
+        items=list(map(Influence, [item.name for item in items], influences)),
+        skipped=log.skipped,
+        truncated=log.truncated,
+    )
+    if report is not None:
+        from clipsel.api.reports import report_drift
+
+        report_drift(report, result, [before, after], shift.scores.tolist(), items)
+    return result
+
+
+def _open_side(name: str, data: Data, settings: Settings) -> Dataset:
+    wanted = settings.modality
+    others = {each: f"not {wanted}" for each in ("image", "text") if wanted not in (None, each)}
+    return open_items([{name: data}], settings).without(others, harmless=True)
+
+
+def _sample(side: Dataset, space: Space) -> tuple[Batch, int]:
+    """A seeded sample of the side's rows, copies and all, and how many there were."""
+    from clipsel.fit.accumulator import Sampler
+
+    settings, skipped_before = space.settings, len(space.log.skipped)
+    sampler, random, count = Sampler(), np.random.default_rng(settings.seed), 0
+    firsts = {}
+    for batch in read_batches(side, space, space.log):
+        for modality, part in batch.split_by("modality"):
+            if settings.modality in (None, modality):
+                firsts[modality] = part.items[0]
+                keys = random.integers(2**64, size=len(part.items), dtype=np.uint64)
+                sampler.offer(part, np.zeros(len(keys), np.intp), keys)
+                count += len(keys)
+        _one_modality(list(firsts.values()))
+    if not count:
+        why = "".join(f". {s.item}: {s.reason}" for s in space.log.skipped[skipped_before:][:1])
+        raise InputError(f"{side.name} holds nothing to compare{why}")
+    return sampler.sample()[0], count
+
+
+def _one_modality(items: list[Item]) -> Modality:
+    found = list(dict.fromkeys(item.modality for item in items))
+    if len(found) > 1:
+        raise InputError(
+            f"drift needs one modality, and found {' and '.join(found)}: "
+            "choose or declare one with --modality"
+        )
+    return found[0] if found else "vector"
+
+
+def _dimensions(mask: Mask | None, modality: Modality, width: int) -> list[int]:
+    if mask is None:
+        return list(range(width))
+    if (held := answering_modality(modality, mask.examples)) is None:
+        raise InputError(
+            f"the mask has no selection for {modality}, only {' and '.join(mask.examples)}"
+        )
+    return sorted(
+        {each for selection in mask.selections_for(held) for each in selection.dimensions}
+    )

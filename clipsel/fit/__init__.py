@@ -1,0 +1,4 @@
+"""From labelled vectors to a mask and its held-out figures, in torch.
+
+Shapes: N rows, D dimensions, C classes, P pairs of classes, K kept dimensions, S mask sizes.
+"""

@@ -1,0 +1,84 @@
+"""One rule's answers to rows that it was not fitted on, summed over the folds."""
+
+import torch
+from torch import Tensor
+
+from clipsel.fit.class_moments import sum_by_label
+from clipsel.fit.examples import Examples
+from clipsel.predict.predictor import Predictor
+from clipsel.settings import Rule
+
+
+class HeldOut:
+    """A row may be answered several times, once in each repeat. It then counts by its mean."""
+
+    def __init__(self, examples: Examples, rule: Rule) -> None:
+        self._examples, self._rule = examples, rule
+        count, classes = len(examples.rows), len(examples.classes)
+        self._times = torch.zeros(count)
+        self._by_row = torch.zeros(3, count)  # right; log-probability of its class, of its rival
+        self._by_pair = torch.zeros(3, classes, classes)  # right; log-loss; rightly ranked pairs
+        self._ranked = torch.zeros(classes, classes)
+        self._confusion = torch.zeros(classes, classes)
+        self.rival = torch.zeros(count, dtype=torch.long)  # the likeliest class but the row's own
+
+    def add(self, predictor: Predictor, rows: Tensor) -> None:
+        """Answer one fold's rows [n]."""
+        labels, classes = self._examples.labels[rows], len(self._examples.classes)
+        found = predictor.margins(self._examples.rows[rows].numpy(), labels.numpy(), self._rule)
+        log_probabilities, margins = map(torch.from_numpy, found)  # both [n, C]
+        answers = log_probabilities.argmax(-1)
+        own = log_probabilities.gather(-1, labels[:, None])[:, 0]
+        strongest, self.rival[rows] = log_probabilities.scatter(
+            -1, labels[:, None], -torch.inf
+        ).max(-1)
+        self._times[rows] += 1
+        self._by_row[:, rows] += torch.stack([(answers == labels).float(), own, strongest])
+        self._confusion.index_put_((labels, answers), torch.ones(()), accumulate=True)
+
+        self._by_pair[0].index_add_(0, labels, _step(margins))
+        self._by_pair[1].index_add_(0, labels, torch.nn.functional.softplus(-margins))
+        # Two rows of different classes are ranked rightly if their margins sum to more than 0.
+        against = margins[:, labels]  # [n, n]
+        by_first = sum_by_label(_step(against + against.T), labels, classes)
+        self._by_pair[2].index_add_(0, labels, by_first.T)
+        counts = labels.bincount(minlength=classes).float()
+        self._ranked.addr_(counts, counts)
+
+    @property
+    def correct(self) -> Tensor:  # [N], in 0..1
+        return (self._by_row[0] / self._times).double()
+
+    @property
+    def log_probabilities(self) -> Tensor:
+        """Of each row's own class, and of its rival: [2, N]."""
+        return self._by_row[1:] / self._times
+
+    def confusion(self) -> Tensor:
+        """[true class, answer], in whole rows."""
+        table = (self._confusion / self._times[0]).round().long().fill_diagonal_(0)
+        return table + torch.diag(self._examples.labels.bincount() - table.sum(-1))
+
+    def overall(self) -> tuple[float, float, float]:
+        """Balanced accuracy, log-loss, and the mean AUC of all pairs (Hand and Till 2001)."""
+        labels = self._examples.labels
+        weights = 1 / (labels.bincount()[labels] * len(self._examples.classes)).double()
+        aucs = (self._by_pair[2] / self._ranked).fill_diagonal_(torch.nan)
+        loss = -self.log_probabilities[0].double()
+        return (
+            float(weights @ self.correct),
+            float(weights @ loss),
+            float(aucs.nanmean().nan_to_num(0.5)),
+        )
+
+    def by_pair(self) -> Tensor:
+        """The same for every two classes on their own: [3, C, C]."""
+        counts = self._examples.labels.bincount()[:, None] * self._times[0]
+        means = self._by_pair[:2] / counts
+        aucs = (self._by_pair[2] / self._ranked).nan_to_num(0.5)
+        return torch.cat([(means + means.mT) / 2, aucs[None]])
+
+
+def _step(margins: Tensor) -> Tensor:
+    """1 over zero, 0 under it, and a half for a tie."""
+    return margins.sign().add_(1).div_(2)

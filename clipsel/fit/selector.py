@@ -1,0 +1,39 @@
+"""What chooses a mask's dimensions and fits its rule."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from clipsel.fit.folds import Folds
+from clipsel.selection import AnySelection
+
+# Under 16 dimensions a mask is brittle, however well it does on the examples.
+CANDIDATE_SIZES = (16, 24, 32, 48, 64, 96, 128)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What a selector makes of one training set."""
+
+    selections: Sequence[AnySelection]
+    unmasked: Sequence[AnySelection]  # the same rule on all dimensions
+    centres: Tensor  # [C, D]
+    shorter: tuple[int, float] | None = (
+        None  # a size that was passed over, and its cost in accuracy
+    )
+
+
+class Selector(Protocol):
+    """Made for one set of examples."""
+
+    @property
+    def repeats(self) -> Sequence[Folds]:
+        """The dealings of the examples to cross-validate on."""
+
+    def choose(self) -> Choice:
+        """From all the examples."""
+
+    def choose_in_folds(self, folds: Folds) -> Iterator[Choice]:
+        """From each fold's training rows. No choice rests on its own fold's held-out answers."""

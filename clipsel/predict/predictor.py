@@ -1,0 +1,151 @@
+"""What answers from a mask: for `compare`, for Python, and inside cross-validation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from clipsel.items import Flags, Indices, Modality, Vectors, unit_rows
+from clipsel.mask import Mask
+from clipsel.predict.novelty import Balls, Novelty
+from clipsel.predict.pairs import Pairs, log_sum_exp
+from clipsel.predict.rules import class_scores, masked_cosines
+from clipsel.selection import (
+    COSINE_TEMPERATURE,
+    AnySelection,
+    DiscriminantSelection,
+    LinearSelection,
+)
+from clipsel.settings import Rule
+
+_VALUES_AT_ONCE = 2**22
+
+
+class Prediction(NamedTuple):
+    nearest: Indices  # [N]: the most probable class
+    runner_up: Indices  # [N]
+    log_probabilities: Vectors  # [N, C]
+    unrelated: Flags  # [N]
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """One modality's selections: one for all classes, or one for each pair."""
+
+    classes: Sequence[str]
+    centres: Vectors  # [C, D]
+    selections: Sequence[AnySelection]
+    keep: Vectors  # [1 or P, D]: each selection's dimensions, as 0 and 1
+    novelty: Novelty | None = None
+
+    @classmethod
+    def of_mask(cls, mask: Mask, modality: Modality) -> Self:
+        summary = mask.examples[modality]
+        centres = np.array([summary.means[name] for name in mask.classes], np.float32)
+        radii = np.array([summary.radii[name] for name in mask.classes], np.float32)
+        return cls.of(mask.classes, centres, mask.selections_for(modality), Balls(centres, radii))
+
+    @classmethod
+    def of(
+        cls,
+        classes: Sequence[str],
+        centres: Vectors,
+        selections: Sequence[AnySelection],
+        novelty: Novelty | None = None,
+    ) -> Self:
+        keep = np.zeros((len(selections), centres.shape[1]), np.float32)
+        for row, selection in zip(keep, selections, strict=True):
+            row[selection.dimensions] = 1
+        return cls(classes, centres, selections, keep, novelty)
+
+    @classmethod
+    def of_centres(
+        cls, classes: Sequence[str], modality: Modality, centres: Vectors, novelty: Novelty | None
+    ) -> Self:
+        """No mask: by either rule, the nearest centre by cosine on all dimensions."""
+        selection = DiscriminantSelection(
+            modality=modality,
+            classes=tuple(classes),
+            dimensions=list(range(centres.shape[1])),
+            class_weights=COSINE_TEMPERATURE * np.nan_to_num(unit_rows(centres)),
+            class_biases=np.zeros(len(classes), np.float32),
+        )
+        return cls.of(classes, centres, [selection], novelty)
+
+    def keeping(self, keep: Vectors) -> Self:
+        """The cosine rule on other dimensions [1 or P, D]."""
+        return replace(self, keep=keep)
+
+    def predict(self, rows: Vectors, rule: Rule) -> Prediction:
+        log_probabilities, _ = self._scores(rows, rule)
+        nearest = log_probabilities.argmax(1)
+        others = log_probabilities.copy()
+        others[np.arange(len(rows)), nearest] = -np.inf
+        unrelated = self.novelty.is_unrelated(rows) if self.novelty else np.zeros(len(rows), bool)
+        return Prediction(nearest, others.argmax(1), log_probabilities, unrelated)
+
+    def margins(self, rows: Vectors, labels: Indices, rule: Rule) -> tuple[Vectors, Vectors]:
+        """Log-probabilities [N, C], and the log-odds of each row's label against each class."""
+        log_probabilities, log_odds = self._scores(rows, rule)
+        if log_odds is None:
+            own = np.take_along_axis(log_probabilities, labels[:, None], 1)
+            return log_probabilities, own - log_probabilities
+        against = np.take_along_axis(log_odds, self.pairs.index[labels], 1)
+        return log_probabilities, against * self.pairs.side[labels]
+
+    def cosines(self, rows: Vectors, prediction: Prediction) -> tuple[Vectors, Vectors]:
+        """To each class [N, C]: before and after the mask of the nearest and the runner-up."""
+        before = masked_cosines(rows, self.centres, np.ones_like(self.keep[:1]))
+        if len(self.keep) == 1:
+            return before, masked_cosines(rows, self.centres, self.keep)
+        after = np.empty_like(before)
+        deciding = self.pairs.index[prediction.nearest, prediction.runner_up]
+        for pair in set(deciding.tolist()):
+            own = deciding == pair
+            after[own] = masked_cosines(rows[own], self.centres, self.keep[pair, None])
+        return before, after
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        return Pairs(len(self.classes))
+
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows to give at a time, so that their scores take little memory."""
+        return _VALUES_AT_ONCE // len(self.classes)
+
+    def _scores(self, rows: Vectors, rule: Rule) -> tuple[Vectors, Vectors | None]:
+        """Log-probabilities [N, C]; and where pairs decide, each pair's log-odds [N, P]."""
+        first, log_odds = self.selections[0], None
+        if rule == "cosine" and len(self.keep) == 1:
+            scores = masked_cosines(rows, self.centres, self.keep) * first.cosine_scale
+        elif not isinstance(first, LinearSelection):
+            scores = class_scores(first, rows)
+        else:
+            step = max(1, self.rows_at_once // len(self.classes))
+            parts = np.split(rows, range(step, len(rows), step))
+            by_part = [self._pair_log_odds(part, rule) for part in parts]
+            scores = np.concatenate([self.pairs.couple(part) for part in by_part])
+            log_odds = np.concatenate(by_part)
+        return scores - log_sum_exp(scores)[:, None], log_odds
+
+    def _pair_log_odds(self, rows: Vectors, rule: Rule) -> Vectors:  # [N, P]
+        weights, biases, cosine_scales = self._linear_rules
+        if rule == "fitted":
+            return rows @ weights.T + biases
+        to_first = masked_cosines(rows, self.centres[self.pairs.first], self.keep)
+        to_second = masked_cosines(rows, self.centres[self.pairs.second], self.keep)
+        return (to_first - to_second) * cosine_scales
+
+    @cached_property
+    def _linear_rules(self) -> tuple[Vectors, Vectors, Vectors]:
+        """Weights [P, D] that are zero outside the mask, biases [P] and cosine scales [P]."""
+        weights = np.zeros((len(self.selections), self.centres.shape[1]), np.float32)
+        biases, scales = np.zeros((2, len(self.selections)), np.float32)
+        for pair, selection in enumerate(self.selections):
+            assert isinstance(selection, LinearSelection)
+            weights[pair, selection.dimensions] = selection.weights
+            biases[pair], scales[pair] = selection.bias, selection.cosine_scale
+        return weights, biases, scales

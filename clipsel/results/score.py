@@ -1,0 +1,85 @@
+"""What `score` finds."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
+
+from clipsel.items import Modality, Skip
+from clipsel.mask import Mask
+from clipsel.results.evaluation import Evaluation
+from clipsel.results.explanation import Shortcut
+from clipsel.results.figures import Confusion, Dimension, Figures, Mistake
+from clipsel.settings import Rule
+
+Verdict = Literal["helps", "no difference", "hurts", "indistinguishable"]
+
+
+class PairResult(Figures, frozen=True, kw_only=True):
+    """The figures of two classes, on the rows of those two."""
+
+    k: int
+    dimensions: list[int]
+    top: list[Dimension]
+
+
+class Shorter(Struct, frozen=True):
+    """The longest mask that `k="auto"` passed over, and the accuracy that it would cost."""
+
+    k: int
+    cost: float
+
+
+class Overall(Figures, frozen=True, kw_only=True):
+    """All classes of one modality together. With two classes these are the pair's figures."""
+
+    verdict: Verdict  # the mask against all dimensions, under the rule in use
+    fitted_rule: str  # linear, discriminant, regression or spread
+    shared: bool  # one selection serves three or more classes
+    shorter: Shorter | None
+    folds: int
+    repeats: int
+    evaluated: int  # the distinct items behind the figures
+    groups: int  # of related items among those
+    sampled: bool
+    copies: int
+    clustered: list[str]  # classes whose few large clusters were not taken for groups
+    conflicts: list[list[str]]  # items that stand in more than one class
+    confusion: list[list[int]] | None  # [true class][answer]
+    confused: list[Confusion]  # the commonest first
+    suspects: list[Mistake]
+    suspect_count: int  # with those past the end of the list
+    shortcuts: list[Shortcut]
+
+    def accuracy(self, rule: Rule) -> float:
+        return self.fitted.accuracy if rule == "fitted" else self.after.accuracy
+
+    def unmasked_accuracy(self, rule: Rule) -> float:
+        return self.fitted_all.accuracy if rule == "fitted" else self.before.accuracy
+
+
+class TestResult(Evaluation, frozen=True, kw_only=True):
+    """The mask on the test split, beside the cross-validated figures."""
+
+    disagrees: bool  # with those, beyond the noise of both
+    leaks: list[tuple[str, str]]  # a test item, and the example that it repeats or is related to
+    leak_count: int
+
+
+@dataclass(frozen=True)
+class Score:
+    """The mask, and how well it does on items that it was not fitted on."""
+
+    mask: Mask
+    mask_path: str | None
+    rule: Rule
+    overall: list[Overall]  # one for each modality
+    results: list[PairResult]  # every pair of classes; under a shared mask, the most confused
+    test: TestResult | None
+    skipped: list[Skip]
+    truncated: list[str]
+    failed_gates: list[str]
+
+    def hardest_pairs(self, modality: Modality) -> list[PairResult]:
+        pairs = [pair for pair in self.results if pair.modality == modality]
+        return sorted(pairs, key=lambda pair: (pair.fitted.accuracy, pair.fitted.auc))

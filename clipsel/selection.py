@@ -1,0 +1,93 @@
+"""A selection: the dimensions that tell some classes apart, and the rule that uses them.
+
+In a mask file, the field `rule` names the kind. Only the linear one has `weights` and `bias`, so
+a script that reads those never gets another rule. docs/formats.md has the formulas.
+"""
+
+from typing import Annotated, Self, TypeAlias
+
+import numpy as np
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from clipsel.items import Modality
+
+Number = Annotated[float, Meta(ge=-1e30, le=1e30)]  # fits float32
+Array: TypeAlias = np.ndarray  # float32; nested lists in the file
+
+COSINE_TEMPERATURE = 100.0  # how CLIP's training turned cosines into log-odds
+
+
+class Selection(Struct, frozen=True, kw_only=True, tag_field="rule"):
+    modality: Modality
+    classes: tuple[str, ...]
+    dimensions: list[int]  # best first
+    scores: list[float] = []  # the plain metric, for every dimension of the model
+    cosine_scale: Number = COSINE_TEMPERATURE  # turns masked cosines into log-odds
+
+    @property
+    def rule(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class LinearSelection(Selection, frozen=True, kw_only=True, tag="linear"):
+    """Of two classes: weights . vector[dimensions] + bias is the log-odds of the first."""
+
+    weights: list[Number]
+    bias: Number
+
+    def __post_init__(self) -> None:
+        if len(self.classes) != 2 or len(self.weights) != len(self.dimensions):
+            raise ValueError("it needs two classes, and one weight for each kept dimension")
+
+
+class _ClassScores(Selection, frozen=True, kw_only=True):
+    """class_weights . features + class_biases are the log-probabilities, but for a constant."""
+
+    class_weights: Array  # [C, features]
+    class_biases: Array  # [C]
+
+    def scaled(self, factor: float) -> Self:
+        weights, biases = self.class_weights * factor, self.class_biases * factor
+        return replace(self, class_weights=weights, class_biases=biases)
+
+    def _check_shapes(self, features: int, **others: tuple[int, ...]) -> None:
+        classes = len(self.classes)
+        expected = {"class_weights": (classes, features), "class_biases": (classes,)} | others
+        for name, shape in expected.items():
+            if getattr(self, name).shape != shape:
+                raise ValueError(f"{name} must have the shape {list(shape)}")
+
+
+class DiscriminantSelection(_ClassScores, frozen=True, kw_only=True, tag="discriminant"):
+    """The features are the kept dimensions."""
+
+    def __post_init__(self) -> None:
+        self._check_shapes(len(self.dimensions))
+
+
+class SpreadSelection(_ClassScores, frozen=True, kw_only=True, tag="spread"):
+    """The features are the kept dimensions less the centre, and then their squares."""
+
+    centre: Array  # [K]
+
+    def __post_init__(self) -> None:
+        self._check_shapes(2 * len(self.dimensions), centre=(len(self.dimensions),))
+
+
+class RegressionSelection(_ClassScores, frozen=True, kw_only=True, tag="regression"):
+    """The features are the whitened row at unit length, and then its nearness to each anchor."""
+
+    centre: Array  # [K]
+    whitening: Array  # [K, K]
+    anchors: Array  # [K, A]: whitened means of classes, or of halves of them
+
+    def __post_init__(self) -> None:
+        kept, anchors = len(self.dimensions), self.anchors.shape[-1]
+        self._check_shapes(
+            kept + anchors, centre=(kept,), whitening=(kept, kept), anchors=(kept, anchors)
+        )
+
+
+SharedSelection: TypeAlias = DiscriminantSelection | SpreadSelection | RegressionSelection
+AnySelection: TypeAlias = LinearSelection | SharedSelection
