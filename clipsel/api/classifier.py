@@ -1,0 +1,125 @@
+"""clipsel.load: a mask that stays ready to answer, for a service."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from clipsel.api.batches import embed_items
+from clipsel.api.masks import GivenMask, load_mask, predictors_of
+from clipsel.api.space import Space
+from clipsel.decoding.texts import tidy
+from clipsel.errors import InputError
+from clipsel.files import printable_path
+from clipsel.items import Batch, Item, unit_rows
+from clipsel.log import Log
+from clipsel.mask import Mask
+from clipsel.predict.answers import answers_of, predict_batch, refusal
+from clipsel.results.comparison import Answer
+from clipsel.settings import Settings, takes_settings
+from clipsel.sources.naming import is_picture_object
+from clipsel.sources.walking import modality_by_name
+
+
+class Classifier:
+    """Threads may share it. It writes nothing about its items to disk."""
+
+    def __init__(self, mask: Mask, settings: Settings) -> None:
+        self.mask, self.classes = mask, mask.classes
+        self._settings, self._predictors = settings, predictors_of(mask)
+        self._space = Space.of([mask.origin], settings, Log(), embeds=False, remember=False)
+
+    def predict(self, items: Any = (), *, texts: Sequence[str] | str = ()) -> list[Answer]:
+        """One Answer for each item and then each text, in their order.
+
+        Args:
+            items: A list of paths, PIL images, pictures' bytes or vectors; one such; or [N, D].
+            texts: A list of texts, or one.
+
+        Raises:
+            InputError: Some item cannot be read. None is left out without a word.
+        """
+        given = _as_list(items)
+        queries = [self._item(place, each) for place, each in enumerate(given)]
+        queries += map(_text_item, [texts] if isinstance(texts, str) else texts)
+        stored = [place for place, item in enumerate(queries) if _is_stored(item)]
+        unembedded = [place for place, item in enumerate(queries) if not _is_stored(item)]
+        vectors = np.empty((len(queries), self.mask.width), np.float32)
+        if stored:
+            vectors[stored] = self._unit([given[place] for place in stored])
+        if unembedded:
+            vectors[unembedded] = self._embedded([queries[place] for place in unembedded])
+        placed: dict[int, Answer] = {}
+        for predicted in predict_batch(
+            Batch(queries, vectors), self._predictors, self._settings.rule
+        ):
+            placed.update(zip(predicted.rows, answers_of(predicted, self._settings), strict=True))
+        return [placed[place] for place in range(len(queries))]
+
+    def _item(self, place: int, given: Any) -> Item:
+        if isinstance(given, str | os.PathLike):
+            path = os.fspath(given)
+            if not os.path.isfile(path):
+                raise InputError(f"{path[:200]} is not a file. Give a text as predict(texts=[...])")
+            return Item(printable_path(path), "", modality_by_name(path), path)
+        if is_picture_object(given):
+            return Item(str(place), "", "image", picture=given)
+        return Item(str(place), "", self._settings.modality or "vector")
+
+    def _unit(self, rows: list[Any]) -> np.ndarray:
+        try:
+            matrix = np.asarray(rows)
+        except ValueError as error:
+            raise InputError("the vectors differ in length") from error
+        if matrix.dtype.kind != "f" or matrix.shape[1:] != (self.mask.width,):
+            raise InputError(
+                f"an item must be a path, a PIL image, bytes or a vector of {self.mask.width} "
+                f"floats, not {matrix.dtype} of shape {list(matrix.shape[1:])}"
+            )
+        vectors = unit_rows(matrix)
+        if np.isnan(vectors).any():
+            raise InputError("a vector is all zeros, or holds NaN or infinity")
+        return vectors
+
+    def _embedded(self, items: list[Item]) -> np.ndarray:
+        for item in items:
+            if reason := refusal(item.modality, self._predictors):
+                raise InputError(f"{item.name}: {reason}")
+        log = Log()
+        batches = list(embed_items(items, self._space, log))
+        if log.skipped:
+            raise InputError(f"cannot read item {log.skipped[0].item}: {log.skipped[0].reason}")
+        return np.concatenate([batch.vectors for batch in batches])
+
+
+@takes_settings
+def load(mask: GivenMask, *, settings: Settings) -> Classifier:
+    """Open a mask for answering many times: `clipsel.load("mask.json").predict(items)`.
+
+    Args:
+        mask: A Mask or its file.
+
+    Returns:
+        A Classifier. It loads the model for its first picture or text, and then keeps it.
+    """
+    return Classifier(load_mask(mask), settings)
+
+
+def _as_list(items: Any) -> list[Any]:
+    if isinstance(items, str | os.PathLike) or is_picture_object(items):
+        return [items]
+    listed = list(items)
+    is_one_vector = bool(listed) and isinstance(listed[0], float | np.floating)
+    return [listed] if is_one_vector else listed
+
+
+def _text_item(text: str) -> Item:
+    name = printable_path(text)
+    if not tidy(name):
+        raise InputError("a text is empty: give some words")
+    return Item(name, "", "text", text=tidy(name))
+
+
+def _is_stored(item: Item) -> bool:
+    return item.path is None and item.text is None and item.picture is None
