@@ -7,9 +7,13 @@ if TYPE_CHECKING:
     from clipsel.api.apply import apply as apply
     from clipsel.api.caching import cache_clear as cache_clear
     from clipsel.api.caching import cache_info as cache_info
+    from clipsel.api.classifier import Classifier as Classifier
+    from clipsel.api.classifier import load as load
     from clipsel.api.compare import compare as compare
     from clipsel.api.drift import drift as drift
     from clipsel.api.embed import embed as embed
+    from clipsel.api.evaluate import evaluate as evaluate
+    from clipsel.api.explain import explain as explain
     from clipsel.api.score import score as score
     from clipsel.errors import ClipselError as ClipselError
     from clipsel.errors import InputError as InputError
@@ -21,11 +25,15 @@ __version__ = "0.2.0"
 _HOMES = {
     "score": "api.score",
     "compare": "api.compare",
+    "evaluate": "api.evaluate",
+    "explain": "api.explain",
+    "load": "api.classifier",
     "drift": "api.drift",
     "embed": "api.embed",
     "apply": "api.apply",
     "cache_info": "api.caching",
     "cache_clear": "api.caching",
+    "Classifier": "api.classifier",
     "Mask": "mask",
     "ClipselError": "errors",
     "InputError": "errors",

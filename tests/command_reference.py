@@ -4,7 +4,18 @@ import os
 
 from tests.helpers import installed
 
-COMMANDS = ["", "score", "compare", "embed", "apply", "drift", "cache info", "cache clear"]
+COMMANDS = [
+    "",
+    "score",
+    "compare",
+    "evaluate",
+    "explain",
+    "embed",
+    "apply",
+    "drift",
+    "cache info",
+    "cache clear",
+]
 
 
 def command_reference():

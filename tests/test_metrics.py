@@ -8,7 +8,7 @@ from pytest import approx
 from scipy import integrate, linalg, stats
 
 from clipsel import metrics
-from clipsel.analysis.metrics import CLOSED_FORMS
+from clipsel.fit.divergences import CLOSED_FORMS
 from clipsel.metrics import Moments
 
 means, variances = st.floats(-50, 50), st.floats(0.01, 100)

@@ -16,6 +16,7 @@ from clipsel.predict.answer_sheet import AnswerSheet
 from clipsel.render import page
 from clipsel.results.comparison import Comparison
 from clipsel.results.drift import Drift
+from clipsel.results.evaluation import Evaluation
 from clipsel.results.evidence import DimensionView, Evidence, Exhibit
 from clipsel.results.figures import Dimension
 from clipsel.results.score import Score
@@ -64,6 +65,10 @@ def report_score(
 def report_comparison(path: StrPath, result: Comparison, sheet: AnswerSheet) -> None:
     least_sure = [(_exhibit(item), answer) for item, answer in sheet.least_sure()]
     _write(path, page.comparison_page(result, sheet.first, least_sure, sheet.histogram.tolist()))
+
+
+def report_evaluation(path: StrPath, result: Evaluation, errors: Sequence[Item]) -> None:
+    _write(path, page.evaluation_page(result, list(map(_exhibit, errors[:_SHOWN_SUSPECTS]))))
 
 
 def report_drift(

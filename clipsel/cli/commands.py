@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import clipsel
 from clipsel.cli.options import (
+    Classes,
     Json,
     Labels,
     MaskFile,
@@ -60,10 +61,7 @@ def _main(
 @app.command()
 @with_settings
 def score(
-    sources: Annotated[
-        list[str],
-        Argument(help="A folder or file for each class, or a folder or table that holds classes."),
-    ],
+    sources: Classes,
     output: Annotated[
         str | None,
         Option("--output", "-o", metavar="FILE", help="The mask. [default: <a>-vs-<b>.mask.json]"),
@@ -169,6 +167,50 @@ def compare(
         )
     if result.failed_gates:
         raise GateFailed(*result.failed_gates)
+
+
+@app.command()
+@with_settings
+def evaluate(
+    sources: Classes,
+    mask: Annotated[str, Option("--mask", "-m", metavar="FILE", help="A mask from score.")],
+    baseline: Annotated[
+        str | None, Option(metavar="FILE", help="Another mask to measure on the same items.")
+    ] = None,
+    report: Report = None,
+    json: Json = False,
+    quiet: Quiet = False,
+    **options: Any,
+) -> None:
+    """Measure a mask on labelled items."""
+    with working(quiet) as progress:
+        result = clipsel.evaluate(
+            *sources, mask=mask, baseline=baseline, report=report, progress=progress, **options
+        )
+    from clipsel.render.terminal import evaluation_text
+
+    emit(documents.document("evaluate", result) if json else evaluation_text(result))
+    if result.failed_gates:
+        raise GateFailed(*result.failed_gates)
+
+
+@app.command()
+@with_settings
+def explain(
+    sources: Classes,
+    words: Annotated[
+        list[str] | None, Option("--words", "-w", help="A word or phrase of your own to test.")
+    ] = None,
+    json: Json = False,
+    quiet: Quiet = False,
+    **options: Any,
+) -> None:
+    """Say in words what tells the classes apart, and find shortcuts."""
+    with working(quiet) as progress:
+        result = clipsel.explain(*sources, words=words or (), progress=progress, **options)
+    from clipsel.render.terminal import explanation_text
+
+    emit(documents.document("explain", result) if json else explanation_text(result))
 
 
 @app.command()

@@ -10,6 +10,12 @@ from clipsel.settings import COMMAND_SETTINGS, declaration
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
+Classes = Annotated[
+    list[str],
+    typer.Argument(
+        help="A folder or file for each class, or a folder or table that holds classes."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="No progress and no notes.")]
 Report = Annotated[str | None, typer.Option(metavar="FILE.html", help="Also write a report page.")]

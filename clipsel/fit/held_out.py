@@ -5,6 +5,7 @@ from torch import Tensor
 
 from clipsel.fit.class_moments import sum_by_label
 from clipsel.fit.examples import Examples
+from clipsel.fit.ranking import all_pairs
 from clipsel.predict.predictor import Predictor
 from clipsel.settings import Rule
 
@@ -77,6 +78,13 @@ class HeldOut:
         means = self._by_pair[:2] / counts
         aucs = (self._by_pair[2] / self._ranked).nan_to_num(0.5)
         return torch.cat([(means + means.mT) / 2, aucs[None]])
+
+    def hardest_pairs(self) -> Tensor:
+        """All pairs [P, 2], the least accurate first; of equals, that with the higher log-loss."""
+        pairs = all_pairs(len(self._examples.classes))
+        accuracy, loss, _ = self.by_pair()[:, pairs[:, 0], pairs[:, 1]]
+        by_loss = loss.argsort(descending=True, stable=True)
+        return pairs[by_loss[accuracy[by_loss].argsort(stable=True)]]
 
 
 def _step(margins: Tensor) -> Tensor:

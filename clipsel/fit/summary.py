@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
 from clipsel.fit.examples import Examples
 from clipsel.fit.figures import describe, overall_figures, pair_figures, verdict
@@ -75,7 +74,7 @@ def pair_results(
     examples, selections = sample.examples, choice.selections
     pairs = all_pairs(len(examples.classes))
     if len(selections) < len(pairs):
-        pairs = hardest_pairs(validation, pairs)[:_MOST_SHARED_PAIRS]
+        pairs = validation.held_out["fitted"].hardest_pairs()[:_MOST_SHARED_PAIRS]
         selections = [selections[0]] * len(pairs)
     scores = pair_scores(metric, examples.moments, examples.rows, examples.labels, pairs)
     columns = pairs, selections, scores, pair_figures(examples, validation, pairs)
@@ -93,12 +92,6 @@ def pair_results(
         )
         for pair, selection, own, figures in zip(*columns, strict=True)
     ]
-
-
-def hardest_pairs(validation: Validation, pairs: Tensor) -> Tensor:
-    accuracy, loss, _ = validation.held_out["fitted"].by_pair()[:, pairs[:, 0], pairs[:, 1]]
-    by_loss = loss.argsort(descending=True, stable=True)
-    return pairs[by_loss[accuracy[by_loss].argsort(stable=True)]]
 
 
 def find_suspects(sample: Sample, validation: Validation) -> list[Mistake]:

@@ -29,6 +29,10 @@ class Scorecard:
         self._unrelated = 0
         self.errors: list[tuple[Mistake, Item]] = []  # the most confident first
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._labels
+
     def add(self, batch: Batch) -> None:
         known = [row for row, item in enumerate(batch.items) if item.label in self._numbers]
         if len(known) < len(batch.items):
@@ -38,7 +42,7 @@ class Scorecard:
             self._count(predicted)
 
     def evaluation(self) -> Evaluation:
-        if not self._labels:
+        if self.is_empty:
             labels, classes = (", ".join(list(each)[:5]) for each in (self._unknown, self._classes))
             raise InputError(
                 f"no item could be scored: the labels found ({labels or 'none'}) "

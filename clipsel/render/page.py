@@ -10,6 +10,7 @@ from markupsafe import Markup
 from clipsel.render import plots, wording
 from clipsel.results.comparison import Answer, Comparison
 from clipsel.results.drift import Drift
+from clipsel.results.evaluation import Evaluation
 from clipsel.results.evidence import Evidence, Exhibit
 from clipsel.results.score import Score
 
@@ -31,6 +32,10 @@ def comparison_page(
     return _render(
         "compare", result=result, first=first, least_sure=least_sure, histogram=histogram
     )
+
+
+def evaluation_page(result: Evaluation, exhibits: Sequence[Exhibit]) -> str:
+    return _render("evaluate", result=result, exhibits=exhibits)
 
 
 def drift_page(result: Drift, evidence: Evidence) -> str:

@@ -8,9 +8,11 @@ from rich.table import Table
 from rich.text import Text
 
 from clipsel.render import wording
-from clipsel.render.explanation_wording import shortcut_question
+from clipsel.render.explanation_wording import shortcut_question, word_list
 from clipsel.render.wording import plain
 from clipsel.results.drift import Drift
+from clipsel.results.evaluation import Evaluation
+from clipsel.results.explanation import Explanation
 from clipsel.results.figures import Confusion, Dimension, Mistake
 from clipsel.results.score import Overall, Score
 
@@ -42,6 +44,52 @@ def _score_parts(result: Score, block: str) -> Iterator[RenderableType]:
         size = wording.mask_size(result.hardest_pairs(overall.modality))
         verdict = wording.verdict(overall, result.rule, result.mask.width, size)
         yield _line(which + verdict, _VERDICT_STYLES.get(overall.verdict, "bold"))
+
+
+def evaluation_text(result: Evaluation) -> str:
+    return _captured(Console(), _evaluation_parts(result))
+
+
+def _evaluation_parts(result: Evaluation) -> Iterator[RenderableType]:
+    shown = result.classes
+    if len(shown) > _MOST_CONFUSION_CLASSES:
+        by_recall = sorted(
+            (each for each in shown if each.count), key=lambda each: each.recall or 0
+        )
+        shown = by_recall[:_MOST_CONFUSION_CLASSES]
+    yield _table(wording.class_rows(shown))
+    if len(shown) < len(result.classes):
+        yield _line(
+            f"The lowest recalls; {len(result.classes) - len(shown):,} more are in --json.",
+            "dim",
+        )
+    if result.errors:
+        yield _confusion([each.label for each in result.classes], result.confusion, result.confused)
+        yield _line("")
+        yield from _mistakes(
+            "The most confident errors:", result.errors[:_SHOWN], result.error_count
+        )
+    yield from map(_line, wording.omissions(result.skipped, result.truncated))
+    yield from map(_line, wording.unknown_labels(result) + wording.baseline_summary(result))
+    yield _line(wording.accuracy_summary(result), "bold")
+
+
+def explanation_text(result: Explanation) -> str:
+    return _captured(Console(), _explanation_parts(result))
+
+
+def _explanation_parts(result: Explanation) -> Iterator[RenderableType]:
+    for pair in result.pairs:
+        yield _line(f"{' vs '.join(pair.classes)}: words, with their held-out AUC", "bold")
+        for name, words in pair.words.items():
+            yield _line(f"  {name}: {word_list(words)}")
+            for example in words[0].examples[:1] if words else ():
+                yield _line(f'    as in "{example}"', "dim")
+    yield _line("")
+    yield from map(_line, wording.omissions(result.skipped, result.truncated))
+    yield from (_line(shortcut_question(each), "yellow") for each in result.shortcuts)
+    if not result.shortcuts:
+        yield _line("No shortcut found.", "green")
 
 
 def drift_text(result: Drift) -> str:

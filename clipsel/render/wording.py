@@ -8,7 +8,7 @@ from clipsel.items import Skip
 from clipsel.results import CacheInfo
 from clipsel.results.comparison import Comparison
 from clipsel.results.drift import Drift
-from clipsel.results.evaluation import Evaluation
+from clipsel.results.evaluation import ClassResult, Evaluation
 from clipsel.results.export import Export
 from clipsel.results.figures import Confusion, Mistake
 from clipsel.results.score import Overall, PairResult, Score, TestResult
@@ -128,6 +128,23 @@ def unknown_labels(found: Evaluation) -> list[str]:
         f"Not scored: {sum(labels.values()):,} item(s) whose label the mask does not know: "
         f"{some(list(labels))}"
     ]
+
+
+def baseline_summary(found: Evaluation) -> list[str]:
+    if found.baseline is None:
+        return []
+    accuracy, drop = found.baseline.accuracy, found.baseline.drop
+    return [f"The baseline gets {accuracy:.1%}, and the mask {-100 * drop:+z.1f} points beside it."]
+
+
+def class_rows(classes: Sequence[ClassResult]) -> list[list[str]]:
+    rows = [["class", "items", "recall", "precision"]]
+    for each in classes:
+        shares = [
+            "" if share is None else f"{share:.1%}" for share in (each.recall, each.precision)
+        ]
+        rows.append([each.label, f"{each.count:,}", *shares])
+    return rows
 
 
 def mistake(found: Mistake) -> str:

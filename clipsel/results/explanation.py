@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from clipsel.items import Skip
+
 ShortcutKind = Literal[
     "watermark", "colour", "brightness", "blur", "border", "size", "shape", "format", "length"
 ]
@@ -31,3 +33,12 @@ class Shortcut(Struct, frozen=True, rename={"label": "class"}):
     label: str
     auc: float  # of the class against all others, by this alone
     trait: str  # what the class's items are, such as "darker"
+
+
+class Explanation(Struct, frozen=True):
+    """What tells the classes apart."""
+
+    pairs: list[PairWords]  # the two classes, or the most confused pairs
+    shortcuts: list[Shortcut]
+    skipped: list[Skip]
+    truncated: list[str]

@@ -1,0 +1,54 @@
+"""clipsel explain."""
+
+from collections.abc import Sequence
+
+from clipsel.api.classes import usable
+from clipsel.api.space import Space
+from clipsel.api.vocabulary import load_vocabulary, own_phrases
+from clipsel.log import Log, Progress
+from clipsel.results.explanation import Explanation
+from clipsel.settings import LEAST_EXAMPLES, Settings, takes_settings
+from clipsel.sources.dataset import Given, open_examples
+
+_MOST_PAIRS = 5
+
+
+@takes_settings
+def explain(
+    *sources: Given,
+    words: Sequence[str] | str = (),
+    progress: Progress | None = None,
+    settings: Settings,
+) -> Explanation:
+    """Say in words what tells the classes apart, and whether it may be a shortcut.
+
+    Args:
+        sources: Labelled items, as for `score`.
+        words: Phrases of your own to test.
+        progress: Takes (stage, done, total).
+
+    Returns:
+        An Explanation: the words of two classes, or of the most confused pairs; and shortcuts.
+    """
+    words = own_phrases([words] if isinstance(words, str) else words)
+    dataset, _ = open_examples(sources, settings)
+    dataset = usable(dataset, LEAST_EXAMPLES)
+    log = Log(progress, strict=settings.strict)
+    space = Space.of(dataset.origins, settings, log, embeds=dataset.needs_encoder)
+
+    # These import torch, which takes seconds: so only once the request is known to be good.
+    from clipsel.api.examples import read_samples
+    from clipsel.explaining.shortcuts import find_shortcuts
+    from clipsel.explaining.words import explain_pairs
+    from clipsel.fit.confused_pairs import confused_pairs
+
+    samples = read_samples(dataset, {}, LEAST_EXAMPLES, space, log)
+    pairs, shortcuts = [], []
+    for sample in samples:
+        examples, groups = sample.examples, sample.examples.groups.numpy()
+        vocabulary = None if examples.modality == "text" else load_vocabulary(space, words, log)
+        log.begin("Testing words and shortcuts")
+        chosen = confused_pairs(examples, settings.seed)[:_MOST_PAIRS]
+        pairs += explain_pairs(sample.batch, groups, chosen, vocabulary, settings.seed, words)
+        shortcuts += find_shortcuts(sample.batch, groups, vocabulary, settings.seed)
+    return Explanation(pairs, shortcuts, log.skipped, log.truncated)
