@@ -14,7 +14,7 @@ from clipsel.items import Vectors, unit_rows
 
 _SYNONYM_COSINE = 0.75  # sweater and sweatshirt have 0.79, dress and skirt 0.49
 # A word should be in a class's pictures, and not merely absent from the other's.
-_PRESENCE_WEIGHT = 2.0
+_PRESENCE_WEIGHT, _PRESENT_WORDS = 2.0, 100
 _BEST_FITS = 10
 _SYNONYM_CORRELATION = 0.7
 _LEAST_STEM = 4  # "transfers" says what "transfer" does, but "item" not what "it" does
@@ -51,7 +51,10 @@ class PictureLexicon:
     def merits(self, side: Floats, other: Floats) -> Floats:
         mean = side @ self._pictures
         difference, presence = unit_rows(np.stack([mean - other @ self._pictures, mean]))
-        return np.asarray(self._directions @ (difference + _PRESENCE_WEIGHT * presence))
+        fits = self._directions @ presence
+        merits = self._directions @ difference + _PRESENCE_WEIGHT * fits
+        merits[np.argsort(-fits)[_PRESENT_WORDS:]] = -np.inf
+        return np.asarray(merits)
 
     def alike(self, first: int, second: int) -> bool:
         one, other = unit_rows(self._directions[[first, second]])
