@@ -24,7 +24,7 @@ from clipsel.log import Log
 from clipsel.settings import Settings
 from tests.planting import PLANTS, labelled
 
-# Model-written, before any result was seen. A kind of the thing, or a wider word, is no synonym.
+# Model-written, before any class's result was seen.
 SYNONYMS = {
     "aquarium fish": ["tropical fish", "aquarium"],
     "cattle": ["cow"],
@@ -87,12 +87,12 @@ def names(bench, path):
     for _ in range(bench.trials):
         [pair] = bench.words(batch, [bench.random.choice(classes, 2, replace=False).tolist()])
         for label, words in pair.words.items():
-            name, shown = label.replace("_", " "), ", ".join(word.word for word in words)
-            wanted = [name, *SYNONYMS.get(name, [])]
-            hits = [bool(re.search(rf"\b{each}s?\b", shown)) for each in wanted]
-            exact.append(hits[0])
-            loose.append(any(hits))
-            misses[name] += not any(hits)
+            name, shown = label.replace("_", " "), [word.word for word in words]
+            wanted = "|".join([name, *SYNONYMS.get(name, [])])
+            exact.append(any(re.fullmatch(f"{name}s?", word) for word in shown))
+            # "military tank" names a tank, but "baby clothes" no baby.
+            loose.append(any(re.fullmatch(f"(.+ )?({wanted})s?", word) for word in shown))
+            misses[name] += not loose[-1]
     print_table("In the top five", [{"name": share(exact), "or a synonym": share(loose)}])
     print("\nMissed:", dict((+misses).most_common()))
 

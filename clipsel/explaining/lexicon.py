@@ -12,7 +12,7 @@ import numpy as np
 from clipsel.explaining.sample import Floats
 from clipsel.items import Vectors, unit_rows
 
-_SYNONYM_COSINE = 0.75  # sweater and sweatshirt have 0.79, dress and skirt 0.49
+_SYNONYM_COSINE = 0.75  # sweater and sweatshirt have 0.81, oak and elm 0.73
 # A word should be in a class's pictures, and not merely absent from the other's.
 _PRESENCE_WEIGHT, _PRESENT_WORDS = 2.0, 100
 _BEST_FITS = 10
@@ -37,7 +37,7 @@ class Lexicon(Protocol):
         """How well each word [F] marks a side. The sides are weights [U] that sum to one."""
 
     def alike(self, first: int, second: int) -> bool:
-        """Whether the first word adds nothing to the second."""
+        """Whether two words say the same."""
 
     def examples(self, word: int, side: Floats) -> list[str]:
         """Texts of that side which hold the word."""
@@ -58,8 +58,7 @@ class PictureLexicon:
 
     def alike(self, first: int, second: int) -> bool:
         one, other = unit_rows(self._directions[[first, second]])
-        narrower = _spaced(self.words[second]) in _spaced(self.words[first])
-        return narrower or bool(one @ other > _SYNONYM_COSINE)
+        return bool(one @ other > _SYNONYM_COSINE)
 
     def examples(self, word: int, side: Floats) -> list[str]:
         return []
