@@ -101,10 +101,11 @@ def test_meaningless_labels_seldom_get_a_word(classes, views):
 def test_groups_that_span_both_classes_are_compared_within():
     random = np.random.default_rng(4)
     before = pictures("a", 20, random)
-    after = Batch([Item("", "b", "image")] * 20, unit_rows(before.vectors + 0.3 * DIRECTIONS[2]))
+    after = Batch([Item("", "b", "image")] * 20, unit_rows(before.vectors + 0.1 * DIRECTIONS[2]))
     groups = np.tile(np.arange(20), 2)
     [pair] = explain_pairs(Batch.join([before, after]), groups, [("a", "b")], vocabulary(), 0)
-    assert pair.words["b"][0].word == "wool"
+    assert "wool" in [word.word for word in pair.words["b"]]
+    assert explained(Batch.join([before, after]), vocabulary()).words["b"] == []
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])
