@@ -20,7 +20,7 @@ def trial(question, examples, seed):
     }.items():
         found = clipsel.compare(test, examples=[train], labels=labels, seed=seed)
         figures[name] = common.accuracy(
-            truth, [found.classes.index(a.answer) for a in found.answers]
+            truth, [found.classes.index(a.nearest) for a in found.answers]
         )
     return figures
 

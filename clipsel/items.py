@@ -79,6 +79,8 @@ class Batch:
 
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
+        if len(batches) == 1:
+            return batches[0]
         items = [item for batch in batches for item in batch.items]
         return cls(items, np.concatenate([batch.vectors for batch in batches]))
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -17,11 +17,12 @@ from clipsel.fit.accumulator import Accumulator
 from clipsel.fit.examples import Examples
 from clipsel.fit.summary import Sample
 from clipsel.hardware import limit_torch_threads, resolve_device
-from clipsel.items import MODALITIES, Modality, Skip, group_numbers
+from clipsel.items import MODALITIES, Batch, Modality, Skip, group_numbers
 from clipsel.log import Log
 from clipsel.settings import LEAST_EXAMPLES, MAX_CLASSES
 from clipsel.sources.dataset import Dataset
 
+_LEAST_BATCH_ROWS = 2048
 _MOST_CLASS_VALUES = MAX_CLASSES * 768  # classes x dimensions
 
 _notes = logging.getLogger(__name__)
@@ -63,10 +64,24 @@ def _accumulate(dataset: Dataset, space: Space, log: Log) -> dict[Modality, Accu
     limit_torch_threads()
     settings, found = space.settings, dict[str, Accumulator]()
     device = "cpu" if settings.ray else resolve_device(settings.device)
-    for batch in read_batches(dataset, space, log):
+    for batch in _enlarged(read_batches(dataset, space, log)):
         for kind, part in batch.split_by("modality"):
             found.setdefault(kind, Accumulator(settings.seed, device)).add(part)
     return {kind: found[kind] for kind in MODALITIES if kind in found}
+
+
+def _enlarged(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """A file for each class makes many small batches, and each costs a [D, D] sum."""
+    waiting: list[Batch] = []
+    rows = 0
+    for batch in batches:
+        waiting.append(batch)
+        rows += len(batch.items)
+        if rows >= _LEAST_BATCH_ROWS:
+            yield Batch.join(waiting)
+            waiting, rows = [], 0
+    if waiting:
+        yield Batch.join(waiting)
 
 
 def _sample(modality: Modality, accumulator: Accumulator) -> Sample:

@@ -16,7 +16,7 @@ def confused_pairs(examples: Examples, seed: int) -> list[tuple[str, str]]:
         return [(classes[0], classes[1])]
     selector = Shared(examples, Settings(k=examples.width, seed=seed), ["discriminant"])
     folds, held_out = selector.repeats[0], HeldOut(examples, "fitted")
-    for parts, choice in zip(folds.outer, selector.choose_in_folds(folds), strict=True):
+    for rows, choice in zip(folds.held_out, selector.choose_in_folds(folds), strict=True):
         predictor = Predictor.of(classes, choice.centres.numpy(), choice.selections)
-        held_out.add(predictor, folds.rows_in(parts).nonzero()[:, 0])
+        held_out.add(predictor, rows.nonzero()[:, 0])
     return [(classes[a], classes[b]) for a, b in held_out.hardest_pairs()[:_MOST_PAIRS].tolist()]

@@ -46,8 +46,10 @@ class Contest:
         return self._challenger.choose() if self._is_beaten else self._linear.choose()
 
     def choose_in_folds(self, folds: Folds) -> Iterator[Choice]:
-        for held_out, linear in zip(folds.outer, self._linear.choose_in_folds(folds), strict=True):
-            training = ~folds.rows_in(held_out)
+        for held_out, linear in zip(
+            folds.held_out, self._linear.choose_in_folds(folds), strict=True
+        ):
+            training = ~held_out
             beaten = self._is_beaten and self._is_beaten_on(training)
             yield self._challenger.choose_from(training) if beaten else linear
 

@@ -107,8 +107,7 @@ def _cosine_scales(examples: Examples, selector: Selector, count: int) -> list[f
     """For each of the mask's selections, from the held-out differences of masked cosines."""
     folds, labels = selector.repeats[0], examples.labels
     margins = torch.zeros(len(labels), len(examples.classes))
-    for held_out, choice in zip(folds.outer, selector.choose_in_folds(folds), strict=True):
-        rows = folds.rows_in(held_out)
+    for rows, choice in zip(folds.held_out, selector.choose_in_folds(folds), strict=True):
         predictor = Predictor.of(examples.classes, choice.centres.numpy(), choice.selections)
         _, found = predictor.margins(examples.rows[rows].numpy(), labels[rows].numpy(), "cosine")
         margins[rows] = torch.from_numpy(found) / COSINE_TEMPERATURE

@@ -1,7 +1,8 @@
-"""A mask and a linear rule for each pair of classes, chosen by nested cross-validation."""
+"""A mask and a linear rule for each pair of classes, chosen by held-out margins."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations
 
 import torch
@@ -19,12 +20,12 @@ from clipsel.selection import LinearSelection
 from clipsel.settings import FEW_CLASSES, Settings
 
 _MOST_FOLDS = 8
-_MOST_FOLDS_FOR_MANY_CLASSES = 5  # nested fits grow with folds² x classes²
-_MOST_REPEATS = 5  # of the whole cross-validation, for two classes: it steadies the figures
-_REPEATED_VALUES = 2**21  # rows x dimensions x repeats
+_MOST_FOLDS_FOR_MANY_CLASSES = 5  # each fold costs a path for every pair
+_MOST_REPEATS = 6  # of the whole cross-validation, for two classes: it steadies the figures
+_REPEATED_VALUES = 2**22  # rows x dimensions x repeats
 _POOLED_SIZES = (192, 256)  # a covariance pooled over several classes supports longer masks
 _COVARIANCE_VALUES = 2**24  # of the training sets that are fitted at once
-_MOST_PATH_WORK = 4 * 10**10  # pairs x size² x dimensions, for one training set
+_MOST_PATH_WORK = 5 * 10**10  # pairs x size² x dimensions, for one training set
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class _Fit:
 
 
 @dataclass(frozen=True)
-class _Nested:
-    outer: list[tuple[_Fit, Calibration]]  # each fold's fit, and what its inner folds say of it
+class _Trial:
+    fits: list[_Fit]  # one for each fold
     margins: Tensor  # [N, C, S + 1]: of each row, held out
 
 
@@ -48,60 +49,37 @@ class OneVsOne:
         self._reference = len(self._sizes) if may_keep_all else len(self._sizes) - 1
         self._check_work(max(self._sizes))
         most = _MOST_FOLDS if classes <= FEW_CLASSES else _MOST_FOLDS_FOR_MANY_CLASSES
-        parts = min(most, int(examples.group_counts.min()))
-        affordable = _REPEATED_VALUES // (max(len(examples.rows), width // 2) * width)
+        folds = min(most, int(examples.group_counts.min()))
+        affordable = _REPEATED_VALUES // (max(len(examples.rows), width) * width)
         count = max(1, min(_MOST_REPEATS, affordable)) if repeated and classes == 2 else 1
-        self.repeats = [Folds.deal(examples, parts, settings.seed, n) for n in range(count)]
-        self._nested_by_folds: dict[Folds, _Nested] = {}
+        self.repeats = [Folds.deal(examples, folds, settings.seed, n) for n in range(count)]
+        self._trial = cache(self._trial_on)
 
     def choose(self) -> Choice:
         [fit] = self._fit([torch.ones(len(self._examples.rows), dtype=torch.bool)])
         calibrations = [
-            Calibration.of(self._nested(folds).margins, self._examples.labels, self._reference)
+            Calibration.of(self._trial(folds).margins, self._examples.labels, self._reference)
             for folds in self.repeats
         ]
         return self._finish(fit, Calibration.mean(calibrations))
 
     def choose_in_folds(self, folds: Folds) -> Iterator[Choice]:
-        return (self._finish(*each) for each in self._nested(folds).outer)
+        trial = self._trial(folds)
+        for held_out, fit in zip(folds.held_out, trial.fits, strict=True):
+            margins, labels = trial.margins[~held_out], self._examples.labels[~held_out]
+            yield self._finish(fit, Calibration.of(margins, labels, self._reference))
 
     def held_out_correct(self) -> Tensor:
         """Whether each row's class beat every rival, under the longest mask: [N] bool."""
-        margins = self._nested(self.repeats[0]).margins[..., self._reference]
+        margins = self._trial(self.repeats[0]).margins[..., self._reference]
         return (margins > 0).sum(-1) == len(self._examples.classes) - 1
 
-    def _nested(self, folds: Folds) -> _Nested:
-        if folds not in self._nested_by_folds:
-            self._nested_by_folds[folds] = self._cross_validate(folds)
-        return self._nested_by_folds[folds]
-
-    def _cross_validate(self, folds: Folds) -> _Nested:
-        """Each fold gets its size and its calibration from splits of its own training rows."""
-        # Fold i's inner split for part j is fold j's for part i, so each is fitted once.
-        inner = [split for held_out in folds.outer for split in folds.inner(held_out).values()]
-        splits = list(dict.fromkeys(folds.outer + inner))
-        fits, margins = {}, {}
-        trained = self._fit([~folds.rows_in(split) for split in splits])
-        for split, fit in zip(splits, trained, strict=True):
-            margins[split] = self._margins(fit.paths, folds.rows_in(split))
-            if split in folds.outer:
-                fits[split] = fit
-
-        pooled = torch.zeros(len(folds.part), *margins[splits[0]].shape[1:])
-        outer = []
-        for held_out in folds.outer:
-            for part, split in folds.inner(held_out).items():
-                pooled[folds.part == part] = margins[split][
-                    folds.part[folds.rows_in(split)] == part
-                ]
-            training = ~folds.rows_in(held_out)
-            labels = self._examples.labels[training]
-            outer.append(
-                (fits[held_out], Calibration.of(pooled[training], labels, self._reference))
-            )
-        for held_out in folds.outer:
-            pooled[folds.rows_in(held_out)] = margins[held_out]
-        return _Nested(outer, pooled)
+    def _trial_on(self, folds: Folds) -> _Trial:
+        fits = list(self._fit([~held_out for held_out in folds.held_out]))
+        margins = torch.empty(len(folds.fold), len(self._examples.classes), len(self._sizes) + 1)
+        for held_out, fit in zip(folds.held_out, fits, strict=True):
+            margins[held_out] = self._margins(fit.paths, held_out)
+        return _Trial(fits, margins)
 
     def _fit(self, trainings: Sequence[Tensor]) -> Iterator[_Fit]:
         examples, settings = self._examples, self._settings
@@ -166,8 +144,7 @@ class OneVsOne:
 
     def _check_work(self, size: int) -> None:
         width, pairs = self._examples.width, len(self._pairs)
-        fits = 1 if len(self._examples.classes) > FEW_CLASSES else 3  # with more folds
-        if fits * pairs * size**2 * width > _MOST_PATH_WORK:
+        if pairs * size**2 * width > _MOST_PATH_WORK:
             raise InputError(
                 f"{pairs:,} mask(s) of {size} among {width} dimensions would take too long: "
                 "use --shared, or a smaller --k"

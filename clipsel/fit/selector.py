@@ -36,4 +36,8 @@ class Selector(Protocol):
         """From all the examples."""
 
     def choose_in_folds(self, folds: Folds) -> Iterator[Choice]:
-        """From each fold's training rows. No choice rests on its own fold's held-out answers."""
+        """From each fold's training rows.
+
+        A fold's size, rule and calibration rest on how those same rows fared when they were held
+        out by the other folds, never on the answers to its own held-out rows.
+        """

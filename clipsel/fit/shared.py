@@ -1,7 +1,4 @@
-"""One mask for all classes, with its rule and its size chosen by held-out answers.
-
-Nesting would cost folds² fits. So each fold's choice rests on the other folds' held-out answers.
-"""
+"""One mask for all classes, with its rule and its size chosen by held-out answers."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -64,8 +61,8 @@ class Shared:
         if k != "auto" and _LONGEST_ORDER < k < width and settings.conditional:
             raise InputError(f"--k {k} would take too long: give at most 1024, or --select top")
         self._rules = [r for r in rules if r != "regression" or width <= _WIDEST_REGRESSION]
-        parts = min(_MOST_FOLDS, int(examples.group_counts.median()))
-        self.repeats = [folds or Folds.deal(examples, parts, settings.seed)]
+        count = min(_MOST_FOLDS, int(examples.group_counts.median()))
+        self.repeats = [folds or Folds.deal(examples, count, settings.seed)]
         self._splits = self._splits_of(self.repeats[0])
 
         room = max(1, _CACHED_VALUES // (width * (width + 4 * len(examples.classes))))
@@ -190,4 +187,4 @@ class Shared:
 
     @staticmethod
     def _splits_of(folds: Folds) -> list[_Split]:
-        return [_Split(~folds.rows_in(held_out)) for held_out in folds.outer]
+        return [_Split(~held_out) for held_out in folds.held_out]

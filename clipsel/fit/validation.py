@@ -36,7 +36,7 @@ def cross_validate(examples: Examples, selector: Selector, seed: int) -> Validat
     draws = math.ceil(_RANDOM_MASKS / math.comb(len(examples.classes), 2) / len(repeats))
     cosines = _Cosines(examples)
     # Answers need all the training rows they can get, and `within` two held-out ones.
-    thin = examples.group_counts.median() <= repeats[0].parts
+    thin = examples.group_counts.median() <= repeats[0].count
 
     for folds in repeats:
         for rows, masked, unmasked in _predictors(examples, selector, folds):
@@ -58,11 +58,11 @@ def _predictors(
     examples: Examples, selector: Selector, folds: Folds
 ) -> Iterator[tuple[Tensor, Predictor, Predictor]]:
     """Each fold's held-out rows, its mask, and the same rule on all dimensions."""
-    for parts, choice in zip(folds.outer, selector.choose_in_folds(folds), strict=True):
+    for rows, choice in zip(folds.held_out, selector.choose_in_folds(folds), strict=True):
         centres = choice.centres.numpy()
         masked = Predictor.of(examples.classes, centres, choice.selections)
         unmasked = Predictor.of(examples.classes, centres, choice.unmasked)
-        yield folds.rows_in(parts).nonzero()[:, 0], masked, unmasked
+        yield rows.nonzero()[:, 0], masked, unmasked
 
 
 def _masks(
