@@ -7,7 +7,9 @@ import numpy as np
 
 from clipsel.items import Flags, Vectors, unit_rows
 
-_LABEL_SHORTFALL = 0.6  # of the way from the best background word down to the median one
+# Of the way from the best background word down to the median one. It is cautious, since labels
+# such as "indoor" and "outdoor" fit a picture no better than the median word does.
+_LABEL_SHORTFALL = 1.1
 
 
 class Novelty(Protocol):
@@ -28,7 +30,7 @@ class Balls:
 
 @dataclass(frozen=True)
 class Background:
-    """With words alone: some label must fit a picture nearly as well as everyday words do."""
+    """With words alone: some label must fit a picture about as well as an everyday word does."""
 
     labels: Vectors  # [C, D]
     words: Vectors  # [W, D]
