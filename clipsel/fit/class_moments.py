@@ -1,6 +1,7 @@
 """Each class's moments, and how dimensions vary together inside the classes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -55,6 +56,19 @@ class ClassMoments:
         matrix = self.scatter * ((1 - shrinkage) / self.freedom)
         matrix.diagonal().add_(self.variance() * shrinkage)
         return matrix
+
+    def correlation_shrinkage(self, prior_rows: float) -> float:
+        """The prior's share, or more where the correlations are mostly noise."""
+        return max(self.shrinkage(prior_rows), self._noise_share)
+
+    @cached_property
+    def _noise_share(self) -> float:
+        """Of the squared covariances between dimensions, as in Ledoit and Wolf (2004)."""
+        variances = self.scatter.diagonal().double()
+        own = float(variances.square().sum())
+        noise = (float(variances.sum()) ** 2 - own) / self.freedom
+        observed = float(torch.linalg.vector_norm(self.scatter)) ** 2 - own
+        return noise / observed if observed > noise else 1.0
 
     def shrinkage(self, prior_rows: float) -> float:
         """The share of a prior that is worth this many rows. It fades as examples come in."""

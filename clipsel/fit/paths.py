@@ -23,7 +23,7 @@ _TINY = 1e-30
 
 def discriminant(moments: ClassMoments) -> Tensor:
     """Each class's direction [C, D], from the means less their centre and the shrunk covariance."""
-    shrinkage = moments.shrinkage(_DISCRIMINANT_PRIOR_ROWS * len(moments.scatter))
+    shrinkage = moments.correlation_shrinkage(_DISCRIMINANT_PRIOR_ROWS * len(moments.scatter))
     factor = torch.linalg.cholesky(moments.covariance(shrinkage))
     means = moments.means
     return torch.cholesky_solve((means - means.mean(0)).T, factor).T
