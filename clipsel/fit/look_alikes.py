@@ -32,7 +32,8 @@ class LookAlikes:
     clustered: list[int]  # classes whose few large clusters were taken for kinds, not for scenes
 
     @classmethod
-    def among(cls, rows: Tensor, labels: Tensor) -> Self:
+    def among(cls, rows: Tensor, labels: Tensor, least: int = LEAST_EXAMPLES) -> Self:
+        """A class that would have under `least` groups is looked at on a finer scale."""
         rows = rows - rows.mean(0)  # small distances survive float32
         typical = _typical_distance(rows, labels, labels)
         nearest = _nearest(rows, rows.square().sum(-1), _CHAIN_NEIGHBOURS)
@@ -44,7 +45,7 @@ class LookAlikes:
             distinct = first_of_each(copies * len(labels) + labels)
             typical = _typical_distance(rows[distinct], labels[distinct], labels[distinct])
             nearest = _nearest(rows[firsts], rows[firsts].square().sum(-1), _CHAIN_NEIGHBOURS)
-        groups, clustered = _groups(rows[firsts], labels[firsts], typical, nearest)
+        groups, clustered = _groups(rows[firsts], labels[firsts], typical, nearest, least)
         return cls(copies, groups[copies], _COPY * float(copy_scale.median()), clustered)
 
 
@@ -89,23 +90,23 @@ def _copies(
 
     copies = clusters(typical)
     # A class of a few tight clusters has its own, smaller scale.
-    if (lumpy := _has_few_groups(copies, labels)).any():
+    if (lumpy := _has_few_groups(copies, labels, LEAST_EXAMPLES)).any():
         typical = typical.where(~lumpy, _typical_distance(rows, labels, copies))
         copies = clusters(typical)
     return copies, typical
 
 
 def _groups(
-    rows: Tensor, labels: Tensor, typical: Tensor, nearest: tuple[Tensor, Tensor]
+    rows: Tensor, labels: Tensor, typical: Tensor, nearest: tuple[Tensor, Tensor], least: int
 ) -> tuple[Tensor, list[int]]:
     groups = _scenes(rows, typical[labels], nearest)
-    lumpy = _has_few_groups(groups, labels)
+    lumpy = _has_few_groups(groups, labels, least)
     clustered = lumpy & (labels.bincount() > _ENOUGH_GROUPS)
     if lumpy.any():
         inner = _typical_distance(rows, labels, groups)
         typical = typical[: len(lumpy)].where(~lumpy, inner)
         groups = _scenes(rows, typical[labels], nearest)
-    if (lumpy := _has_few_groups(groups, labels)).any():
+    if (lumpy := _has_few_groups(groups, labels, least)).any():
         alone = len(rows) + torch.arange(len(rows))
         groups = alone.where(lumpy[labels], groups).unique(return_inverse=True)[1]
     return groups, clustered.nonzero()[:, 0].tolist()
@@ -185,9 +186,9 @@ def _typical_distance(rows: Tensor, labels: Tensor, clusters: Tensor) -> Tensor:
     return typical.clamp_max(upper_median)
 
 
-def _has_few_groups(groups: Tensor, labels: Tensor) -> Tensor:  # [C] bool
+def _has_few_groups(groups: Tensor, labels: Tensor, least: int) -> Tensor:  # [C] bool
     counts = labels.bincount()
-    needed = (counts // _ENOUGH_GROUPS).clamp(LEAST_EXAMPLES, _ENOUGH_GROUPS)
+    needed = (counts // _ENOUGH_GROUPS).clamp(least, _ENOUGH_GROUPS)
     return groups_by_class(groups, labels) < torch.minimum(needed, counts)
 
 

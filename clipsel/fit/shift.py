@@ -19,6 +19,7 @@ from clipsel.settings import LEAST_EXAMPLES
 
 _LEAST_PERMUTATIONS = 1000
 _PERMUTATIONS_AT_ONCE = 1000
+_LEAST_GROUPS = 8  # on a side: fewer could hardly show drift
 _NEIGHBOURS = 20
 _BLOCK_ROWS = 1024
 # A stray copy is no new evidence. But a flood of one item, as from a stuck camera, is drift.
@@ -111,7 +112,7 @@ def _p_value(statistics: Tensor) -> float:
 
 
 def _groups(rows: Tensor, side: Tensor, known: Indices | None) -> Tensor:  # [N]
-    found = LookAlikes.among(rows, side)
+    found = LookAlikes.among(rows, side, _LEAST_GROUPS)
     groups = found.groups if known is None else join_groups(torch.from_numpy(known), found.groups)
     # A flood is judged on both sides together, so each of its copies is a draw like any other.
     copies = found.copies.bincount()
