@@ -102,3 +102,35 @@ def cloud(label, count=60, gap=1.0, width=64, seed=0):
 
 def unit(rows):
     return rows / np.linalg.norm(rows, axis=-1, keepdims=True)
+
+
+def views(label, scenes=20, gap=0.0, seed=0, count=4):
+    """Each row of a cloud, `count` times over with some noise: [scenes x count, 128]."""
+    rows = cloud(label, scenes, gap, 128, seed).repeat(count, axis=0)
+    noise = np.random.default_rng([seed, label, 1]).normal(0, 0.02, rows.shape)
+    return unit(rows + noise).astype(np.float32)
+
+
+def clouds(classes, count=20, spread=0.6, width=64, seed=0):
+    """{class: unit rows}, around means that differ in every dimension. `seed` draws the rows."""
+    means = np.random.default_rng(99).normal(2, spread, (classes, 1, width))
+    rows = unit(means + np.random.default_rng(seed).normal(size=(classes, count, width)))
+    return {f"c{label}": own.astype(np.float32) for label, own in enumerate(rows)}
+
+
+def accuracy_of(mask, classes, **options):
+    """Balanced, on {class: rows}."""
+    import clipsel
+
+    found = (clipsel.compare(rows, mask=mask, **options).answers for rows in classes.values())
+    return np.mean(
+        [np.mean([a.nearest == c for a in own]) for c, own in zip(classes, found, strict=True)]
+    )
+
+
+def examples_of(classes):
+    from clipsel.fit.examples import Examples
+
+    counts = [len(rows) for rows in classes.values()]
+    labels = np.repeat(range(len(counts)), counts)
+    return Examples.of("vector", list(classes), np.concatenate(list(classes.values())), labels)

@@ -1,6 +1,10 @@
 import csv
+import inspect
 import io
 import json
+import re
+import select
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +13,7 @@ from pytest import approx
 from scipy.special import expit
 
 import clipsel
-from tests.helpers import cloud, picture_folder, save_model, unit
+from tests.helpers import CLIPSEL, cloud, picture_folder, save_model, unit
 
 
 @pytest.fixture
@@ -163,9 +167,11 @@ def test_a_mask_works_from_another_folder_with_a_relative_model(
     [
         (lambda text: text[:200], "damaged"),
         (lambda text: "[]", "damaged"),
-        (lambda text: text.replace("mask/1", "mask/2"), "newer release"),
-        (lambda text: text.replace("mask/1", "score/1"), "not a mask"),
-        (lambda text: text.replace('"dimensions":[', '"dimensions":[99,'), "0..63"),
+        (lambda text: text.replace("mask/2", "mask/3"), "newer release"),
+        (lambda text: text.replace("mask/2", "score/1"), "not a mask"),
+        (lambda text: re.sub(r'"dimensions":\[\d+', '"dimensions":[99', text), "0..63"),
+        (lambda text: text.replace('"dimensions":[', '"dimensions":[99,'), "one weight"),
+        (lambda text: text.replace('"radii":{"a"', '"radii":{"c"'), "match its classes"),
         (lambda text: text.replace('"weights":[', '"weights":[NaN,'), "damaged"),
         (lambda text: text.replace('"width":64', '"width":63'), "width"),
     ],
@@ -185,15 +191,93 @@ def test_a_mask_saved_by_a_windows_editor(cli, mask):
 
 
 @pytest.mark.parametrize(
-    "arguments",
+    ("arguments", "words"),
     [
-        ["a.npy"],
-        ["-m", "mask.json"],
-        ["a.npy", "-m", "mask.json", "-l", "x"],
-        ["a.npy", "-l", "x"],
-        ["a.npy", "-e", "a.npy"],
-        ["-t", " ", "-m", "mask.json"],
+        (["a.npy"], "either --mask"),
+        (["-m", "mask.json"], "nothing to answer"),
+        (["a.npy", "-m", "mask.json", "-l", "x"], "either --mask"),
+        (["a.npy", "-l", "x"], "2 to 2,000 different --label"),
+        (["a.npy", "-l", "x=a cat", "-l", "y=A  cat"], "same label words"),
+        (["a.npy", "-e", "a.npy"], "two or more classes"),
+        (["a.npy", "-e", "a.npy", "-e", "b.npy", "-l", "a=x"], "'b' has none"),
+        (["-t", " ", "-m", "mask.json"], "is empty"),
+        (["a.npy", "-m", "mask.json", "--json", "--jsonl"], "one of them"),
     ],
 )
-def test_incomplete_questions(cli, mask, arguments):
-    assert cli("compare", *arguments).refused()
+def test_incomplete_questions(cli, mask, arguments, words):
+    assert cli("compare", *arguments).refused(words)
+
+
+def test_the_csv_has_the_text_and_the_runner_up_whatever_the_classes(cli, tiny):
+    Path("q.txt").write_text("=river\noven")
+    labels = ["river", "oven", *(f"thing {n}" for n in range(20))]
+    Path("labels.txt").write_text("\r\n".join(labels) + "\r\n\r\n", encoding="utf-8-sig")
+    arguments = "compare", "q.txt", "--label-file", "labels.txt", "--model", tiny
+    rows = list(csv.DictReader(io.StringIO(cli(*arguments, "--csv").out)))
+    assert len(rows[0]) == 7 and [row["text"] for row in rows] == ["'=river", "oven"]
+    answer = cli(*arguments, "--json").json["answers"][1]
+    by_cosine = sorted(labels, key=answer["before"].get, reverse=True)
+    assert [rows[1]["answer"], rows[1]["runner_up"]] == by_cosine[:2]
+    assert (
+        float(rows[1]["runner_up_probability"])
+        == answer["runner_up_probability"]
+        < answer["probability"]
+    )
+    assert cli(*arguments).out.splitlines()[2].endswith("q.txt:2  oven")
+
+
+def test_class_names_are_label_words_only_on_request(tiny, folders):
+    def weights(**options):
+        return clipsel.score(*folders, model=tiny, **options).mask.selections[0].weights
+
+    assert weights(label_names=True) == weights(labels=["red", "blue"]) != weights()
+
+
+def test_python_takes_what_a_caller_would_write(tiny, mask, queries):
+    by_name = clipsel.compare(queries, examples={"x": cloud(0), "y": cloud(1)})
+    assert by_name.classes == ["x", "y"]
+    one = clipsel.compare(texts="cat", labels=["cat", "oven"], model=tiny)
+    assert [each.item for each in one.answers] == ["cat"]
+    with pytest.raises(clipsel.InputError, match="unknown option 'min_accuracy'"):
+        clipsel.compare(queries, mask=mask, min_accuracy=1)
+
+
+def test_help_is_enough_to_use_the_api():
+    assert {"score", "compare", "evaluate", "explain", "load", "Mask"} <= set(dir(clipsel))
+    for name in ("score", "compare", "evaluate", "explain", "load", "drift", "embed", "apply"):
+        function = getattr(clipsel, name)
+        parameters = inspect.signature(function).parameters
+        assert [each for each in parameters if f"    {each}: " not in function.__doc__] == []
+    assert (
+        "k"
+        in inspect.signature(clipsel.score).parameters.keys()
+        - inspect.signature(clipsel.embed).parameters.keys()
+    )
+
+
+def test_copy_to_sorts_and_never_overwrites_or_leaves_its_folder(cli, tiny, folders):
+    clipsel.score({"../up": "red", "blue": "blue"}, model=tiny, output="m.json")
+    Path("out/blue").mkdir(parents=True)
+    Path("out/blue/00.png").write_text("mine")
+    for _ in range(2):
+        assert cli("compare", *folders, "-m", "m.json", "--copy-to", "out").code == 0
+    assert Path("out/blue/00.png").read_text() == "mine"
+    assert Path("out/blue/00-2.png").read_bytes() == Path("blue/00.png").read_bytes()
+    [other] = set(Path("out").iterdir()) - {Path("out/blue")}
+    assert (len(list(other.iterdir())), len(list(Path("out/blue").iterdir()))) == (6, 7)
+    assert not Path("up").exists() and len(list(Path("red").iterdir())) == 6
+    assert cli("compare", "red", "-m", "m.json", "--copy-to", "red/sorted").refused("lies in red")
+    Path("linked").mkdir()
+    Path("linked/blue").symlink_to(Path("red").absolute())
+    assert cli("compare", "blue", "-m", "m.json", "--copy-to", "linked").refused("is a link")
+
+
+def test_jsonl_answers_each_line_as_it_arrives(picture_mask):
+    command = [CLIPSEL, "compare", "-", "-m", picture_mask, "--jsonl"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
+        for path, answer in (("red/01.png", "red"), ("absent.png", None), ("blue/01.png", "blue")):
+            print(path, file=run.stdin, flush=True)
+            assert select.select([run.stdout], [], [], 120)[0]
+            line = json.loads(run.stdout.readline())
+            assert (line["item"], line["answer"]) == (path, answer)
+    assert run.returncode == 2

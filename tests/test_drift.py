@@ -2,9 +2,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import clipsel
-from tests.helpers import cloud, picture_folder
+from tests.helpers import cloud, picture_folder, views
 
 
 def test_a_shift_is_found_with_its_dimensions(cli):
@@ -64,3 +65,36 @@ def test_pictures_and_one_modality(cli, tiny):
     assert cli("drift", "old", "new", "--model", tiny).refused("one modality")
     done = cli("drift", "old", "new", "--model", tiny, "--modality", "image")
     assert done.code == 1 and done.out.splitlines()[-1].startswith("Drift")
+
+
+def test_views_of_one_scene_are_shuffled_together():
+    alarms = [
+        clipsel.drift(views(0, seed=seed), views(1, seed=seed), alpha=0.05).drift
+        for seed in range(30)
+    ]
+    assert sum(alarms) <= 4
+    assert clipsel.drift(views(0), views(1)).tested == [20, 20]
+    assert clipsel.drift(views(0), views(1, gap=3)).drift
+
+
+def test_a_placeholder_on_both_sides_is_no_drift_and_on_one_it_is():
+    def side(label, copies, seed):
+        return np.concatenate([cloud(label, 400, 0, seed=seed), (-cloud(5, 1)).repeat(copies, 0)])
+
+    assert sum(clipsel.drift(side(0, 20, seed), side(1, 22, seed)).drift for seed in range(8)) == 0
+    assert clipsel.drift(side(0, 0, 0), side(1, 20, 0)).drift
+
+
+def test_the_first_line_keeps_one_order(cli):
+    np.save("old.npy", cloud(0, 50).repeat(2, 0))
+    np.save("new.npy", cloud(0, 30, seed=1))
+    line = cli("drift", "old.npy", "new.npy").out.splitlines()[0]
+    assert line.startswith("old.npy (100) and then new.npy (30)") and "Tested 50 and 30" in line
+
+
+def test_drift_says_what_changed(cli, tiny):
+    picture_folder("old", (200, 200, 200), 20)
+    for path in picture_folder("new", (200, 200, 200), 20, first=20).iterdir():
+        Image.open(path).point(lambda level: level // 3).save(path)
+    done = cli("drift", "old", "new", "--model", tiny, "--json")
+    assert done.code == 1 and "darker" in done.json["changes"]

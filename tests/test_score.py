@@ -1,12 +1,14 @@
+import csv
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from pytest import approx
 
 import clipsel
-from clipsel.analysis import tally
+from clipsel.fit import accumulator
 from tests.helpers import cloud, picture_folder, unit
 
 
@@ -15,7 +17,10 @@ def test_pictures_end_to_end(cli, tiny, folders):
     assert done.code == 0 and done.err == ""
     for words in ("red vs blue", "all 48 dimensions", "random 16", "mask of 16", "RDD", "Next:"):
         assert words in done.out
-    assert done.out.splitlines()[-1].startswith("The mask")
+    assert done.out.splitlines()[-1].startswith(
+        "The mask's 16 dimensions answer as well as all 48, within noise (100.0% against 100.0%)"
+    )
+    assert "all dimensions, fitted rule" in done.out and "12 items form" in done.out
     assert len(done.out.splitlines()) <= 24
     picture_folder("new", (30, 30, 220), 2, first=50)
     answers = cli("compare", "new", "--mask", "red-vs-blue.mask.json", "--json").json["answers"]
@@ -38,8 +43,12 @@ def test_documents_have_their_fields_and_the_same_bytes_each_time(cli, vectors):
         [60, 60],
     )
     assert set(result["random"]) == {"within", "between", "separation", "accuracy", "auc"}
-    assert set(result["fitted"]) == {"accuracy", "interval", "auc", "log_loss"}
-    assert (mask["format"], mask["width"], mask["model"]) == ("clipsel.mask/1", 64, None)
+    assert (
+        set(result["fitted"])
+        == set(result["fitted_all"])
+        == {"accuracy", "interval", "auc", "log_loss"}
+    )
+    assert (mask["format"], mask["width"], mask["model"]) == ("clipsel.mask/2", 64, None)
     assert mask["selections"][0]["dimensions"] == result["dimensions"]
     assert len(result["dimensions"]) == result["k"]
 
@@ -81,12 +90,6 @@ def test_shuffled_labels_give_chance_and_no_gap():
     assert [each.verdict for each in found].count("indistinguishable") >= 11
 
 
-def test_copies_do_not_leak_across_folds():
-    a, b = (np.repeat(cloud(label, 20, 0, 256), 3, axis=0) for label in (0, 1))
-    [found] = clipsel.score(a, b + np.random.default_rng(0).normal(0, 1e-4, b.shape)).overall
-    assert (found.copies, found.evaluated, found.verdict) == (80, 40, "indistinguishable")
-
-
 def test_an_item_in_both_classes_is_reported(cli):
     np.save("a.npy", cloud(0))
     np.save("b.npy", np.concatenate([cloud(1), cloud(0)[5:6]]))
@@ -102,7 +105,7 @@ def test_the_reported_figures_predict_new_rows():
     scored = clipsel.score({"a": cloud(0, 500, 0.7), "b": cloud(1, 500, 0.7)})
     new = [cloud(label, 3000, 0.7, seed=1) for label in (0, 1)]
     answers = clipsel.compare(np.concatenate(new), mask=scored.mask).answers
-    right = np.array([a.answer for a in answers]) == np.repeat(["a", "b"], 3000)
+    right = np.array([a.nearest for a in answers]) == np.repeat(["a", "b"], 3000)
     [reported] = scored.results
     assert reported.fitted.interval[0] < right.mean() < reported.fitted.interval[1]
     assert np.mean([a.probability for a in answers]) == approx(right.mean(), abs=0.03)
@@ -116,6 +119,7 @@ def test_flipped_labels_lead_the_suspects():
     a[7], b[9] = b[9].copy(), a[7].copy()
     suspects = clipsel.score({"a": a, "b": b}).overall[0].suspects
     assert {(s.item, s.answer) for s in suspects[:2]} == {("a:7", "b"), ("b:9", "a")}
+    assert all(0.5 < each.probability <= 1 for each in suspects)
 
 
 def test_many_classes(cli):
@@ -135,7 +139,7 @@ def test_many_classes(cli):
 
 def test_a_large_stream_gives_exact_moments_and_says_it_was_sampled(cli, monkeypatch):
     monkeypatch.setattr("clipsel.sources.columns._CHUNK_VALUES", 64 * 100)
-    monkeypatch.setattr(tally, "SAMPLE_ROWS", 200)
+    monkeypatch.setattr(accumulator, "SAMPLE_ROWS", 200)
     rows = cloud(0, 950)
     np.save("a.npy", rows)
     np.save("b.npy", cloud(1, 700))
@@ -185,5 +189,48 @@ def test_tiny_classes_get_fair_figures(counts):
 
 
 def test_too_many_classes_are_refused_at_once():
-    with pytest.raises(clipsel.InputError, match="limit of 200"):
-        clipsel.score({str(label): cloud(0, 4) for label in range(201)})
+    with pytest.raises(clipsel.InputError, match="limit of 2,000"):
+        clipsel.score(dict.fromkeys(map(str, range(2001)), cloud(0, 4)))
+    with pytest.raises(clipsel.InputError, match="at most 375 classes"):
+        clipsel.score(dict.fromkeys(map(str, range(400)), cloud(0, 4, width=4096)))
+
+
+def test_suspects_go_to_a_file_and_come_back_corrected(cli):
+    a, b = cloud(0, gap=4), cloud(1, gap=4)
+    a[7], b[9] = b[9].copy(), a[7].copy()
+    np.save("=a.npy", a)
+    np.save("b.npy", b)
+    done = cli("score", "=a.npy", "b.npy", "--suspects", "s.csv")
+    assert "Do not delete them" in done.out
+    with open("s.csv", encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert {(row["item"], row["looks_like"]) for row in rows} == {
+        ("'=a.npy:7", "b"),
+        ("b.npy:9", "'=a"),
+    }
+    Path("s.csv").write_text(
+        "item;label\n" + "".join(f"{r['item']};{r['looks_like']}\n" for r in rows)
+    )
+    [found] = cli("score", "=a.npy", "b.npy", "--relabel", "s.csv", "--json").json["overall"]
+    assert (found["suspects"], found["fitted"]["accuracy"], found["counts"]) == ([], 1, [60, 60])
+
+
+def test_a_cut_list_says_how_many_more_and_the_file_has_them_all(cli):
+    np.save("a.npy", cloud(0, 900, 0.4))
+    np.save("b.npy", cloud(1, 900, 0.4))
+    [found] = cli("score", "a.npy", "b.npy", "--suspects", "s.csv", "--json").json["overall"]
+    count = found["suspect_count"]
+    assert count > len(found["suspects"]) == 200
+    assert count == approx(1800 * (1 - found["fitted_all"]["accuracy"]), rel=0.1)
+    assert len(Path("s.csv").read_text().splitlines()) == count + 1
+    assert f"and {count - 3} more" in cli("score", "a.npy", "b.npy").out
+
+
+def test_score_asks_about_a_shortcut_that_it_can_see_for_nothing(cli, tiny):
+    picture_folder("a", (200, 0, 0), 12)
+    for path in picture_folder("b", (0, 0, 200), 12).iterdir():
+        Image.open(path).save(path.with_suffix(".jpg"))
+        path.unlink()
+    assert "clipsel explain" in cli("score", "a", "b", "--model", tiny).out
+    [found] = cli("score", "a", "b", "--model", tiny, "--json").json["overall"]
+    assert {each["kind"] for each in found["shortcuts"]} == {"format"}

@@ -6,32 +6,122 @@ import numpy as np
 import pytest
 import torch
 from pytest import approx
+from scipy.special import softmax
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import Ridge
 from sklearn.metrics import balanced_accuracy_score, log_loss, roc_auc_score
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import clipsel
-from clipsel.analysis.moments import ClassMoments
-from clipsel.analysis.rules import Pairs, round_robin
-from clipsel.analysis.selection import Problem, fit_paths
-from clipsel.analysis.separation import mean_cosines
-from clipsel.analysis.study import Study
-from clipsel.analysis.tally import Tally
-from clipsel.items import Batch, Item
-from clipsel.settings import Settings
+from clipsel.fit import class_rules, shared_order
+from clipsel.fit.class_moments import ClassMoments
+from clipsel.fit.examples import Examples
+from clipsel.fit.held_out import HeldOut
+from clipsel.fit.paths import PairDiscriminants, fit_paths
+from clipsel.fit.ranking import all_pairs
+from clipsel.fit.separation import mean_cosines
+from clipsel.predict.pairs import Pairs
+from clipsel.predict.predictor import Predictor
+from clipsel.predict.rules import class_scores
 from clipsel.sklearn import RDDSelector
 from tests.helpers import cloud, unit
 
 
+def correlated(counts, width=24):
+    """Rows, labels and moments of classes whose dimensions vary together."""
+    mixing = np.random.default_rng(0).normal(size=(width, width)).astype(np.float32)
+    rows = np.concatenate([cloud(c, n, width=width) for c, n in enumerate(counts)]) @ mixing
+    labels = np.repeat(range(len(counts)), counts)
+    return rows, labels, ClassMoments.of(torch.tensor(rows), torch.tensor(labels), len(counts))
+
+
+def shrunk_covariance(rows, labels, prior_rows, *, at_least_noise=False):
+    """As docs/method.md states it."""
+    residuals = np.concatenate([rows[labels == c] - rows[labels == c].mean(0) for c in set(labels)])
+    freedom = len(rows) - len(set(labels))
+    pooled = residuals.T.astype(float) @ residuals / freedom
+    variance = (freedom * pooled.diagonal() + 8 * pooled.diagonal().mean()) / (freedom + 8)
+    share, between = prior_rows / (freedom + prior_rows), ~np.eye(len(pooled), dtype=bool)
+    if at_least_noise:
+        noise = np.outer(pooled.diagonal(), pooled.diagonal()) / freedom
+        share = np.clip(noise[between].sum() / (pooled[between] ** 2).sum(), share, 1)
+    return (1 - share) * pooled + share * np.diag(variance)
+
+
+def fitted(rule, rows, labels, moments):
+    classes = tuple(map(str, sorted(set(labels))))
+    fields = {"modality": "vector", "classes": classes, "dimensions": list(range(rows.shape[1]))}
+    return rule(
+        class_rules.TrainingSet(torch.tensor(rows), torch.tensor(labels), moments, None, fields)
+    )
+
+
+def test_the_discriminant_is_scikit_learns_on_the_shrunk_covariance():
+    rows, labels, moments = correlated([30, 50, 40])
+
+    class Shrunk:
+        covariance_ = shrunk_covariance(rows, labels, 24, at_least_noise=True)
+
+        def fit(self, _):
+            return self
+
+    reference = LinearDiscriminantAnalysis(
+        "lsqr", priors=[1 / 3] * 3, covariance_estimator=Shrunk()
+    )
+    expected = reference.fit(rows.astype(float), labels).predict_proba(rows)
+    [selection] = fitted(class_rules.fit_discriminant, rows, labels, moments)
+    assert softmax(class_scores(selection, rows), axis=1) == approx(expected, abs=1e-3)
+
+
+def test_a_mask_of_all_dimensions_is_the_discriminant():
+    rows, labels, _ = correlated([40, 70], 64)
+    a, b = np.split(unit(rows), [40])
+    covariance = shrunk_covariance(unit(rows), labels, 64, at_least_noise=True)
+    expected = np.linalg.solve(covariance, a.mean(0) - b.mean(0))
+    [selection] = clipsel.score(a, b, k=64).mask.selections
+    assert unit(np.array(selection.weights)) == approx(
+        unit(expected)[selection.dimensions], abs=1e-4
+    )
+
+
+def test_correlations_that_are_only_noise_cost_nothing():
+    [found] = clipsel.score(cloud(0, 60, 0.6), cloud(1, 60, 0.6)).overall
+    assert found.fitted_all.accuracy > found.before.accuracy - 0.025
+
+
+def test_the_spread_rule_is_naive_bayes_where_spreads_clearly_differ():
+    random = np.random.default_rng(0)
+    scales = np.array([[1, 3, 1], [3, 1, 0.3]])
+    rows = np.concatenate([random.normal(c, scales[c], (4000, 3)) for c in (0, 1)]).astype(
+        np.float32
+    )
+    labels = np.repeat([0, 1], 4000)
+    moments = ClassMoments.of(torch.tensor(rows), torch.tensor(labels), 2)
+    [selection] = fitted(class_rules.fit_spread, rows, labels, moments)
+    expected = GaussianNB().fit(rows, labels).predict_proba(rows)
+    assert softmax(class_scores(selection, rows), axis=1) == approx(expected, abs=0.02)
+
+
+def test_the_regression_is_ridge_on_its_features_with_even_classes():
+    rows, labels, moments = correlated([30, 90, 45])
+    selection = fitted(class_rules.fit_regression, rows, labels, moments)[-1]
+    whitened = unit((rows - selection.centre) @ selection.whitening)
+    features = np.hstack([whitened, 2 * (whitened @ selection.anchors).clip(min=0) ** 2])
+    weights = 55 / np.bincount(labels)[labels]
+    expected = Ridge(0.8).fit(features, np.eye(3)[labels], weights).predict(features)
+    assert class_scores(selection, rows) + 1 / 3 == approx(expected, abs=1e-3)
+
+
 def test_the_greedy_path_is_forward_least_squares():
-    mixing = np.random.default_rng(0).normal(size=(24, 24)).astype(np.float32)
-    rows = [torch.from_numpy(cloud(label, 40, width=24) @ mixing) for label in (0, 1)]
-    problem = Problem.of(ClassMoments.of(rows), Pairs(2), None)
-    [paths] = fit_paths([problem], Pairs(2), torch.tensor([[[6]]]), None)
-    step = (problem.means[0] - problem.means[1]).double().numpy()
-    total = problem.covariance.double().numpy() + problem.data_share * np.outer(step, step) / 4
-    target = total @ problem.guides[0].double().numpy()
+    _, _, moments = correlated([40, 40])
+    pair = PairDiscriminants.of(moments, all_pairs(2), None)
+    [paths] = fit_paths([pair], torch.tensor([[[6]]]), None)
+    between = pair.between[0].double().numpy()
+    total = pair.covariance.double().numpy() + np.outer(between, between)
+    target = total @ pair.directions[0].double().numpy()
 
     def solution(kept):
         return np.linalg.solve(total[np.ix_(kept, kept)], target[kept])
@@ -41,8 +131,30 @@ def test_the_greedy_path_is_forward_least_squares():
         rest = [[*kept, d] for d in range(24) if d not in kept]
         kept = max(rest, key=lambda each: solution(each) @ target[each])
     assert paths.order[0].tolist() == kept
-    weights = solution(kept) / problem.unit.numpy()[kept]
-    assert unit(paths.weights[0, 0].numpy()) == approx(unit(weights), abs=1e-4)
+    weights = solution(kept) / pair.unit.numpy()[kept]
+    assert unit(paths.cut_weights[0, 0].numpy()) == approx(unit(weights), abs=1e-4)
+
+
+@pytest.mark.parametrize("reweightings", [8, 1])
+def test_the_shared_order_adds_most_distance_to_the_confused_pairs(monkeypatch, reweightings):
+    monkeypatch.setattr(shared_order, "_REWEIGHTINGS", reweightings)
+    rows, labels, moments = correlated([30] * 5)
+    covariance, means = shrunk_covariance(rows, labels, 24), moments.means.double().numpy()
+    steps = np.array([means[a] - means[b] for a, b in combinations(range(5), 2)])
+
+    def distances(kept):
+        return (
+            steps[:, kept] * np.linalg.solve(covariance[np.ix_(kept, kept)], steps[:, kept].T).T
+        ).sum(1)
+
+    kept = []
+    for step in range(12):
+        if reweightings == 8 or step in (0, 1, 2, 4, 8):
+            weights = np.exp(-distances(kept) / 8) / np.sqrt(distances(kept) + 1)
+        kept = max(
+            ([*kept, d] for d in range(24) if d not in kept), key=lambda k: weights @ distances(k)
+        )
+    assert shared_order.conditional_order(moments, 12).tolist() == kept
 
 
 def test_conditional_selection_does_not_keep_one_signal_twice():
@@ -61,42 +173,49 @@ def test_conditional_selection_does_not_keep_one_signal_twice():
     assert conditional.fitted.accuracy > top.fitted.accuracy + 0.05
 
 
-def test_mean_cosines_match_the_pair_sums():
+@pytest.mark.parametrize("masks", [1, 3])
+def test_mean_cosines_match_the_pair_sums(masks):
     rows, labels = (
         np.concatenate([cloud(c, 5 + c) for c in range(3)]),
         np.repeat(range(3), [5, 6, 7]),
     )
-    keep = np.random.default_rng(0).random((3, 64)) < 0.3
-    found = mean_cosines(torch.tensor(rows), torch.tensor(labels), torch.tensor(keep), Pairs(3))
+    keep = np.random.default_rng(0).random((masks, 64)) < 0.3
+    found = mean_cosines(torch.tensor(rows), torch.tensor(labels), torch.tensor(keep).float(), 3)
     for pair, classes in enumerate(combinations(range(3), 2)):
-        a, b = (unit(rows[labels == c][:, keep[pair]]) for c in classes)
-        within = np.mean([np.mean([x @ y for x, y in combinations(side, 2)]) for side in (a, b)])
-        assert found[:, pair].tolist() == approx([within, (a @ b.T).mean()], abs=1e-6)
+        for own, rival in (classes, classes[::-1]):
+            a, b = (unit(rows[labels == c][:, keep[pair % masks]]) for c in (own, rival))
+            within = np.mean([x @ y for x, y in combinations(a, 2)])
+            assert found[:, own, rival].tolist() == approx([within, (a @ b.T).mean()], abs=1e-5)
 
 
 def test_held_out_figures_match_scikit_learn():
-    tally = Tally(0)
-    for label, count in enumerate((30, 50)):
-        tally.add(Batch([Item("", str(label), "vector")] * count, cloud(label, count, 0.7)))
-    study = Study.of(tally, ["0", "1"], Settings(), None)
-    held_out, found = study.validation.held_out["fitted"], study.results()[0].fitted
-    truth, weights = held_out.labels.numpy(), 1 / np.array([30, 50])[held_out.labels]
-    assert found.accuracy == approx(balanced_accuracy_score(truth, held_out.answers), abs=1e-6)
-    assert found.log_loss == approx(
-        log_loss(truth, held_out.probabilities[:, 1].numpy(), sample_weight=weights), abs=1e-5
+    mask = clipsel.score(cloud(0, seed=1), cloud(1, seed=1)).mask
+    rows, labels = (
+        np.concatenate([cloud(0, 30, 0.5), cloud(1, 50, 0.5)]),
+        np.repeat([0, 1], [30, 50]),
     )
-    assert found.auc == approx(
-        roc_auc_score(truth, held_out.margins.sum(1).numpy() * (2 * truth - 1)), abs=1e-6
+    examples, predictor = (
+        Examples.of("vector", mask.classes, rows, labels),
+        Predictor.of_mask(mask, "vector"),
     )
+    held_out = HeldOut(examples, "fitted")
+    for _ in range(2):
+        held_out.add(predictor, torch.arange(80))
+    second = np.exp(predictor.predict(rows, "fitted").log_probabilities[:, 1].astype(float))
+    expected = [
+        balanced_accuracy_score(labels, second > 0.5),
+        log_loss(labels, second, sample_weight=1 / np.array([30, 50])[labels]),
+        roc_auc_score(labels, second),
+    ]
+    assert held_out.overall() == approx(expected, abs=1e-4)
+    assert held_out.by_pair()[:, 0, 1].tolist() == approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("array", [np.array, torch.tensor])
-def test_round_robin_counts_duels_then_probability_then_order(array):
-    # The duels are 0-1, 0-2 and 1-2.
-    log_odds = array([[0.1, 0.1, 9.0], [1.0, -1.0, 3.0], [0.0, 0.0, 0.0], [-1.0, -1.0, -1.0]])
-    winners, probabilities = round_robin(log_odds, Pairs(3))
-    assert winners.tolist() == [0, 1, 0, 2]
-    assert probabilities.sum(-1).tolist() == approx([1] * 4)
+def test_coupling_recovers_the_probabilities_behind_consistent_pairs():
+    expected = np.array([[0.5, 0.2, 0.25, 0.05]], np.float32)
+    pairs = Pairs(4)
+    log_odds = np.log(expected[:, pairs.first] / expected[:, pairs.second])
+    assert np.exp(pairs.couple(log_odds)) == approx(expected, abs=1e-6)
 
 
 @parametrize_with_checks([RDDSelector(), RDDSelector(2), RDDSelector(2, select="top")])
@@ -119,3 +238,11 @@ def test_the_selector_in_a_pipeline_with_three_classes_and_mixed_scales():
     pipeline = make_pipeline(RDDSelector(9), LinearSVC()).fit(rows[::2], labels[::2])
     assert len(pipeline[0].dimensions_) == 9 and max(pipeline[0].dimensions_) < 12
     assert pipeline.score(rows[1::2], labels[1::2]) > 0.9
+
+
+def test_the_selector_keeps_the_shared_mask_of_many_classes():
+    classes = [cloud(c, 20) for c in range(4)]
+    selector = RDDSelector(10).fit(np.concatenate(classes), np.repeat(range(4), 20))
+    [selection] = clipsel.score(*classes, k=10, shared=True).mask.selections
+    assert selector.dimensions_ == selection.dimensions
+    assert selector.scores_ == approx(selection.scores, abs=1e-4)

@@ -1,0 +1,162 @@
+"""The size, the threshold, the confidence and the verdict, where the right ones are known."""
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+from scipy.special import expit
+from scipy.stats import binomtest
+
+import clipsel
+from clipsel.api.space import Space
+from clipsel.fit.one_vs_one import OneVsOne
+from clipsel.fit.shared import Shared
+from clipsel.predict.intervals import effective_size, sign_flip_p_value, wilson_interval
+from clipsel.settings import Settings
+from tests.helpers import accuracy_of, cloud, clouds, examples_of, unit
+
+
+def test_a_mask_that_is_too_short_hurts_and_says_by_how_much(cli):
+    for name, rows in clouds(2, 200, 0.25, 256).items():
+        np.save(f"{name}.npy", rows)
+    [found] = cli("score", "c0.npy", "c1.npy", "--k", 2, "--json").json["overall"]
+    cost = found["fitted_all"]["accuracy"] - found["fitted"]["accuracy"]
+    assert found["verdict"] == "hurts" and cost > 0.15
+    assert f"cost {100 * cost:.1f} points" in cli("score", "c0.npy", "c1.npy", "--k", 2).out
+
+
+@pytest.mark.parametrize("rule", ["fitted", "cosine"])
+def test_a_mask_that_drops_only_noise_helps(rule):
+    classes = cloud(0, 50, 1.2, 700), cloud(1, 50, 1.2, 700)
+    [found] = clipsel.score(*classes, k=8, select="top", rule=rule).overall
+    assert found.verdict == "helps" and found.accuracy(rule) > found.unmasked_accuracy(rule) + 0.05
+
+
+def test_keeping_everything_makes_no_difference_however_good_the_rule(cli):
+    for label, name in enumerate("ab"):
+        rows = cloud(label, 150, 1.5)
+        rows[:, :4] += np.random.default_rng(label).normal(0, 0.3, (150, 1))
+        np.save(f"{name}.npy", rows)
+    [found] = cli("score", "a.npy", "b.npy", "--k", 64, "--json").json["overall"]
+    assert found["fitted"]["accuracy"] > found["before"]["accuracy"] + 0.05
+    assert (found["verdict"], found["fitted"]) == ("no difference", found["fitted_all"])
+    assert "keeps all 64 dimensions" in cli("score", "a.npy", "b.npy", "--k", 64).out
+
+
+def test_noise_with_a_tiny_class_shows_no_skill():
+    found = [
+        clipsel.score(cloud(0, 5, 0, seed=s), cloud(1, 600, 0, seed=s)).overall[0] for s in range(8)
+    ]
+    assert {each.verdict for each in found} == {"indistinguishable"}
+
+
+def test_the_sign_flip_test_is_the_exact_sign_test_and_weighs_classes_and_groups():
+    labels, rows = np.repeat([0, 1], 50), np.arange(100)
+    differences = np.concatenate([np.ones(11), -np.ones(3), np.zeros(86)])
+    assert sign_flip_p_value(differences, labels, rows) == approx(
+        binomtest(11, 14).pvalue, abs=0.015
+    )
+    two_of_eight = np.concatenate([np.ones(2), np.zeros(1006)])
+    uneven = np.repeat([0, 1], [8, 1000])
+    assert sign_flip_p_value(two_of_eight, uneven, np.arange(1008)) == approx(0.5, abs=0.03)
+    assert sign_flip_p_value(np.ones(100), labels, rows // 50) == approx(0.5, abs=0.03)
+    assert effective_size(labels, rows // 5) == approx(20)
+    assert effective_size(uneven, np.arange(1008)) == approx(4 / (1 / 8 + 1 / 1000))
+    assert wilson_interval(0.8, 40) == approx(binomtest(32, 40).proportion_ci(method="wilson"))
+
+
+def test_auto_grows_the_mask_where_the_signal_is_spread():
+    [found] = clipsel.score(clouds(2, 200, 0.2, 256)).results
+    assert found.k >= 96
+
+
+def test_the_threshold_makes_up_for_a_small_class():
+    """The mean of a few rows is noisy, so the plain midpoint favours the large class."""
+    recalls = []
+    for seed in range(4):
+        train = {"a": cloud(0, 12, 1.8, 512, seed), "b": cloud(1, 200, 1.8, 512, seed)}
+        mask = clipsel.score(train, k=512).mask
+        new = [{name: cloud(c, 300, 1.8, 512, seed=9)} for c, name in enumerate("ab")]
+        recalls.append([accuracy_of(mask, each) for each in new])
+    small, large = np.mean(recalls, axis=0)
+    assert small > 0.8 and abs(small - large) < 0.12
+
+
+@pytest.mark.parametrize("rule", ["fitted", "cosine"])
+@pytest.mark.parametrize(("classes", "spread"), [(2, 0.2), (4, 0.25), (14, 0.35)])
+def test_probabilities_are_as_often_right_as_they_say(rule, classes, spread):
+    mask = clipsel.score(clouds(classes, 150, spread)).mask
+    new = clouds(classes, 400, spread, seed=1)
+    answers = clipsel.compare(np.concatenate(list(new.values())), mask=mask, rule=rule).answers
+    right = np.array([a.nearest for a in answers]) == np.repeat(list(new), 400)
+    assert 0.65 < right.mean() < 0.95
+    assert np.mean([a.probability for a in answers]) == approx(right.mean(), abs=0.05)
+
+
+def test_the_cosine_rule_follows_from_the_mask_file():
+    mask, rows = clipsel.score(cloud(0), cloud(1)).mask, cloud(0, seed=1)
+    [selection], means = mask.selections, np.array(list(mask.examples["vector"].means.values()))
+    cosines = unit(rows[:, selection.dimensions]) @ unit(means[:, selection.dimensions]).T
+    first = expit(selection.cosine_scale * (cosines[:, 0] - cosines[:, 1]))
+    answers = clipsel.compare(rows, mask=mask, rule="cosine").answers
+    assert [a.probability for a in answers] == approx(np.maximum(first, 1 - first), abs=1e-3)
+
+
+@pytest.mark.parametrize(("classes", "count"), [(2, 2), (2, 4), (12, 2), (12, 5)])
+def test_right_label_words_help(monkeypatch, classes, count):
+    truth = clouds(classes, 500, 0.25, seed=5)
+    words = np.stack([rows.mean(0) for rows in truth.values()])
+    monkeypatch.setattr("clipsel.api.examples.word_vectors", lambda *_: words)
+    monkeypatch.setattr("clipsel.api.compare.Space.of", lambda *given, embeds: Space(*given))
+    rows, labels = np.concatenate(list(truth.values())), np.repeat(list(truth), 500)
+
+    def accuracy(**options):
+        found = clipsel.compare(rows, examples=clouds(classes, count, 0.25), **options)
+        return np.mean(np.array([a.nearest for a in found.answers]) == labels)
+
+    assert accuracy(label_names=True) > accuracy() + 0.08
+
+
+def test_a_fold_does_not_choose_or_calibrate_on_its_own_held_out_rows():
+    selector = OneVsOne(examples_of(clouds(2, 40, 0.3)), Settings())
+    folds = selector.repeats[0]
+    before = [choice.selections for choice in selector.choose_in_folds(folds)]
+    selector._trial(folds).margins[folds.held_out[0]] -= 5 * torch.rand(4)
+    after = [choice.selections for choice in selector.choose_in_folds(folds)]
+    assert after[0] == before[0] and after[1] != before[1]
+
+
+def test_nor_does_a_fold_of_a_shared_mask():
+    selector = Shared(examples_of(clouds(12, 20, 0.35)), Settings(k=64), ["discriminant"])
+    folds = selector.repeats[0]
+
+    def weights():
+        return [choice.selections[0].class_weights for choice in selector.choose_in_folds(folds)]
+
+    before = weights()
+    selector._margins("discriminant", 64)[:, folds.held_out[0]] -= 50
+    after = weights()
+    assert np.array_equal(after[0], before[0]) and not np.allclose(after[1], before[1])
+
+
+def test_no_fold_is_fitted_on_its_held_out_rows():
+    """In so many dimensions, any rule answers its own training rows rightly."""
+    for classes in (3, 12):
+        [found] = clipsel.score(clouds(classes, 12, 0, 400)).overall
+        assert (
+            max(found.fitted.accuracy, found.fitted_all.accuracy, found.after.accuracy)
+            < 1 / classes + 0.15
+        )
+
+
+def test_two_classes_are_dealt_several_times_which_steadies_the_accuracy(monkeypatch):
+    def spread():
+        found = [
+            clipsel.score(cloud(0, 40, 0.6), cloud(1, 40, 0.6), seed=s).overall[0]
+            for s in range(10)
+        ]
+        return np.std([each.fitted.accuracy for each in found])
+
+    repeated = spread()
+    monkeypatch.setattr("clipsel.fit.one_vs_one._MOST_REPEATS", 1)
+    assert repeated < 0.6 * spread()

@@ -1,0 +1,154 @@
+"""One mask for all classes, and the rules beside the linear one."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import clipsel
+from clipsel.fit.shared import Shared
+from clipsel.settings import Settings
+from tests.helpers import accuracy_of, cloud, clouds, examples_of, unit
+
+
+def spread(seed, count=150):
+    classes = {}
+    for label, name in enumerate("ab"):
+        classes[name] = np.random.default_rng([seed, label]).normal(size=(count, 128))
+        classes[name][:, 10 * label : 10 * label + 10] *= 4
+    return classes
+
+
+def crossed_clusters(seed, noise):
+    """Each class is two opposite clusters, so the two have one mean."""
+    axes = unit(np.random.default_rng(7).normal(size=(2, 64)))
+    sides = np.tile([1, -1], 60)[:, None]
+    return {
+        name: 2 + 10 * sides * axis + np.random.default_rng([seed, n]).normal(0, noise, (120, 64))
+        for n, (name, axis) in enumerate(zip("ab", axes, strict=True))
+    }
+
+
+def test_above_ten_classes_one_mask_serves_all(cli):
+    Path("set").mkdir()
+    for label in range(12):
+        np.save(f"set/c{label:02}.npy", cloud(label, 30, 3 if label > 1 else 0.7, 256))
+    found = cli("score", "set", "-o", "m.json", "--json").json
+    [selection] = json.loads(Path("m.json").read_text())["selections"]
+    assert len(selection["classes"]) == 12 and "weights" not in selection
+    assert set(range(8, 48)) > set(selection["dimensions"][:10]) - set(range(8))
+    assert 16 <= len(selection["dimensions"]) <= 64
+    assert len(found["results"]) == 15 and found["results"][0]["classes"] == ["c00", "c01"]
+    assert {found["overall"][0]["confused"][0][key] for key in ("class", "answer")} == {
+        "c00",
+        "c01",
+    }
+    assert cli("apply", "m.json", "set/c03.npy", "-o", "small.npy").code == 0
+    assert np.load("small.npy") == approx(
+        unit(cloud(3, 30, 3, 256)[:, selection["dimensions"]]), abs=1e-6
+    )
+    assert len(cli("score", "set", "--per-pair", "-o", "p.json", "--json").json["results"]) == 66
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"k": 20}, {"k": 20, "select": "top"}, {"threshold": 0.05}]
+)
+def test_the_reported_accuracy_is_that_on_new_rows_and_the_file_answers_alike(options):
+    scored = clipsel.score(clouds(30, 40, 0.45), output="m.json", **options)
+    new = clouds(30, 100, 0.45, seed=1)
+    assert scored.overall[0].fitted.accuracy == approx(accuracy_of(scored.mask, new), abs=0.035)
+    answers = [clipsel.compare(new["c3"], mask=each).answers for each in (scored.mask, "m.json")]
+    assert answers[0] == answers[1]
+
+
+def test_a_mask_that_cannot_be_shortened_says_what_that_would_cost(cli):
+    np.savez(
+        "v.npz",
+        embeddings=np.concatenate(list(clouds(20, 30, 0.35).values())),
+        labels=np.repeat(range(20), 30),
+    )
+    [found] = cli("score", "v.npz", "--json").json["overall"]
+    assert found["shorter"]["k"] == 48 and found["shorter"]["cost"] > 0.004
+    assert (
+        "keeps all 64 dimensions" in (text := cli("score", "v.npz").out) and "48 would cost" in text
+    )
+    assert "AUC" not in text and len(text.splitlines()) < 36
+
+
+def test_among_many_classes_a_small_one_is_named_and_left_out():
+    classes = clouds(12)
+    scored = clipsel.score(classes | {"c5": classes["c5"][:3]})
+    assert scored.mask.classes == [name for name in classes if name != "c5"]
+    assert [(skip.label, "fewer than 4" in skip.reason) for skip in scored.skipped] == [
+        ("c5", True)
+    ]
+    new = clouds(12, seed=1)
+    assert accuracy_of(scored.mask, {name: new[name] for name in scored.mask.classes}) > 0.9
+
+
+def test_past_200_classes_results_hold_no_table_of_all():
+    scored = clipsel.score(clouds(210, 5, 1, 32), k=32)
+    assert scored.overall[0].confusion is None and len(scored.overall[0].confused) <= 50
+    [answer] = clipsel.compare(clouds(210, 1, 1, 32, seed=1)["c7"], mask=scored.mask).answers
+    assert (answer.nearest, answer.before) == ("c7", {})
+
+
+def test_a_difference_in_spread_is_found_by_rdd_and_answered():
+    scored = clipsel.score(spread(0), output="m.json")
+    [selection] = json.loads(Path("m.json").read_text())["selections"]
+    assert selection["rule"] == "spread" and "weights" not in selection
+    assert set(selection["dimensions"][:16]) <= set(range(20))
+    assert scored.overall[0].fitted.accuracy > 0.95 < accuracy_of("m.json", spread(1))
+    assert clipsel.score(spread(0), shared=False).overall[0].verdict == "indistinguishable"
+
+
+@pytest.mark.parametrize("noise", [0.1, 0.5, 1.5])
+def test_classes_of_several_clusters(noise):
+    scored = clipsel.score(crossed_clusters(0, noise))
+    assert (
+        scored.overall[0].fitted.accuracy
+        > 0.95
+        < accuracy_of(scored.mask, crossed_clusters(1, noise))
+    )
+    assert scored.overall[0].groups > 200
+
+
+def test_two_ordinary_classes_keep_the_linear_rule():
+    masks = [
+        clipsel.score(cloud(0, 40, 0.6, seed=s), cloud(1, 40, 0.6, seed=s)).mask for s in range(10)
+    ]
+    assert {mask.selections[0].rule for mask in masks} == {"linear"}
+
+
+def test_a_mask_holds_none_of_its_examples():
+    classes = crossed_clusters(0, 1.5)
+    [selection] = (
+        Shared(
+            examples_of({c: unit(r).astype("f4") for c, r in classes.items()}),
+            Settings(k=64),
+            ["regression"],
+        )
+        .choose()
+        .selections
+    )
+    assert selection.rule == "regression"
+    rows = unit(np.concatenate(list(classes.values())))[:, selection.dimensions]
+    assert (unit((rows - selection.centre) @ selection.whitening) @ selection.anchors).max() < 0.8
+
+
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (lambda rows: rows[:-1], "shape"),
+        (lambda rows: [rows[0][1:], *rows[1:]], "damaged"),
+        (lambda rows: [[1e300] * len(r) for r in rows], "not finite"),
+    ],
+)
+def test_a_damaged_rule_is_refused(cli, vectors, edit, words):
+    clipsel.score(clouds(11), output="m.json")
+    mask = json.loads(Path("m.json").read_text())
+    mask["selections"][0]["class_weights"] = edit(mask["selections"][0]["class_weights"])
+    Path("m.json").write_text(json.dumps(mask))
+    assert cli("compare", "a.npy", "-m", "m.json").refused(words)

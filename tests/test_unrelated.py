@@ -1,0 +1,93 @@
+"""Items that lie outside all the classes."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import clipsel
+from clipsel.predict.novelty import Background
+from tests.helpers import cloud, clouds, unit
+
+ALIENS = unit(cloud(9, 50, 0) * np.where(np.arange(64) < 16, -1, 1)).astype(np.float32)
+
+
+def share_unrelated(rows, **grounds):
+    return np.mean([a.answer == "unrelated" for a in clipsel.compare(rows, **grounds).answers])
+
+
+@pytest.mark.parametrize("count", [2, 4, 8, 90])
+def test_other_kinds_are_turned_away_and_true_items_are_not(count):
+    examples = {"a": cloud(0, count), "b": cloud(1, count)}
+    assert share_unrelated(ALIENS, examples=examples) == 1
+    assert share_unrelated(cloud(0, 1000, seed=1), examples=examples) <= 0.01
+
+
+def test_the_answer_keeps_the_nearest_class_and_can_be_forced(cli, mask):
+    np.save("q.npy", ALIENS[:3])
+    found = cli("compare", "q.npy", "-m", mask, "--json", "--min-probability", 1).json
+    assert found["tally"] == {"a": 0, "b": 0, "undecided": 0, "unrelated": 3}
+    forced = cli("compare", "q.npy", "-m", mask, "--json", "--force-choice").json["answers"]
+    assert [a["nearest"] for a in found["answers"]] == [a["answer"] for a in forced]
+    assert "%" not in cli("compare", "q.npy", "-m", mask).out
+    assert cli("compare", "q.npy", "-m", mask, "--expect", forced[0]["answer"]).code == 1
+    assert cli("compare", "q.npy", "-m", mask, "--expect", "unrelated").code == 0
+
+
+def test_a_class_of_everything_else_keeps_its_items_and_widens_no_other():
+    def anything(seed):
+        return unit(np.random.default_rng(seed).normal(size=(60, 64)))
+
+    mask = clipsel.score({"a": cloud(0), "b": cloud(1), "else": anything(0)}).mask
+    radii = mask.examples["vector"].radii
+    assert share_unrelated(anything(1), mask=mask) == 0
+    assert radii["a"] == pytest.approx(
+        clipsel.score({"a": cloud(0), "b": cloud(1)}).mask.examples["vector"].radii["a"], abs=0.02
+    )
+
+
+def test_the_radius_is_measured_from_other_scenes():
+    def scenes(label, seed):
+        rows = cloud(label, 4, seed=seed).repeat(6, axis=0)
+        return rows + np.random.default_rng(seed).normal(0, 0.015, rows.shape)
+
+    radius = (
+        clipsel.score({"a": scenes(0, 0), "b": scenes(1, 0)}).mask.examples["vector"].radii["a"]
+    )
+    apart = clipsel.score({"a": cloud(0, 4), "b": cloud(1, 4)}).mask.examples["vector"].radii["a"]
+    assert radius == pytest.approx(apart, abs=0.06)
+
+
+def test_a_format_1_mask_gets_a_radius(mask):
+    old = json.loads(Path(mask).read_text()) | {"format": "clipsel.mask/1"}
+    del old["examples"]["vector"]["radii"], old["selections"][0]["rule"]
+    Path("old.json").write_text(json.dumps(old))
+    assert share_unrelated(ALIENS, mask="old.json") == 1
+    assert share_unrelated(cloud(1, 1000, seed=1), mask="old.json") == 0
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_winner_is_the_most_probable_class(shared):
+    mask = clipsel.score(clouds(10), shared=shared).mask
+    rows = np.random.default_rng(0).normal(size=(500, 64))
+    answers = clipsel.compare(rows, mask=mask).answers
+    assert all(a.probability >= max(0.1, a.runner_up_probability) for a in answers)
+    assert all(a.nearest != a.runner_up for a in answers)
+
+
+def test_label_next_passes_over_unrelated_items(mask):
+    [selection] = clipsel.Mask.load(mask).selections
+    aliens = ALIENS.copy()
+    aliens[:, selection.dimensions] = cloud(2, 50, 0)[:, selection.dimensions]
+    aliens[:, np.setdiff1d(range(64), selection.dimensions)] = -0.12
+    found = clipsel.compare(np.concatenate([aliens, cloud(0, 20, 2)]), mask=mask, label_next=5)
+    assert [int(each.item.rpartition(":")[2]) >= 50 for each in found.label_next] == [True] * 5
+
+
+def test_with_words_alone_only_a_picture_that_fits_worse_than_most_words_is_unrelated():
+    axes = np.eye(12, dtype=np.float32)
+    novelty = Background(labels=axes[:2], words=axes[2:])
+    subject = np.full(12, 0.2, np.float32) + 0.1 * axes[5]
+    rows = np.stack([subject + 0.05 * axes[0], subject, subject - 0.05 * (axes[0] + axes[1])])
+    assert novelty.is_unrelated(rows).tolist() == [False, False, True]
