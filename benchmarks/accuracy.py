@@ -30,19 +30,13 @@ def trial(question, sizes, seed):
     }
 
 
-def calibration_error(answers):
-    """The mean gap between probability and accuracy, over ten bins of probability."""
-    probability, right = np.concatenate(answers).T
-    bins = np.minimum(9, (probability - 0.5) * 20).astype(int)
-    return np.abs(np.bincount(bins, probability - right)).sum() / len(right)
-
-
 def main():
     arguments = common.data_parser(__doc__).parse_args()
     questions, rows = common.questions(arguments), []
     for name, sizes in SIZES.items():
         cases = [(each, sizes, seed) for each in questions for seed in range(arguments.splits)]
         if found := common.run_trials(trial, cases):
+            error = common.calibration_error(*np.concatenate(found["answers"]).T)
             rows.append(
                 {"examples": name}
                 | {
@@ -55,7 +49,7 @@ def main():
                         f"{np.mean(found[w]):.3f}" for w in ("before", "after")
                     ),
                     "interval covers": f"{np.mean(found['covered']):.0%}",
-                    "calibration error": f"{calibration_error(found['answers']):.3f}",
+                    "calibration error": f"{error:.3f}",
                 }
             )
     common.print_table(f"Balanced accuracy in %, {len(questions)} questions", rows)

@@ -18,7 +18,7 @@ from clipsel.api.space import Space
 from clipsel.items import Batch
 from clipsel.log import Log
 from clipsel.settings import Settings
-from clipsel.sources.dataset import open_labelled
+from clipsel.sources.dataset import open_examples
 
 # Each peer is shown at whichever strength does best on the test rows, which favours the peer.
 STRENGTHS = (0.003, 0.01, 0.03, 0.1, 1.0)
@@ -39,8 +39,18 @@ def data_parser(description):
 
 
 def load_classes(folder, **options):
+    """{class: vectors}, less a test split."""
+    return load_splits(folder, **options)[0]
+
+
+def load_splits(folder, **options):
+    """The same, and the test split's, or None."""
     settings = Settings(**options)
-    dataset, log = open_labelled([folder], settings), Log()
+    return [part and _by_class(part, settings) for part in open_examples([folder], settings)]
+
+
+def _by_class(dataset, settings):
+    log = Log()
     space = Space.of(dataset.origins, settings, log, embeds=dataset.needs_encoder)
     batch = Batch.join(list(read_batches(dataset, space, log)))
     return {label: part.vectors for label, part in batch.split_by("label")}
@@ -83,6 +93,12 @@ def answers(mask, rows, **options):
     return np.array([mask.classes.index(a.nearest) for a in found]), np.array(
         [a.probability for a in found]
     )
+
+
+def calibration_error(probabilities, right):
+    """The mean gap between probability and accuracy, over bins of 5 points of probability."""
+    bins = np.minimum(19, probabilities * 20).astype(int)
+    return np.abs(np.bincount(bins, probabilities - right)).sum() / len(right)
 
 
 def accuracy(truth, predicted):
