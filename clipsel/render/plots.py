@@ -10,11 +10,13 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from clipsel.items import Flags, Vectors
 from clipsel.results.figures import Figures
 
-FIRST, SECOND, MUTED, ACCENT = "#2563c9", "#d9690b", "#9aa3af", "#0b8a5c"
+FIRST, SECOND, MUTED, ACCENT, PAPER = "#2563c9", "#d9690b", "#9aa3af", "#0b8a5c", "#f4f6f8"
 
 _BINS = 30
+_WIDTH = 4.4  # inches: the lettering stays readable on a phone
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "clipsel",  # the same ids on every run
@@ -29,7 +31,7 @@ def distributions(
     sides: Sequence[Sequence[float]], axis: str, span: Sequence[float] = ()
 ) -> Markup:
     with matplotlib.rc_context(_STYLE):
-        axes = _axes(axis, "", (4.2, 1.9))
+        axes = _axes(axis, "", 1.8)
         edges = np.histogram_bin_edges(np.concatenate([*sides, span]), _BINS)
         for values, colour in zip(sides, (FIRST, SECOND), strict=True):
             heights = np.histogram(values, edges)[0] / max(1, len(values))
@@ -41,37 +43,44 @@ def distributions(
 
 def scores(values: Sequence[float], marked: Sequence[int], metric: str) -> Markup:
     with matplotlib.rc_context(_STYLE):
-        axes = _axes("dimension", metric, (7.5, 2.3))
+        axes = _axes("dimension", metric, 2.1)
         axes.stairs(values, np.arange(len(values) + 1) - 0.5, fill=True, color=MUTED)
-        axes.plot(marked, np.take(values, marked), "o", color=ACCENT, markersize=3.5)
+        axes.plot(marked, [values[each] for each in marked], "o", color=ACCENT, markersize=3.5)
         return _svg(axes)
 
 
-def sweep(by_size: Mapping[int, Figures], figure: str, chosen: int) -> Markup:
-    lines = {
-        "fitted": ("mask, fitted rule", ACCENT, "o-"),
-        "after": ("mask, cosine", FIRST, "o-"),
-        "random": ("random mask", MUTED, "o-"),
-        "before": ("all dimensions", "black", "--"),
-    }
+def item_map(points: Vectors, in_first: Flags, title: str) -> Markup:
     with matplotlib.rc_context(_STYLE):
-        axes = _axes("k (dotted: the mask's)", figure, (4.2, 2.7))
-        for name, (label, colour, style) in lines.items():
-            points = [getattr(each, name) for each in by_size.values()]
-            if hasattr(points[0], figure):
-                heights = [getattr(point, figure) for point in points]
-                axes.plot(
-                    list(by_size),
-                    heights,
-                    style,
-                    color=colour,
-                    label=label,
-                    markersize=3,
-                    linewidth=1.2,
-                )
-        axes.axvline(chosen, color=MUTED, linestyle=":")
+        axes = _axes(title, "", 2.9)
+        axes.set_position((0.01, 0.09, 0.98, 0.9))
+        for side, colour, marker in ((in_first, FIRST, "o"), (~in_first, SECOND, "^")):
+            axes.plot(*points[side].T, marker, color=colour, markersize=4.5, mew=0, alpha=0.7)
+        axes.set(xticks=[], yticks=[], facecolor=PAPER)
+        axes.set_aspect("equal", "datalim")
+        axes.spines[:].set_visible(False)
+        return _svg(axes)
+
+
+def sweep(by_size: Mapping[int, Figures], figure: str, own: Figures, own_size: int) -> Markup:
+    """`own` are the figures of the saved mask."""
+    lines = [
+        ("after", "mask, cosine", FIRST, "o-"),
+        ("random", "random mask", MUTED, "o-"),
+        ("before", "all dimensions, cosine", "black", "--"),
+    ]
+    if figure == "accuracy":
+        lines.insert(0, ("fitted", "mask, fitted rule", ACCENT, "o-"))
+    with matplotlib.rc_context(_STYLE):
+        axes, sizes = _axes("k", figure, 2.8), list(by_size)
+        for name, label, colour, style in lines:
+            heights = [getattr(getattr(each, name), figure) for each in by_size.values()]
+            axes.plot(sizes, heights, style, color=colour, label=label, markersize=3, linewidth=1.2)
+            if name in ("fitted", "after"):
+                height = getattr(getattr(own, name), figure)
+                axes.plot(own_size, height, "*", color=colour, markersize=11, zorder=3)
+        axes.axvline(own_size, color=MUTED, linestyle=":")
         axes.set_xscale("log")
-        axes.set_xticks(list(by_size), list(map(str, by_size)))
+        axes.set_xticks(sizes, list(map(str, sizes)))
         axes.minorticks_off()
         axes.legend(fontsize=8)
         return _svg(axes)
@@ -79,13 +88,18 @@ def sweep(by_size: Mapping[int, Figures], figure: str, chosen: int) -> Markup:
 
 def probabilities(counts: Sequence[int]) -> Markup:
     with matplotlib.rc_context(_STYLE):
-        axes = _axes("probability of the answer", "items", (7.5, 2))
+        axes = _axes("probability of the answer", "items", 2)
         axes.stairs(counts, np.linspace(0, 1, len(counts) + 1), fill=True, color=FIRST)
         return _svg(axes)
 
 
-def _axes(across: str, up: str, size: tuple[float, float]) -> Any:
-    return Figure(size, layout="constrained").add_subplot(xlabel=across, ylabel=up)
+def _axes(across: str, up: str, height: float) -> Any:
+    """Fixed margins: a layout engine would draw every plot twice."""
+    left, bottom = 0.19 if up else 0.05, 0.45 / height
+    box = left, bottom, 0.95 - left, 0.95 - bottom
+    axes = Figure((_WIDTH, height)).add_axes(box, xlabel=across, ylabel=up)
+    axes.locator_params(nbins=5)
+    return axes
 
 
 def _svg(axes: Any) -> Markup:

@@ -1,8 +1,9 @@
 """What the HTML reports show beside the results."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from clipsel.items import Item
+from clipsel.items import Flags, Item, Vectors
+from clipsel.results.explanation import PairWords, Shortcut
 from clipsel.results.figures import Dimension, Figures
 
 
@@ -18,20 +19,31 @@ class Exhibit:
 @dataclass(frozen=True)
 class DimensionView:
     dimension: Dimension
-    values: tuple[list[float], list[float]]
+    values: tuple[list[float], list[float]]  # of each of two sides
     lowest: list[Exhibit]
     highest: list[Exhibit]
 
 
 @dataclass(frozen=True)
-class Evidence:
-    """What the HTML report draws for two sets of items."""
+class PairMap:
+    """Held-out items of two classes, laid flat."""
 
-    sides: list[str]
+    classes: list[str]
+    in_first: Flags  # [N]
+    before: Vectors  # [N, 2]
+    after: Vectors | None  # None if the mask keeps all dimensions
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Of one modality of a score. The scores, cosines and views are those of the hardest pair."""
+
+    words: list[PairWords]
+    shortcuts: list[Shortcut] | None  # None where bare vectors leave nothing to look at
+    suspects: list[Exhibit]
+    error_count: int  # of the held-out answers
+    maps: list[PairMap]
+    sweep: dict[int, Figures]  # by k; empty where it would take too long
+    cosines: dict[str, dict[str, list[float]]]  # before | after -> within | between -> cosines
     scores: list[float]
-    marked: list[int]
-    dimensions: list[DimensionView]
-    exhibits: list[Exhibit]
-    # before | after -> within | between -> cosines of held-out pairs
-    cosines: dict[str, dict[str, list[float]]] = field(default_factory=dict)
-    sweep: dict[int, Figures] = field(default_factory=dict)  # k -> held-out figures
+    views: list[DimensionView]
