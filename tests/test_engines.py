@@ -20,7 +20,7 @@ from clipsel.encoders.open_clip.half_tower import HalfTower, write_network
 from clipsel.encoders.open_clip.module_tower import ModuleTower
 from clipsel.encoders.open_clip.onnx_tower import OnnxTower
 from clipsel.items import unit_rows
-from tests.helpers import TINY, save_model, scene, stock_vectors, unit
+from tests.helpers import TINY, cloud, save_model, scene, stock_vectors, unit
 
 TEXTS = ["a cat", "Isn't it  3.5 km?", "naïve &amp; 東京 🌃", "word " * 22]
 TIMM = {
@@ -276,6 +276,36 @@ def test_cuda_that_is_full_gives_way_to_the_cpu(cli, folders, fresh_devices):
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert done.code == 0 and "out of memory" in done.err
     assert engines() == {("onnx", True)}
+
+
+@needs_gpu
+def test_cuda_sums_give_the_mask_of_the_cpu():
+    classes = {"a": cloud(0, 20_000), "b": cloud(1, 20_000)}
+    torch.cuda.reset_peak_memory_stats()
+    on_gpu, on_cpu = (clipsel.score(classes, k=8, device=each).mask for each in ("cuda", "cpu"))
+    assert torch.cuda.max_memory_allocated() > 2**20
+    assert on_gpu.selections[0].dimensions == on_cpu.selections[0].dimensions
+    assert on_gpu.selections[0].weights == pytest.approx(on_cpu.selections[0].weights, rel=1e-3)
+
+
+def test_sums_leave_a_gpu_that_fills_up(cli, monkeypatch, fresh_devices):
+    move = torch.Tensor.to
+
+    def full(tensor, *places, **options):
+        if "cuda:0" in places:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return move(tensor, *places, **options)
+
+    monkeypatch.setattr(hardware, "_gpu_count", lambda: 1)
+    monkeypatch.setattr(hardware, "_try_gpu", lambda device: None)
+    monkeypatch.setattr(torch.Tensor, "to", full)
+    for label in (0, 1):
+        np.save(f"{label}.npy", cloud(label, 5000))
+    command = "score", "0.npy", "1.npy", "--json"
+    assert cli(*command, "--device", "cuda").refused("out of memory", code=3)
+    done = cli(*command)
+    assert done.err.count("out of memory") == 1
+    assert done.json == cli(*command, "--device", "cpu").json
 
 
 def test_a_gpu_that_is_not_there(cli, vectors):

@@ -16,7 +16,7 @@ from clipsel.errors import InputError
 from clipsel.fit.accumulator import Accumulator
 from clipsel.fit.examples import Examples
 from clipsel.fit.summary import Sample
-from clipsel.hardware import limit_torch_threads, resolve_device
+from clipsel.hardware import limit_torch_threads
 from clipsel.items import MODALITIES, Batch, Modality, Skip, group_numbers
 from clipsel.log import Log
 from clipsel.settings import LEAST_EXAMPLES, MAX_CLASSES
@@ -63,7 +63,7 @@ def read_samples(
 def _accumulate(dataset: Dataset, space: Space, log: Log) -> dict[Modality, Accumulator]:
     limit_torch_threads()
     settings, found = space.settings, dict[str, Accumulator]()
-    device = "cpu" if settings.ray else resolve_device(settings.device)
+    device = "cpu" if settings.ray else settings.device
     for batch in _enlarged(read_batches(dataset, space, log)):
         for kind, part in batch.split_by("modality"):
             found.setdefault(kind, Accumulator(settings.seed, device)).add(part)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from clipsel.fit.class_moments import ClassMoments
 from clipsel.fit.moments import Moments
+from clipsel.hardware import give_up_gpu, is_gpu_failure, resolve_device
 from clipsel.items import Batch, Indices, content_keys
 
 SAMPLE_ROWS = 10_000  # for all classes together, and twice that for many
@@ -98,9 +99,7 @@ class Accumulator:
         return np.sort(rows[new])
 
     def _add_moments(self, rows: torch.Tensor, labels: torch.Tensor) -> None:
-        device = self._device if len(rows) >= _LEAST_DEVICE_ROWS else "cpu"
-        new = ClassMoments.of(rows.to(device), labels.to(device), len(self.counts))
-        new = ClassMoments(new.classes.cpu(), new.scatter.cpu())
+        new = self._moments_of(rows, labels)
         if self.moments is not None:
             old = self.moments.classes
             padding = (0, 0, 0, len(self.counts) - len(old.count))  # for the classes new here
@@ -108,3 +107,14 @@ class Accumulator:
             padded = Moments(*(torch.nn.functional.pad(each, padding) for each in fields))
             new = ClassMoments(padded, self.moments.scatter).merge(new)
         self.moments = new
+
+    def _moments_of(self, rows: torch.Tensor, labels: torch.Tensor) -> ClassMoments:
+        device = resolve_device(self._device) if len(rows) >= _LEAST_DEVICE_ROWS else "cpu"
+        try:
+            found = ClassMoments.of(rows.to(device), labels.to(device), len(self.counts))
+            return ClassMoments(found.classes.cpu(), found.scatter.cpu())
+        except RuntimeError as error:
+            if device == "cpu" or not is_gpu_failure(error):
+                raise
+            self._device = give_up_gpu(self._device, error)
+            return self._moments_of(rows, labels)
