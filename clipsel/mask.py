@@ -20,6 +20,7 @@ FORMAT = "clipsel.mask/2"
 
 # Format 1 holds a class's mean distance but not its spread, so the radius is a generous guess.
 _FORMAT_1_RADIUS_MARGIN = 0.21
+_FORMAT_1_TEXT_MARGIN = 0.55  # of the distance: a loose class of texts has a long tail
 
 
 class Summary(Struct, frozen=True):
@@ -122,13 +123,14 @@ def _array(_: type, lists: Any) -> Array:
 def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
     for selection in document["selections"]:
         selection["rule"] = "linear"
-    for summary in document["examples"].values():
+    for modality, summary in document["examples"].items():
         summary["radii"] = {}
         for name, mean in summary["means"].items():
             count = summary["counts"][name]
             variance = max(0, 1 - math.hypot(*mean) ** 2)  # of unit rows around their mean
             distance = math.sqrt(variance * (count + 1) / max(1, count - 1))  # of a new row
-            summary["radii"][name] = distance + _FORMAT_1_RADIUS_MARGIN
+            tail = _FORMAT_1_TEXT_MARGIN * distance if modality == "text" else 0
+            summary["radii"][name] = distance + max(tail, _FORMAT_1_RADIUS_MARGIN)
     return document | {"format": FORMAT}
 
 
