@@ -10,11 +10,11 @@ from PIL import Image
 
 from benchmarks.common import print_table
 from benchmarks.timing import CLIPSEL, run, scratch
-from clipsel.encoders.cache import Cache, digest_of
+from clipsel.encoders.cache import Cache
 from clipsel.encoders.cached import CachedEncoder
+from clipsel.encoders.contents import digest_of
 from clipsel.encoders.encoder import Encoded
 from clipsel.items import unit_rows
-from clipsel.log import Log
 from clipsel.settings import DEFAULT_MODEL, Settings
 
 WIDTH = 512
@@ -52,7 +52,7 @@ def cached_pictures(folder, count):
             run(CLIPSEL, "embed", folder / "0" / "0.jpg", "-o", folder.with_suffix(".npy"))
             card = cache.card(DEFAULT_MODEL)
         cache.store_vectors(
-            CachedEncoder(card, Settings(), cache, Log()).space("image", "cpu"), results
+            CachedEncoder(None, card, Settings(), cache).space("image", "cpu"), results
         )
     time.sleep(2)  # the cache does not trust the times of files that are younger
     return folder

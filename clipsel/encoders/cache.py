@@ -9,6 +9,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from clipsel.encoders.card import ModelCard, local_folder, local_listing
-from clipsel.encoders.contents import digest_of as digest_of
 from clipsel.encoders.encoder import Encoded
 from clipsel.errors import UnavailableError, cause
 from clipsel.files import StrPath
@@ -186,8 +186,14 @@ class Cache:
                 _log.warning("The cache in %s was damaged: starting a new one.", self.folder)
                 return
         if not self._failed:
-            _log.warning("Cannot %s the cache in %s: %s.", action, self.folder, cause(error))
+            _warn_once(f"Cannot {action} the cache in {self.folder}: {cause(error)}.")
         self._failed.add(action)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    """A run opens the cache several times."""
+    _log.warning(message)
 
 
 def _checksum(digest: bytes, vector: bytes, cut: bool) -> int:
