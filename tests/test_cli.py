@@ -50,7 +50,8 @@ def test_light_commands_import_no_heavy_library(cli, tiny, folders, mask):
         ["compare", "red", "-m", "p.json"],
     ):
         assert not heavy & imported(*arguments)
-    assert heavy & imported("score", *folders, "--model", tiny) == {"torch"}
+    # Pillow reads the pictures' headers, for the shortcuts.
+    assert heavy & imported("score", *folders, "--model", tiny) == {"torch", "PIL"}
     new_text = imported(
         "compare", "-t", "new", "-l", "a", "-l", "b", "--model", tiny, "--device", "cpu"
     )

@@ -160,7 +160,8 @@ def test_other_encodings_are_named(cli, encoding):
 
 
 def test_cut_texts_are_reported_also_from_the_cache(cli, tiny):
-    Path("t.txt").write_text(f"{'a ' * 22}\n\n{'a ' * 23}\n{'b ' * 50_000}\nend")
+    room = 16 * 22  # windows x tokens
+    Path("t.txt").write_text(f"{'a ' * room}\n\n{'a ' * (room + 1)}\n{'b ' * 50_000}\nend")
     for _ in range(2):
         found = cli("embed", "t.txt", "--model", tiny, "-o", "v.npz", "--json")
         assert found.json["truncated"] == ["t.txt:3", "t.txt:4"] and "Cut 2" in found.err
