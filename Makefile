@@ -12,7 +12,7 @@ LARGE ?=
 # Ray probes cloud metadata addresses and listens on every interface, so it gets only a loopback.
 ISOLATED := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' isolated
 
-.PHONY: demo test test-ray lint docs bench bench-accuracy bench-speed bench-ray
+.PHONY: demo test test-ray lint docs bench bench-accuracy bench-speed bench-cuda bench-ray
 
 demo: .venv/.dev
 	$(CLIPSEL) score sample_data/clothes
@@ -50,6 +50,10 @@ bench-accuracy: .venv/.bench
 bench-speed: .venv/.bench
 	$(BIN)/python -m benchmarks.speed --photos $(PHOTOS) --texts $(TEXTS) $(if $(LARGE),--large $(LARGE))
 	$(BIN)/python -m benchmarks.scale
+
+bench-cuda: .venv/.bench
+	$(BIN)/pytest tests/test_engines.py -k cuda
+	$(BIN)/python -m benchmarks.cuda
 
 bench-ray: .venv/.ray .venv/.bench
 	mkdir -p build
