@@ -13,8 +13,9 @@ import psycopg
 import pytest
 
 import clipsel
+from clipsel.fit.class_rules import RULES
 from tests.command_reference import command_reference
-from tests.helpers import ROOT, cloud, picture_folder
+from tests.helpers import ROOT, cloud, clouds, picture_folder, unit
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -59,22 +60,31 @@ def test_shell_and_python_examples_run():
 
 
 def test_the_ci_script_tells_a_failed_gate_from_a_fault(tiny):
-    for name, ground in {
-        "labelled/red": (200, 0, 0),
-        "labelled/blue": (0, 0, 200),
-        "golden": (201, 0, 0),
-    }.items():
-        picture_folder(f"data/{name}", ground, 10)
-    picture_folder("data/reference", (200, 0, 0), 10, first=20)
-    picture_folder("data/incoming", (200, 0, 0), 10, first=40)
+    red, blue = (200, 0, 0), (0, 0, 200)
+    for first, (name, ground) in enumerate(
+        {
+            "train/red": red,
+            "train/blue": blue,
+            "test/red": red,
+            "test/blue": blue,
+            "reference": red,
+            "incoming": red,
+        }.items()
+    ):
+        picture_folder(f"data/{name}", ground, 10, first=10 * first)
+    clipsel.score("data/train", model=tiny, output="mask.json")
     Path("clipsel.toml").write_text(f"{(ROOT / 'configs/ci.toml').read_text()}model = '{tiny}'")
     [script] = blocks("docs/ci.md", "bash")
-    done = shell(script, "red")
+    done = shell(script)
     assert done.returncode == 0, done
     assert len(list(Path("reports").glob("*.html"))) == 3
-    picture_folder("data/incoming", (0, 200, 0), 10, first=40)
-    assert shell(script, "red").returncode == 1
-    assert shell(script, "green").returncode == 2
+
+    picture_folder("data/train/red", blue, 10)
+    picture_folder("data/train/blue", red, 10, first=10)
+    done = shell(script)
+    assert done.returncode == 1 and "is over --max-drop" in done.stderr
+    shutil.rmtree("data/test")
+    assert shell(script).returncode == 2
 
 
 @pytest.fixture
@@ -85,19 +95,42 @@ def expected():
         rule: clipsel.compare("vectors.npy", mask="mask.json", rule=rule)
         for rule in ("cosine", "fitted")
     }
-    answers = {rule: [each.answer for each in result.answers] for rule, result in found.items()}
+    answers = {rule: [each.nearest for each in result.answers] for rule, result in found.items()}
     assert answers["cosine"] != answers["fitted"]
     return answers
 
 
-def recipe_answers(tool, place):
-    names, recipes = {}, blocks("docs/recipes.md", "python")
-    exec(recipes[0] + recipes[place], names)
+READING, ONE_QUERY_VECTOR, ANY_CLASSES, FAISS, PGVECTOR = blocks("docs/recipes.md", "python")
+
+
+def after_recipes(*recipes):
+    names = {}
+    exec(READING + "".join(recipes), names)
+    return names
+
+
+def recipe_answers(tool, recipe=""):
+    names = after_recipes(ONE_QUERY_VECTOR, recipe)
     return {rule: names[f"{tool}_{rule}"] for rule in ("cosine", "fitted")}
 
 
 def test_numpy_and_faiss_recipes(expected):
-    assert recipe_answers("numpy", 0) == recipe_answers("faiss", 1) == expected
+    assert recipe_answers("numpy") == recipe_answers("faiss", FAISS) == expected
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_the_recipe_for_any_number_of_classes(rule, monkeypatch):
+    monkeypatch.setattr("clipsel.fit.contest.RULES", [rule])
+    clipsel.score(clouds(12, spread=0.3), k=24, output="mask.json")
+    rows = np.concatenate(list(clouds(12, spread=0.3, seed=1).values()))
+    noise = np.random.default_rng(0).normal(size=rows.shape) * np.linspace(0, 0.1, 240)[:, None]
+    np.save("vectors.npy", unit(rows + noise))
+    answers = clipsel.compare("vectors.npy", mask="mask.json").answers
+    names = after_recipes(ANY_CLASSES)
+    assert names["selection"]["rule"] == rule
+    assert names["nearest"] == [each.nearest for each in answers]
+    assert names["unrelated"].tolist() == [each.answer == "unrelated" for each in answers]
+    assert 0.1 < names["unrelated"].mean() < 0.9
 
 
 @pytest.fixture
@@ -136,4 +169,4 @@ def test_pgvector_recipe(expected, postgres):
         )
         rows = enumerate(np.load("vectors.npy").tolist())
         database.cursor().executemany("INSERT INTO items VALUES (%s, %s::vector)", rows)
-    assert recipe_answers("pgvector", 2) == expected
+    assert recipe_answers("pgvector", PGVECTOR) == expected
