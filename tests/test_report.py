@@ -98,7 +98,7 @@ def save_classes(name, count, rows, gap=1.0, seed=0, width=48):
 
 
 def test_score_leads_with_what_a_person_acts_on(report, tiny):
-    sources = picture_folder(HOSTILE, (250, 200, 200), 16), picture_folder(LONG, (0, 0, 60), 16)
+    sources = picture_folder(HOSTILE, (250, 200, 200), 40), picture_folder(LONG, (0, 0, 60), 40)
     scene(99, (0, 0, 60)).save(sources[0] / "stray.png")
     outcome, page = report("score", *sources, "--model", tiny, "--k", 16)
     assert lead(page) == outcome.out.splitlines()[-1]
