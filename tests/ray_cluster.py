@@ -11,6 +11,7 @@ from pathlib import Path
 
 ADDRESS = "127.0.0.1:6379"
 
+_TOKEN = secrets.token_hex(32)  # Ray reads it once in a process
 _START = [
     Path(sys.executable).with_name("ray"),
     "start",
@@ -28,32 +29,39 @@ def wait_until(condition):
 
 
 @contextmanager
-def two_nodes(folder, hidden):
-    """A head that runs no workers, and a node that cannot see `hidden`. Yields that node."""
+def head(folder):
+    """A node that runs no workers."""
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this through make"
-    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
-    environment = os.environ | {"CLIPSEL_CACHE_DIR": str(folder / "worker-cache")}
+    os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=_TOKEN)
+    options = "--head", "--port=6379", "--num-cpus=0", "--include-dashboard=false"
+    with _node([*_START, *options], folder / "head.log"):
+        yield
+
+
+def worker_node(folder, hidden):
+    """A node that cannot see `hidden`."""
     blind = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', hidden]
-    commands = [
-        [*_START, "--head", "--port=6379", "--num-cpus=0", "--include-dashboard=false"],
-        [*blind, *_START, f"--address={ADDRESS}", "--num-cpus=2"],
-    ]
-    nodes, log = [], folder / "ray.log"
+    return _node([*blind, *_START, f"--address={ADDRESS}", "--num-cpus=2"], folder / "worker.log")
+
+
+@contextmanager
+def two_nodes(folder, hidden):
+    """Yields the worker node."""
+    with head(folder), worker_node(folder, hidden) as node:
+        yield node
+
+
+@contextmanager
+def _node(command, log):
+    own = {"CLIPSEL_CACHE_DIR": str(log.parent / "worker-cache"), "HF_HUB_OFFLINE": "1"}
+    with log.open("w") as file:
+        node = subprocess.Popen(
+            command, env=os.environ | own, cwd=log.parent, stdout=file, stderr=file
+        )
     try:
-        for command in commands:
-            with log.open("a") as file:
-                nodes.append(
-                    subprocess.Popen(command, env=environment, cwd=folder, stdout=file, stderr=file)
-                )
-            wait_until(
-                lambda: (
-                    nodes[-1].poll() is not None
-                    or log.read_text().count("Ray runtime started") == len(nodes)
-                )
-            )
-            assert nodes[-1].poll() is None, log.read_text()
-        yield nodes[-1]
+        wait_until(lambda: node.poll() is not None or "Ray runtime started" in log.read_text())
+        assert node.poll() is None, log.read_text()
+        yield node
     finally:
-        for node in reversed(nodes):
-            node.terminate()
-            node.wait(60)
+        node.terminate()
+        node.wait(60)

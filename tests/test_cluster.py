@@ -9,12 +9,51 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import clipsel
-from tests.helpers import CLIPSEL, installed, picture_folder, save_model
-from tests.ray_cluster import ADDRESS, two_nodes, wait_until
+from clipsel.api.space import Space
+from clipsel.items import Item
+from clipsel.log import Log
+from clipsel.settings import Settings
+from tests.helpers import CLIPSEL, installed, picture_folder, save_model, scene, stock_vectors
+from tests.mock_hub import TEXTS, publish, serving
+from tests.ray_cluster import ADDRESS, head, two_nodes, wait_until, worker_node
 
 pytestmark = pytest.mark.cluster
+
+
+def test_a_worker_fits_on_one_node():
+    from clipsel.encoders.cluster import _plan
+
+    large_head, small = {"CPU": 16}, {"CPU": 4, "GPU": 1}
+    assert _plan([large_head, small], [], "auto") == ("cuda", 2, 1)
+    assert _plan([{"CPU": 96, "GPU": 2}, {"CPU": 2, "GPU": 2}], [], "auto") == ("cuda", 1, 4)
+    assert _plan([large_head, small], [], "cpu") == ("cpu", 1, 20)
+    assert _plan([large_head], [small], "cuda") == ("cuda", 2, 0)
+
+
+def test_a_cluster_that_is_scaled_to_zero_is_waited_for(tiny, folders, tmp_path):
+    import ray
+    from ray.core.generated.autoscaler_pb2 import ClusterConfig
+
+    command = "embed", "red", "--model", tiny, "--ray", ADDRESS, "-o", "v.npy"
+    with head(tmp_path):
+        assert installed(*command).refused("no CPU", code=3)
+        workers = {"name": "workers", "resources": {"CPU": 2}, "max_count": 4}
+        config = ClusterConfig(node_group_configs=[workers]).SerializeToString()
+        with ray.init(ADDRESS):  # as an autoscaler announces itself
+            ray._private.worker.global_worker.gcs_client.report_cluster_config(config)
+        notes = Path("notes.txt")
+        with notes.open("w") as file:
+            run = subprocess.Popen([CLIPSEL, *command], stderr=file)
+        try:
+            wait_until(lambda: "Waiting for the Ray cluster" in notes.read_text())
+            with worker_node(tmp_path, hidden=folders[0].absolute()):
+                assert run.wait(180) == 0, notes.read_text()
+        finally:
+            run.kill()
+    assert len(np.load("v.npy")) == 6
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +133,39 @@ def test_a_stopped_job_resumes_and_score_uses_its_vectors(job):
         1500,
         1500,
     ]
+
+
+@pytest.mark.parametrize("family", ["siglip", "roberta"])
+def test_workers_need_no_hub(site, family):
+    folder = site[0] / family
+    with serving(folder / "hub", folder / "hub-cache") as hub:
+        local = publish(hub.folder, family)
+        Path("t.txt").write_text("\n".join(TEXTS), encoding="utf-8")
+        found = clipsel.embed("t.txt", model="hf-hub:org/model", precision="fp32", ray=ADDRESS)
+    assert found.batch.vectors == pytest.approx(stock_vectors(local, texts=TEXTS), abs=1e-4)
+
+
+def test_pictures_in_memory(job):
+    scene().save("one.png")
+    pictures = Image.open("one.png"), Path("one.png").read_bytes()
+    space = Space.of([], Settings(model=job[2], ray=ADDRESS), Log(), embeds=True)
+    found = space.encoder.encode([Item("", "", "image", picture=each) for each in pictures], Log())
+    assert clipsel.cache_info().vectors == 2
+    [expected] = stock_vectors(job[2], ["one.png"])
+    assert min(each.vector @ expected for each in found) > 0.998
+
+
+def test_a_task_that_always_crashes_ends_the_job(job, folders, monkeypatch):
+    class Crashing:
+        def __init__(self, *arguments):
+            pass
+
+        def __call__(self, batch):
+            os._exit(1)
+
+    monkeypatch.setattr("clipsel.encoders.cluster._Worker", Crashing)
+    with pytest.raises(clipsel.UnavailableError, match="Ray cluster"):
+        clipsel.embed("red", model=job[2], ray=ADDRESS)
 
 
 def test_clear_errors(job):
