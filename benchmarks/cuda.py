@@ -17,6 +17,7 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 
+import clipsel
 from benchmarks.common import print_table
 from benchmarks.timing import OPEN_CLIP, fill, scratch
 from clipsel.hardware import usable_cores
@@ -64,17 +65,18 @@ def write_texts(folder, counts):
     return [folder / f"{count}.txt" for count in counts]
 
 
-def timed(*arguments):
+def timed(name, *arguments):
     start = time.perf_counter()
     subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - start
+    seconds = time.perf_counter() - start
+    print(f"{name}: {seconds:.1f} s", file=sys.stderr)
+    return seconds
 
 
 def ours(model, source, output):
-    timed("-m", "clipsel", "cache", "clear")
-    return timed(
-        "-m", "clipsel", "embed", source, "-o", output, "--model", model, "--device", "cuda"
-    )
+    clipsel.cache_clear()
+    options = "-o", output, "--model", model, "--device", "cuda"
+    return timed(f"clipsel, {source.name}", "-m", "clipsel", "embed", source, *options)
 
 
 def race(model, kind, sources, counts, work):
@@ -82,7 +84,8 @@ def race(model, kind, sources, counts, work):
 
     def peer(source, precision):
         options = PEER_BATCHES[kind], usable_cores(), model, "cuda", precision
-        return timed(OPEN_CLIP, source, work / "peer.npy", *options)
+        name = f"open_clip {precision}, {source.name}"
+        return timed(name, OPEN_CLIP, source, work / "peer.npy", *options)
 
     ours(model, sources[0], work / "ours.npy")  # prepares the model
     peer(sources[0], "fp32")
