@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from clipsel.api.apply import apply as apply
-    from clipsel.api.caching import cache_clear as cache_clear
-    from clipsel.api.caching import cache_info as cache_info
+    from clipsel.api.cache import cache_clear as cache_clear
+    from clipsel.api.cache import cache_info as cache_info
     from clipsel.api.classifier import Classifier as Classifier
     from clipsel.api.classifier import load as load
     from clipsel.api.compare import compare as compare
@@ -31,8 +31,8 @@ _HOMES = {
     "drift": "api.drift",
     "embed": "api.embed",
     "apply": "api.apply",
-    "cache_info": "api.caching",
-    "cache_clear": "api.caching",
+    "cache_info": "api.cache",
+    "cache_clear": "api.cache",
     "Classifier": "api.classifier",
     "Mask": "mask",
     "ClipselError": "errors",

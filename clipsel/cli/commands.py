@@ -21,7 +21,7 @@ from clipsel.cli.options import (
 from clipsel.cli.streams import emit, log, working
 from clipsel.errors import InputError
 from clipsel.render import documents, wording
-from clipsel.results import CacheInfo
+from clipsel.results.cache_info import CacheInfo
 from clipsel.results.export import Export
 
 _PLAIN: dict[str, Any] = {

@@ -21,7 +21,7 @@ from clipsel.encoders.card import ModelCard, local_folder, local_listing
 from clipsel.encoders.encoder import Encoded
 from clipsel.errors import UnavailableError, cause
 from clipsel.files import StrPath
-from clipsel.results import CacheInfo
+from clipsel.results.cache_info import CacheInfo
 
 _FILE = "vectors-1.sqlite"
 _SCHEMA = """

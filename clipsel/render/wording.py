@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from clipsel.items import Skip
-from clipsel.results import CacheInfo
+from clipsel.results.cache_info import CacheInfo
 from clipsel.results.comparison import Comparison
 from clipsel.results.drift import Drift
 from clipsel.results.evaluation import ClassResult, Evaluation

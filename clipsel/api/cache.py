@@ -1,7 +1,7 @@
 """clipsel cache."""
 
 from clipsel.encoders.cache import Cache
-from clipsel.results import CacheInfo
+from clipsel.results.cache_info import CacheInfo
 
 
 def cache_info() -> CacheInfo:
