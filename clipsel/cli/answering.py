@@ -45,5 +45,5 @@ def answer_in_lines(ask: Ask, quiet: bool) -> Comparison:
     def refuse(skip: Skip) -> None:
         write([{"item": skip.item, "answer": None, "error": skip.reason}])
 
-    with working(quiet) as progress:
+    with working(quiet, bar=not stdout.isatty()) as progress:  # it would draw over the lines
         return ask(on_answers=write, on_unanswered=refuse, progress=progress)

@@ -41,10 +41,10 @@ class _Notes(logging.Handler):
 
 
 @contextmanager
-def working(quiet: bool) -> Iterator[Progress | None]:
+def working(quiet: bool, *, bar: bool = True) -> Iterator[Progress | None]:
     """Show notes from now on, and on a terminal a progress bar while the block runs."""
     log.handlers, log.propagate = [logging.NullHandler() if quiet else _Notes()], False
-    shown = not quiet and sys.stderr.isatty()
+    shown = bar and not quiet and sys.stderr.isatty()
     if not shown:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     # What a library prints must not end up in the result.
