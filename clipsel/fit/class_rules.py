@@ -1,12 +1,13 @@
 """Fitting the rules that score any number of classes on one set of dimensions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
+from torch.nn.utils.rnn import pad_sequence
 
 from clipsel.fit.class_moments import ClassMoments, sum_by_label
 from clipsel.fit.paths import discriminant
@@ -122,18 +123,25 @@ def _anchors(rows: Tensor, labels: Tensor, means: Tensor) -> Tensor:
     most = min(_MOST_HALVINGS, _MOST_ANCHORS // (2 * len(means)))
     if not most:
         return means if len(means) <= _MOST_ANCHORS else means[:0]
-    anchors = []
-    by_class = rows[labels.argsort(stable=True)].split(labels.bincount().tolist())
-    for members, mean in zip(by_class, means, strict=False):
-        if not (count := min(most, len(members) // _ROWS_FOR_A_HALVING)):
-            anchors.append(mean[None])
-            continue
-        some = members[:: 1 + len(members) // _MOST_AXIS_ROWS]
-        some = some - some.mean(0)
-        axes = some.T @ torch.linalg.eigh(some @ some.T).eigenvectors[:, -count:]  # [K, count]
-        upper = (members @ axes).argsort(0).argsort(0) >= len(members) // 2
-        anchors.append(torch.cat([upper, ~upper], -1).float().T @ members)
-    return normalize(torch.cat(anchors))
+    sizes = labels.bincount(minlength=len(means))
+    by_class = rows[labels.argsort(stable=True)].split(sizes.tolist())
+    members = pad_sequence(list(by_class), batch_first=True)  # [C, n, K]
+    present = (torch.arange(members.shape[1]) < sizes[:, None])[..., None]  # [C, n, 1]
+    along = members @ _principal_axes(by_class, most)  # [C, n, most]
+    ranks = along.where(present, torch.inf).argsort(1).argsort(1)
+    upper = ranks >= sizes[:, None, None] // 2
+    halves = torch.cat([upper, ~upper], -1).float().mT @ members  # [C, 2 most, K]
+    halvings = sizes[:, None] // _ROWS_FOR_A_HALVING
+    used = (torch.arange(along.shape[-1]) < halvings).repeat(1, 2)
+    return normalize(torch.cat([halves[used], means[halvings[:, 0] == 0]]))
+
+
+def _principal_axes(by_class: Sequence[Tensor], count: int) -> Tensor:
+    """Of each class's rows, the widest first, at any length: [C, K, count]."""
+    samples = [rows[:: 1 + len(rows) // _MOST_AXIS_ROWS] for rows in by_class]
+    centred = pad_sequence([rows - rows.mean(0) for rows in samples], batch_first=True)
+    vectors: Tensor = torch.linalg.eigh(centred @ centred.mT).eigenvectors
+    return centred.mT @ vectors[..., -count:].flip(-1)
 
 
 def _balanced_ridge(features: Tensor, labels: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,7 @@ from clipsel.fit.class_rules import TrainingSet, fit_regression
 from clipsel.fit.examples import Examples
 from clipsel.fit.ranking import all_pairs, mean_scores, pair_scores
 from clipsel.fit.selector import Choice, Selector
+from clipsel.fit.threads import torch_alone
 from clipsel.items import ModelId, plain_numbers
 from clipsel.mask import Mask, Summary
 from clipsel.predict.intervals import balanced_weights
@@ -27,6 +28,7 @@ _UNBOUNDED = 2.0  # no unit row lies farther from a mean
 _UNCALIBRATED_FACTOR = 10.0
 
 
+@torch_alone()
 def fit(
     examples: Examples, selector: Selector, metric: Metric, model: ModelId | None
 ) -> tuple[Mask, Choice]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import NamedTuple
 
 import torch
@@ -17,6 +17,7 @@ from clipsel.fit.folds import Folds
 from clipsel.fit.ranking import completed, mean_scores, rank, sizes_at_threshold
 from clipsel.fit.selector import CANDIDATE_SIZES, Choice
 from clipsel.fit.shared_order import conditional_order
+from clipsel.fit.threads import side_by_side
 from clipsel.predict.intervals import balanced_weights
 from clipsel.predict.rules import class_scores
 from clipsel.selection import SharedSelection
@@ -66,6 +67,7 @@ class Shared:
         self._splits = self._splits_of(self.repeats[0])
 
         room = max(1, _CACHED_VALUES // (width * (width + 4 * len(examples.classes))))
+        self._room = min(room, _CACHED_VALUES // (4 * examples.rows.numel()))  # folds at once
         self._moments = lru_cache(room)(self._moments_of)
         self._fitted = lru_cache(room)(self._fit)
         self._order = cache(self._order_of)
@@ -131,18 +133,20 @@ class Shared:
 
     def _held_out_margins(self, rule: str, size: int | None) -> Tensor:
         """For each variant, each row's margins against its strongest rivals: [V, N, R]."""
-        examples, parts, places = self._examples, [], []
+        of_fold = partial(self._fold_margins, rule=rule, size=size)
+        parts = side_by_side(of_fold, self._splits, self._room)
+        places = torch.cat([(~split.training).nonzero()[:, 0] for split in self._splits])
+        return torch.cat(parts, 1)[:, places.argsort()]
+
+    def _fold_margins(self, split: _Split, rule: str, size: int | None) -> Tensor:
+        examples, by_variant = self._examples, []
+        rows, labels = examples.rows[~split.training], examples.labels[~split.training, None]
         rivals = min(_RIVALS, len(examples.classes) - 1)
-        for split in self._splits:
-            rows, labels = examples.rows[~split.training], examples.labels[~split.training, None]
-            by_variant = []
-            for selection in self._fitted(split, rule, size):
-                scores = torch.from_numpy(class_scores(selection, rows.numpy()))
-                strongest = scores.scatter(-1, labels, -torch.inf).topk(rivals).values
-                by_variant.append(scores.gather(-1, labels) - strongest)
-            parts.append(torch.stack(by_variant))
-            places.append((~split.training).nonzero()[:, 0])
-        return torch.cat(parts, 1)[:, torch.cat(places).argsort()]
+        for selection in self._fitted(split, rule, size):
+            scores = torch.from_numpy(class_scores(selection, rows.numpy()))
+            strongest = scores.scatter(-1, labels, -torch.inf).topk(rivals).values
+            by_variant.append(scores.gather(-1, labels) - strongest)
+        return torch.stack(by_variant)
 
     def _fit(self, split: _Split, rule: str, size: int | None) -> list[SharedSelection]:
         if size == self._examples.width:

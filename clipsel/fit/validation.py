@@ -14,6 +14,7 @@ from clipsel.fit.held_out import HeldOut
 from clipsel.fit.look_alikes import first_of_each
 from clipsel.fit.selector import Selector
 from clipsel.fit.separation import mean_cosines
+from clipsel.fit.threads import torch_alone
 from clipsel.predict.predictor import Predictor
 
 _RANDOM_MASKS = 8  # in all, shared among the pairs and the repeats: one draw alone is noisy
@@ -29,6 +30,7 @@ class Validation:
     repeats: int
 
 
+@torch_alone()
 def cross_validate(examples: Examples, selector: Selector, seed: int) -> Validation:
     held_out = {name: HeldOut(examples, "cosine") for name in _COSINE_NAMES}
     held_out |= {name: HeldOut(examples, "fitted") for name in ("fitted", "fitted_all")}
