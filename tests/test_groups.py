@@ -33,6 +33,17 @@ def test_a_few_scenes_among_single_items_are_found():
     assert clipsel.score(a, b).overall[0].groups == 206
 
 
+def test_loose_pairs_are_scenes_only_where_they_are_common():
+    def pairs(label, count):
+        rows = cloud(label, count, 0, 128, seed=5).repeat(2, axis=0)
+        return unit(rows + np.random.default_rng(label).normal(0, 0.025, rows.shape))
+
+    singles = {str(label): cloud(label, 100, 0, 128) for label in range(4)}
+    spread_thinly = {c: np.concatenate([rows, pairs(int(c), 5)]) for c, rows in singles.items()}
+    assert clipsel.score(spread_thinly, k=16).overall[0].groups == 440
+    assert clipsel.score(singles | {"frames": pairs(4, 20)}, k=16).overall[0].groups == 420
+
+
 def test_a_class_of_blank_frames_changes_nothing_for_the_others():
     blank = unit(np.random.default_rng(0).normal(-1, 0.01, (30, 128)))
     scored = clipsel.score({"a": views(0), "b": views(1), "blank": blank})

@@ -1,7 +1,7 @@
 """Finding copies, and groups of look-alikes such as frames of one video, from the vectors alone.
 
 Distances are squared, and measured against the typical one between two items of a class. The
-labels set that scale and nothing else.
+labels only set that scale, and show which classes come in scenes.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,8 @@ from clipsel.settings import LEAST_EXAMPLES
 _COPY, _CHAIN, _LOOK_ALIKE = 0.05, 0.1, 0.5
 _ROUNDING_DISTANCE = 1e-5
 _ISOLATION = 1.8  # a scene lies this much farther from any other cluster than from itself
-_COMMON_SCENES = 0.25  # with this share of the rows in scenes, every cluster is taken for one
+_CLEAR_ISOLATION = 3.0  # clean data, such as paraphrases, seldom gets this far
+_COMMON_SCENES, _COMMON_IN_A_CLASS = 0.25, 0.6  # shares of the rows
 _ENOUGH_GROUPS = 8
 _LINKAGE_STEPS = (0.5, 0.75, 1, 1, 1, 1, 1, 1)  # near clusters merge before farther ones
 _CHAIN_NEIGHBOURS = 4
@@ -99,23 +100,25 @@ def _copies(
 def _groups(
     rows: Tensor, labels: Tensor, typical: Tensor, nearest: tuple[Tensor, Tensor], least: int
 ) -> tuple[Tensor, list[int]]:
-    groups = _scenes(rows, typical[labels], nearest)
+    groups = _scenes(rows, labels, typical[labels], nearest)
     lumpy = _has_few_groups(groups, labels, least)
     clustered = lumpy & (labels.bincount() > _ENOUGH_GROUPS)
     if lumpy.any():
         inner = _typical_distance(rows, labels, groups)
         typical = typical[: len(lumpy)].where(~lumpy, inner)
-        groups = _scenes(rows, typical[labels], nearest)
+        groups = _scenes(rows, labels, typical[labels], nearest)
     if (lumpy := _has_few_groups(groups, labels, least)).any():
         alone = len(rows) + torch.arange(len(rows))
         groups = alone.where(lumpy[labels], groups).unique(return_inverse=True)[1]
     return groups, clustered.nonzero()[:, 0].tolist()
 
 
-def _scenes(rows: Tensor, typical: Tensor, nearest: tuple[Tensor, Tensor]) -> Tensor:
+def _scenes(
+    rows: Tensor, labels: Tensor, typical: Tensor, nearest: tuple[Tensor, Tensor]
+) -> Tensor:
     """Clean data has loose clusters too, and holding those out would understate its accuracy.
 
-    So a cluster counts only if it is isolated, or if isolated ones are common.
+    So a cluster counts only if it is clearly isolated, or where scenes are common.
     """
     distances, neighbours = nearest
     share = _beyond_chance(_LOOK_ALIKE, rows)
@@ -126,9 +129,12 @@ def _scenes(rows: Tensor, typical: Tensor, nearest: tuple[Tensor, Tensor]) -> Te
     several = (sizes > 1).nonzero()[:, 0]
     outer, _ = _nearest(means, means.square().sum(-1) + variances, 1, several)
     inner = (2 * variances * sizes / (sizes - 1))[several]
-    in_scene = torch.isin(clusters, several[outer[:, 0] > _ISOLATION * inner])
-    if in_scene.float().mean() < _COMMON_SCENES:
-        clusters = clusters.where(in_scene, len(rows) + torch.arange(len(rows)))
+    isolation = torch.zeros(len(sizes)).index_put_((several,), (outer[:, 0] / inner).float())
+    in_scene = (isolation[clusters] > _ISOLATION).float()
+    if in_scene.mean() < _COMMON_SCENES:
+        by_class = labels.bincount(in_scene) / labels.bincount()
+        kept = (isolation[clusters] > _CLEAR_ISOLATION) | (by_class[labels] >= _COMMON_IN_A_CLASS)
+        clusters = clusters.where(kept, len(rows) + torch.arange(len(rows)))
 
     reach = min(share, _CHAIN) * torch.minimum(typical[:, None], typical[neighbours])
     row, rank = (distances < reach).nonzero().T
