@@ -5,10 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from pytest import approx
 
 import clipsel
+from clipsel.fit.class_rules import TrainingSet, fit_regression
 from clipsel.fit.shared import Shared
+from clipsel.predict.rules import class_scores
 from clipsel.settings import Settings
 from tests.helpers import accuracy_of, cloud, clouds, examples_of, unit
 
@@ -152,3 +155,16 @@ def test_a_damaged_rule_is_refused(cli, vectors, edit, words):
     mask["selections"][0]["class_weights"] = edit(mask["selections"][0]["class_weights"])
     Path("m.json").write_text(json.dumps(mask))
     assert cli("compare", "a.npy", "-m", "m.json").refused(words)
+
+
+def test_the_first_variant_with_words_adds_the_zero_shot_cosines():
+    classes = clouds(12, 2, spread=0.3)
+    examples, words = examples_of(classes), torch.from_numpy(unit(clouds(12, 1, seed=3)["c0"]))
+    words = torch.nn.functional.normalize(words + torch.eye(12, 64))
+    fields = {"modality": "image", "classes": tuple(classes), "dimensions": list(range(64))}
+    training = TrainingSet(examples.rows, examples.labels, examples.moments, words, fields)
+    rows = examples.rows.numpy()
+    with_cosines, without = (class_scores(each, rows) for each in fit_regression(training)[:2])
+    cosines = rows @ words.numpy().T
+    cosines -= cosines.mean(1, keepdims=True)
+    assert np.corrcoef((with_cosines - without).flat, cosines.flat)[0, 1] > 0.99

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 from torch.nn.utils.rnn import pad_sequence
 
 from clipsel.fit.class_moments import ClassMoments, sum_by_label
@@ -27,7 +27,10 @@ _MOST_HALVINGS = 4
 _ROWS_FOR_A_HALVING = 8  # so an anchor is the mean of at least four examples
 _MOST_AXIS_ROWS = 256  # of a class, to find its principal axes
 _WORD_STRENGTHS = (2.0, 0.7, 0.2)  # over the root of the examples in a class
+_ZERO_SHOT_WEIGHT = 7.0  # of the plain cosines to the words, beside the strongest of those
 _SPREAD_NOISE_FACTOR = 2.0
+
+_Leaning = tuple[Tensor, Tensor | float]  # added to the weights [C, K] and the biases [C]
 
 
 @dataclass(frozen=True)
@@ -77,27 +80,35 @@ def fit_regression(training: TrainingSet) -> list[SharedSelection]:
     counts = labels.bincount(minlength=classes).clamp_min(1)
     factor = torch.linalg.cholesky(_covariance_to_whiten(training.moments))
     whitening = torch.linalg.solve_triangular(factor, torch.eye(width), upper=False).T
-    rows = normalize((training.rows - centre) @ whitening)
+    whitened = (training.rows - centre) @ whitening
+    rows = normalize(whitened)
     means = normalize(sum_by_label(rows, labels, classes))
     anchors = _anchors(rows, labels, means)
     features = torch.cat([rows, _ANCHOR_WEIGHT * (rows @ anchors.T).relu().square()], -1)
     weights, biases = _balanced_ridge(features, labels, counts)
     weights[:, width:] *= _ANCHOR_WEIGHT
 
-    leanings = [means / 2, torch.zeros_like(means)]  # each [C, K], added to the weights
+    leanings: list[_Leaning] = [(means / 2, 0.0), (torch.zeros_like(means), 0.0)]
     if training.words is not None:
-        words = training.words - training.words.mean(0)
+        length = whitened.norm(dim=-1).mean()
+        zero_shot = normalize(training.words) - normalize(training.words).mean(0)
+        cosines = length * zero_shot @ factor, zero_shot @ centre
         # Halfway between reading the words as a direction and as a class mean.
+        words = training.words - training.words.mean(0)
         words = (normalize(words @ factor) + normalize(words @ whitening)) / 2
-        strengths = [each / counts[:, None].sqrt() for each in _WORD_STRENGTHS]
-        strengths = [each.mean() for each in strengths]  # or small classes would outscore the rest
-        with_words = [normalize(means + s * words) * (1 + s) / 2 + s * words for s in strengths]
-        leanings = with_words + leanings
-    shared = _arrays(centre=centre, whitening=whitening, anchors=anchors.T, class_biases=biases)
-    paddings = [torch.nn.functional.pad(each, (0, len(anchors))) for each in leanings]
+        with_cosines, *others = _toward_words(means, words, cosines, counts)
+        leanings = others + leanings
+        if training.fields["modality"] != "text":  # CLIP's training calibrates no text to a text
+            leanings.insert(0, with_cosines)
+    shared = _arrays(centre=centre, whitening=whitening, anchors=anchors.T)
     return [
-        RegressionSelection(**training.fields, **shared, **_arrays(class_weights=weights + each))
-        for each in paddings
+        RegressionSelection(
+            **training.fields,
+            **shared,
+            **_arrays(class_weights=weights + pad(own, (0, len(anchors)))),
+            **_arrays(class_biases=biases + offsets),
+        )
+        for own, offsets in leanings
     ]
 
 
@@ -106,6 +117,18 @@ RULES: dict[str, Callable[[TrainingSet], list[SharedSelection]]] = {
     "regression": fit_regression,
     "spread": fit_spread,
 }
+
+
+def _toward_words(
+    means: Tensor, words: Tensor, cosines: tuple[Tensor, Tensor], counts: Tensor
+) -> list[_Leaning]:
+    """The strongest first. `cosines` gives a row's plain cosines to the words, as a leaning."""
+    # One strength for all classes, or the small ones would outscore the rest.
+    strengths = [each * counts.rsqrt().mean() for each in _WORD_STRENGTHS]
+    leanings = [normalize(means + s * words) * (1 + s) / 2 + s * words for s in strengths]
+    weight = _ZERO_SHOT_WEIGHT * strengths[0]
+    zero_shot = leanings[0] + weight * cosines[0], weight * cosines[1]
+    return [zero_shot, *((each, 0.0) for each in leanings)]
 
 
 def _covariance_to_whiten(moments: ClassMoments) -> Tensor:
