@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 import clipsel
 from clipsel import hardware
 from clipsel.encoders.cache import Cache
-from clipsel.encoders.open_clip import graph_writer, models, preparation
+from clipsel.encoders.open_clip import graph_writer, models, preparation, tower
 from clipsel.encoders.open_clip.architectures import read_network
 from clipsel.encoders.open_clip.half_tower import HalfTower, write_network
 from clipsel.encoders.open_clip.module_tower import ModuleTower
@@ -221,6 +221,21 @@ def test_tf32_is_off_during_a_run_and_only_then(torch_tower):
     tower._model.visual.register_forward_hook(lambda *_: seen.append(switch.fp32_precision))
     tower.run(PIXELS)
     assert (seen, switch.fp32_precision) == (["ieee"], "tf32")
+
+
+def test_processes_decode_for_a_gpu_as_threads_do(tiny, folders, monkeypatch):
+    Path("red/broken.png").write_bytes(b"no picture")
+    scene(size=(400, 40)).save("red/strip.png")
+    expected = clipsel.embed(*folders, model=tiny)
+    clipsel.cache_clear()
+    monkeypatch.setattr(OnnxTower, "on_gpu", True)
+    monkeypatch.setattr(tower, "_LEAST_PICTURES_FOR_PROCESSES", 2)
+    monkeypatch.setattr(tower, "_PICTURES_TO_A_PROCESS", 3)
+    monkeypatch.setattr(tower, "usable_cores", lambda: 2)
+    monkeypatch.delattr("clipsel.decoding.pictures.model_windows")  # in this process alone
+    found = clipsel.embed(*folders, model=tiny)
+    assert found.batch.vectors == pytest.approx(expected.batch.vectors, abs=1e-6)
+    assert (found.batch.items, found.skipped) == (expected.batch.items, expected.skipped)
 
 
 @pytest.fixture

@@ -17,11 +17,15 @@ from clipsel.encoders.contents import read_picture
 from clipsel.encoders.encoder import Encoded, Outcomes
 from clipsel.encoders.open_clip.tokenizer import Tokenizer
 from clipsel.errors import Unreadable
-from clipsel.hardware import thread_pool, usable_cores
+from clipsel.hardware import in_processes, thread_pool, usable_cores
 from clipsel.items import Modality, unit_rows
+
+_LEAST_PICTURES_FOR_PROCESSES = 1024  # fewer are done before those have started
+_PICTURES_TO_A_PROCESS = 64
 
 
 class Tower(ABC):
+    on_gpu = False
     batch_pictures, batch_tokens = 4, 512
     length_step = 1  # above 1, texts are padded with zeros to a multiple of it, to share batches
 
@@ -47,6 +51,9 @@ class _Ready(NamedTuple):
     cut: bool
 
 
+_Decoded = tuple[list[_Ready], Outcomes]  # and why the others are missing
+
+
 def encode(
     tower: Tower,
     modality: Modality,
@@ -58,11 +65,16 @@ def encode(
     """Each thread prepares and runs its own batches, so decoding overlaps inference."""
     threads = threads or usable_cores()
     if modality == "image":
+        decode = partial(_decode, preprocess=preprocess, draft=tower.lossy)
+        run = partial(_run_pictures, tower, batch_size or tower.batch_pictures)
+        numbered = list(enumerate(contents))
+        if tower.on_gpu and len(contents) >= _LEAST_PICTURES_FOR_PROCESSES:
+            # A GPU waits for the decoders, and many threads would wait for the interpreter.
+            parts = _split(numbered, _PICTURES_TO_A_PROCESS)
+            yield from map(run, in_processes(decode, parts, threads))
+            return
         size = batch_size or min(tower.batch_pictures, math.ceil(len(contents) / threads)) or 1
-        tasks = [
-            partial(_run_pictures, tower, batch, preprocess, batch_size or tower.batch_pictures)
-            for batch in _split(list(enumerate(contents)), size)
-        ]
+        tasks = [partial(lambda part: run(decode(part)), part) for part in _split(numbered, size)]
     else:
         tasks = [
             partial(_run_texts, tower, batch, length)
@@ -74,9 +86,7 @@ def encode(
         yield from thread_pool(threads).map(lambda task: task(), tasks)
 
 
-def _run_pictures(
-    tower: Tower, contents: Sequence[tuple[int, Any]], preprocess: Preprocess, size: int
-) -> Outcomes:
+def _decode(contents: Sequence[tuple[int, Any]], preprocess: Preprocess, draft: bool) -> _Decoded:
     from clipsel.decoding.pictures import model_windows
 
     ready: list[_Ready] = []
@@ -84,10 +94,15 @@ def _run_pictures(
     for place, content in contents:
         try:
             digest, picture = read_picture(content)
-            windows = model_windows(picture, preprocess, draft=tower.lossy)
+            windows = model_windows(picture, preprocess, draft=draft)
             ready.append(_Ready(place, digest, *windows))
         except Unreadable as error:
             unread[place] = str(error)
+    return ready, unread
+
+
+def _run_pictures(tower: Tower, size: int, decoded: _Decoded) -> Outcomes:
+    ready, unread = decoded
     if not ready:
         return unread
     pixels = np.concatenate([item.windows for item in ready])
