@@ -5,6 +5,8 @@ import math
 import re
 import string
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -17,6 +19,7 @@ VOCABULARY_FILE, FRAME_FILE = "tokenizer.json", "frame.json"
 Cleaning = Literal["lower", "whitespace", "whitespace_underscore", "canonicalize"]
 
 _TEXTS_AT_ONCE = 512  # the library keeps far more of each token than its id
+_REMEMBERED_WORDS = 2**16
 _NEEDS_REPAIR = re.compile(r"[^ -~]|&")  # ftfy leaves other ASCII as it is, but takes its time
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
@@ -30,6 +33,7 @@ class Frame(Struct, frozen=True):
     end: list[int]
     padding: int | None  # None where the model sees nothing after the end
     tail: list[int] = []  # after the padding
+    by_word: bool = False  # no token reaches across a space, or depends on what lies there
 
     @property
     def room(self) -> int:
@@ -53,13 +57,22 @@ class Tokenizer:
         self.context = self._frame.context
         self._backend = tokenizers.Tokenizer.from_buffer((folder / VOCABULARY_FILE).read_bytes())
         self._backend.encode_special_tokens = True  # a marker in a user's text is plain text
+        self._ids_of_word = lru_cache(_REMEMBERED_WORDS)(self._ids_of)
 
     def __call__(self, texts: Sequence[str]) -> Iterator[Tokens]:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             part = texts[start : start + _TEXTS_AT_ONCE]
             cleaned = [_clean(text, self._frame.cleaning) for text in part]
-            for encoding in self._backend.encode_batch_fast(cleaned, add_special_tokens=False):
-                yield self._windows(encoding.ids)
+            yield from map(self._windows, self._ids_of_each(cleaned))
+
+    def _ids_of_each(self, texts: list[str]) -> list[list[int]]:
+        if self._frame.by_word:  # words repeat, and the library takes longer than a GPU's model
+            return [list(chain(*map(self._ids_of_word, text.split()))) for text in texts]
+        encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
+        return [each.ids for each in encodings]
+
+    def _ids_of(self, word: str) -> list[int]:
+        return list(self._backend.encode(word, add_special_tokens=False).ids)
 
     def _windows(self, ids: list[int]) -> Tokens:
         """As few windows as hold the text, and of one length, so that they count alike."""

@@ -40,7 +40,7 @@ def _from_clip(card: ModelCard) -> tuple[Any, Frame]:
     backend = _byte_level(BPE(stock.encoder, merges, end_of_word_suffix="</w>"), f"(?i){words}")
     cleaning = _options(card).get("clean", "lower")
     ends = [stock.sot_token_id], [stock.eot_token_id]
-    return backend, Frame(cleaning, stock.context_length, *ends, padding=0)
+    return backend, Frame(cleaning, stock.context_length, *ends, padding=0, by_word=True)
 
 
 def _from_tiktoken(card: ModelCard) -> tuple[Any, Frame]:
