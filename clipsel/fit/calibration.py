@@ -14,6 +14,7 @@ from clipsel.fit.ranking import all_pairs
 ERROR_TOLERANCE = 0.004  # a smaller mask may cost this much expected error
 _LEAST_SLOPE = 1e-3  # a rule without signal keeps its direction, at even odds
 _BISECTIONS = 16
+_RIVALS = 24
 _TINY = 1e-12
 
 
@@ -73,20 +74,39 @@ class Calibration:
         return (self.gap / variance).clamp_min(_LEAST_SLOPE)
 
 
-def inverse_temperature(margins: Tensor, weights: Tensor) -> float:
+def rival_margins(scores: Tensor, labels: Tensor) -> Tensor:
+    """Each row's class against its strongest rivals, and then a sample of the others: [N, R].
+
+    `scores` are [N, C]. Where the sample meets a class that is not one of the others, it is inf.
+    """
+    classes, labels = scores.shape[1], labels[:, None]
+    rivals = scores.scatter(-1, labels, -torch.inf)
+    strongest = rivals.topk(min(_RIVALS, classes - 1))
+    others = rivals.scatter_(-1, strongest.indices, -torch.inf)[:, :: _sample_step(classes)]
+    return scores.gather(-1, labels) - torch.cat([strongest.values, others], -1)
+
+
+def inverse_temperature(margins: Tensor, weights: Tensor, classes: int) -> float:
     """The factor on class scores at which the top probability is right as often as it says.
 
-    `margins` [N, R] are of each held-out row's class against its strongest rivals.
+    `margins` are those of rival_margins, for held-out rows with these weights.
     """
     scores = torch.nn.functional.pad(-margins, (1, 0))  # the row's own class scores 0
-    right = (margins > 0).all(-1).double()
+    scores = scores - scores.amax(-1, keepdim=True)
+    counts = torch.ones(scores.shape[1])  # how many classes each column stands for
+    counts[1 + min(_RIVALS, classes - 1) :] = _sample_step(classes)
+    right = (margins[:, 0] > 0).double()
     count = len(margins)
     accuracy = float(weights @ right / weights.sum()) * count / (count + 1)  # never certain
-    scale = float(margins.abs().median()) + _TINY
+    scale = float(margins[:, 0].abs().median()) + _TINY
     low, high = math.log(_LEAST_SLOPE / scale), math.log(1e3 / scale)
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
-        confidence = (scores * math.exp(middle)).softmax(-1).amax(-1).double()
+        confidence = 1 / ((scores * math.exp(middle)).exp() @ counts).double()
         overconfident = weights @ confidence / weights.sum() > accuracy
         low, high = (low, middle) if overconfident else (middle, high)
     return math.exp(low)
+
+
+def _sample_step(classes: int) -> int:
+    return math.ceil(classes / _RIVALS)

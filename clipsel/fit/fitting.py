@@ -5,7 +5,7 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from clipsel.fit.calibration import Calibration, inverse_temperature
+from clipsel.fit.calibration import Calibration, inverse_temperature, rival_margins
 from clipsel.fit.class_moments import ClassMoments, sum_by_label
 from clipsel.fit.class_rules import TrainingSet, fit_regression
 from clipsel.fit.examples import Examples
@@ -115,10 +115,9 @@ def _cosine_scales(examples: Examples, selector: Selector, count: int) -> list[f
         margins[rows] = torch.from_numpy(found) / COSINE_TEMPERATURE
     if count > 1 or len(examples.classes) == 2:
         return list(plain_numbers(Calibration.of(margins[..., None], labels).slope()[:, 0].numpy()))
-    margins.scatter_(-1, labels[:, None], torch.inf)
-    strongest = margins.topk(min(32, margins.shape[1] - 1), largest=False).values
     weights = torch.from_numpy(balanced_weights(labels.numpy()))
-    return [round(inverse_temperature(strongest, weights), 6)]
+    scale = inverse_temperature(rival_margins(-margins, labels), weights, len(examples.classes))
+    return [round(scale, 6)]
 
 
 def _as_stored(selection: AnySelection) -> AnySelection:

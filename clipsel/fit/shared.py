@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from clipsel.errors import InputError
-from clipsel.fit.calibration import ERROR_TOLERANCE, inverse_temperature
+from clipsel.fit.calibration import ERROR_TOLERANCE, inverse_temperature, rival_margins
 from clipsel.fit.class_moments import ClassMoments
 from clipsel.fit.class_rules import RULES, TrainingSet
 from clipsel.fit.examples import Examples
@@ -27,7 +27,6 @@ _MOST_FOLDS = 10
 _LONGER_SIZES = (256, 512)
 _LONGEST_ORDER = 1024
 _WIDEST_REGRESSION = 1024  # its whitening matrix is part of the mask
-_RIVALS = 32  # each row's strongest, which hold nearly all the probability
 _SOFTNESS = 0.15  # of the line between right and wrong, in units of the margins' spread
 _CACHED_VALUES = 2**26
 
@@ -86,7 +85,7 @@ class Shared:
 
     def held_out_correct(self, training: Tensor) -> Tensor:
         """Whether each row was answered rightly, by the rule that does best on `training`."""
-        return (self._margins_of(self._best_rule(training)) > 0).all(-1)
+        return self._margins_of(self._best_rule(training))[:, 0] > 0
 
     def _choose(self, split: _Split) -> Choice:
         best = chosen = self._best_rule(split.training)
@@ -126,27 +125,23 @@ class Shared:
         else:
             variants = self._fitted(split, rule, size)
         margins = self._margins_of(candidate)[split.training]
-        return variants[variant].scaled(inverse_temperature(margins, self._weights(split.training)))
+        weights, classes = self._weights(split.training), len(self._examples.classes)
+        return variants[variant].scaled(inverse_temperature(margins, weights, classes))
 
     def _margins_of(self, candidate: Candidate) -> Tensor:
         return self._margins(candidate.rule, candidate.size)[candidate.variant]
 
     def _held_out_margins(self, rule: str, size: int | None) -> Tensor:
-        """For each variant, each row's margins against its strongest rivals: [V, N, R]."""
+        """For each variant, each row's margins against its rivals: [V, N, R]."""
         of_fold = partial(self._fold_margins, rule=rule, size=size)
         parts = side_by_side(of_fold, self._splits, self._room)
         places = torch.cat([(~split.training).nonzero()[:, 0] for split in self._splits])
         return torch.cat(parts, 1)[:, places.argsort()]
 
     def _fold_margins(self, split: _Split, rule: str, size: int | None) -> Tensor:
-        examples, by_variant = self._examples, []
-        rows, labels = examples.rows[~split.training], examples.labels[~split.training, None]
-        rivals = min(_RIVALS, len(examples.classes) - 1)
-        for selection in self._fitted(split, rule, size):
-            scores = torch.from_numpy(class_scores(selection, rows.numpy()))
-            strongest = scores.scatter(-1, labels, -torch.inf).topk(rivals).values
-            by_variant.append(scores.gather(-1, labels) - strongest)
-        return torch.stack(by_variant)
+        rows, labels = self._examples.rows[~split.training], self._examples.labels[~split.training]
+        scores = [class_scores(each, rows.numpy()) for each in self._fitted(split, rule, size)]
+        return torch.stack([rival_margins(torch.from_numpy(each), labels) for each in scores])
 
     def _fit(self, split: _Split, rule: str, size: int | None) -> list[SharedSelection]:
         if size == self._examples.width:
