@@ -44,6 +44,12 @@ def test_loose_pairs_are_scenes_only_where_they_are_common():
     assert clipsel.score(singles | {"frames": pairs(4, 20)}, k=16).overall[0].groups == 420
 
 
+def test_an_odd_view_joins_its_scene_where_all_else_is_scenes():
+    a = views(0)
+    a[0] = unit(a[0] + np.random.default_rng(0).normal(0, 0.045, 128))
+    assert clipsel.score(a, views(1)).overall[0].groups == 40
+
+
 def test_a_class_of_blank_frames_changes_nothing_for_the_others():
     blank = unit(np.random.default_rng(0).normal(-1, 0.01, (30, 128)))
     scored = clipsel.score({"a": views(0), "b": views(1), "blank": blank})

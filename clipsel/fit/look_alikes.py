@@ -19,6 +19,7 @@ _ROUNDING_DISTANCE = 1e-5
 _ISOLATION = 1.8  # a scene lies this much farther from any other cluster than from itself
 _CLEAR_ISOLATION = 3.0  # clean data, such as paraphrases, seldom gets this far
 _COMMON_SCENES, _COMMON_IN_A_CLASS = 0.25, 0.6  # shares of the rows
+_STRAY_ROWS = 0.1  # with fewer rows alone, those are odd views, and join their nearest row
 _ENOUGH_GROUPS = 8
 _LINKAGE_STEPS = (0.5, 0.75, 1, 1, 1, 1, 1, 1)  # near clusters merge before farther ones
 _CHAIN_NEIGHBOURS = 4
@@ -137,6 +138,9 @@ def _scenes(
         clusters = clusters.where(kept, len(rows) + torch.arange(len(rows)))
 
     reach = min(share, _CHAIN) * torch.minimum(typical[:, None], typical[neighbours])
+    alone = clusters.bincount()[clusters] == 1
+    if alone.float().mean() < _STRAY_ROWS:
+        reach[alone, 0] = torch.inf
     row, rank = (distances < reach).nonzero().T
     return join_groups(clusters, components(len(rows), row, neighbours[row, rank]))
 
