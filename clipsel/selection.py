@@ -76,11 +76,19 @@ class SpreadSelection(_ClassScores, frozen=True, kw_only=True, tag="spread"):
 
 
 class RegressionSelection(_ClassScores, frozen=True, kw_only=True, tag="regression"):
-    """The features are the whitened row at unit length, and then its nearness to each anchor."""
+    """The features are the whitened row at unit length, and then its nearness to each anchor.
+
+    A regression's outputs are like probabilities, not like their logarithms. So the scores are
+    `sharpness` times their asinh, which is a logarithm that also takes outputs under zero.
+    """
 
     centre: Array  # [K]
     whitening: Array  # [K, K]
     anchors: Array  # [K, A]: whitened means of classes, or of halves of them
+    sharpness: Annotated[float, Meta(gt=0, le=1e30)]
+
+    def scaled(self, factor: float) -> Self:
+        return replace(self, sharpness=float(f"{self.sharpness * factor:.6g}"))
 
     def __post_init__(self) -> None:
         kept, anchors = len(self.dimensions), self.anchors.shape[-1]

@@ -164,7 +164,26 @@ def test_the_first_variant_with_words_adds_the_zero_shot_cosines():
     fields = {"modality": "image", "classes": tuple(classes), "dimensions": list(range(64))}
     training = TrainingSet(examples.rows, examples.labels, examples.moments, words, fields)
     rows = examples.rows.numpy()
-    with_cosines, without = (class_scores(each, rows) for each in fit_regression(training)[:2])
+    variants = fit_regression(training)[:2]
+    with_cosines, without = (np.sinh(class_scores(each, rows)) for each in variants)
     cosines = rows @ words.numpy().T
     cosines -= cosines.mean(1, keepdims=True)
     assert np.corrcoef((with_cosines - without).flat, cosines.flat)[0, 1] > 0.99
+
+
+def test_the_regression_is_calibrated_among_many_classes(monkeypatch):
+    """Some items are far noisier than others, as real ones are."""
+
+    def drawn(count, seed):
+        random = np.random.default_rng(seed)
+        means = np.random.default_rng(9).normal(2, 0.5, (80, 1, 64))
+        noise = random.normal(size=(80, count, 64)) * random.uniform(0.6, 1.4, (80, count, 1))
+        return unit(means + noise).astype(np.float32)
+
+    monkeypatch.setattr("clipsel.fit.contest.RULES", ["regression"])
+    mask = clipsel.score({str(c): rows for c, rows in enumerate(drawn(16, 0))}, k=64).mask
+    answers = clipsel.compare(drawn(50, 1).reshape(-1, 64), mask=mask).answers
+    right = np.array([each.nearest == str(row // 50) for row, each in enumerate(answers)])
+    said = np.array([each.probability for each in answers])
+    gaps = np.bincount((said * 5).astype(int), said - right)
+    assert np.abs(gaps).sum() / len(said) < 0.04

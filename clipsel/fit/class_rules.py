@@ -21,6 +21,7 @@ from clipsel.selection import (
 _LEAST_WHITENING_SHRINKAGE = 0.4
 _WHITENING_PRIOR_ROWS = 1 / 2  # for each dimension
 _RIDGE = 0.8
+_OUTPUT_NOISE = 0.07  # larger outputs of the regression count by their logarithm
 _ANCHOR_WEIGHT = 2.0  # of the anchors' features, beside the whitened row's
 _MOST_ANCHORS = 400
 _MOST_HALVINGS = 4
@@ -105,8 +106,9 @@ def fit_regression(training: TrainingSet) -> list[SharedSelection]:
         RegressionSelection(
             **training.fields,
             **shared,
-            **_arrays(class_weights=weights + pad(own, (0, len(anchors)))),
-            **_arrays(class_biases=biases + offsets),
+            **_arrays(class_weights=(weights + pad(own, (0, len(anchors)))) / _OUTPUT_NOISE),
+            **_arrays(class_biases=(biases + offsets) / _OUTPUT_NOISE),
+            sharpness=1.0,
         )
         for own, offsets in leanings
     ]

@@ -25,7 +25,7 @@ _PRIOR_SPREAD, _PRIOR_RELATIVE_SPREAD, _SPREAD_PRIOR_ROWS = 0.055, 0.12, 20
 _MEAN_DISTANCE_PRIOR_ROWS = 4  # toward that of the median class
 _RADIUS_SPREADS = 3.1  # the distances are skewed: this loses under 1% of true items
 _UNBOUNDED = 2.0  # no unit row lies farther from a mean
-_UNCALIBRATED_FACTOR = 10.0
+_UNCALIBRATED_FACTOR = 2.0
 
 
 @torch_alone()

@@ -19,7 +19,10 @@ def class_scores(selection: SharedSelection, rows: Vectors) -> Vectors:
         whitened /= np.linalg.norm(whitened, axis=1, keepdims=True).clip(min=_TINY)
         nearness = (whitened @ selection.anchors).clip(min=0) ** 2
         features = np.hstack([whitened, nearness])
-    return np.asarray(features @ selection.class_weights.T + selection.class_biases)
+    scores = features @ selection.class_weights.T + selection.class_biases
+    if isinstance(selection, RegressionSelection):
+        scores = selection.sharpness * np.arcsinh(scores)
+    return np.asarray(scores)
 
 
 def masked_lengths(rows: Vectors, keep: Vectors) -> Vectors:
