@@ -25,6 +25,24 @@ def test_mask_1_answers_vectors_1():
     )
 
 
+@pytest.mark.parametrize(
+    ("rule", "kittens", "mean_probability"),
+    [
+        ("linear", 25, 0.9164),
+        ("discriminant", 25, 0.9429),
+        ("spread", 25, 0.9042),
+        ("regression", 25, 0.8729),
+    ],
+)
+def test_mask_2_answers_as_it_did(rule, kittens, mean_probability):
+    path = RELEASED / f"mask-2-{rule}.json"
+    found = clipsel.compare(RELEASED / "vectors-1.npz", mask=path)
+    assert found.tally == {"kitten": kittens, "puppy": 48 - kittens}
+    probabilities = [each.probability for each in found.answers]
+    assert np.mean(probabilities) == pytest.approx(mean_probability, abs=1e-4)
+    assert clipsel.compare(-np.ones((1, 512)), mask=path).answers[0].answer == "unrelated"
+
+
 def test_vectors_1_keep_their_labels_and_model():
     mask = clipsel.score(RELEASED / "vectors-1.npz").mask
     assert mask.examples["text"].counts == {"kitten": 24, "puppy": 24}
