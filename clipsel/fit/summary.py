@@ -99,6 +99,8 @@ def find_suspects(sample: Sample, validation: Validation) -> list[Mistake]:
     held_out, classes = validation.held_out["fitted_all"], sample.examples.classes
     own, rival = held_out.log_probabilities
     rows = (rival - own).argsort(descending=True, stable=True)[: int((rival > own).sum())]
+    # Among many classes, a sure rival means more than a tiny probability of the row's own class.
+    rows = rows[(rival.exp() - own.exp())[rows].argsort(descending=True, stable=True)]
     found = rows.tolist(), held_out.rival[rows].tolist(), rival[rows].exp().tolist()
     suspects = []
     for row, answer, probability in zip(*found, strict=True):
