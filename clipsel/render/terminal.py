@@ -33,6 +33,8 @@ def _score_parts(result: Score, block: str) -> Iterator[RenderableType]:
     yield from map(_line, wording.omissions(result.skipped, result.truncated))
     if advice := wording.model_advice(result):
         yield _line(advice)
+    if any(each.modality != "vector" and not each.shortcuts for each in result.overall):
+        yield _line(wording.EXPLAIN_ADVICE, "dim")
     if result.mask_path:
         yield _line(f"Next: clipsel compare NEW --mask {shlex.quote(result.mask_path)}")
     if result.test:

@@ -19,6 +19,7 @@ NOUNS = {"image": "pictures", "text": "texts", "vector": "vectors"}
 # Control characters, line separators, direction overrides and bytes that are not Unicode.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NAMED_FILES, _TALLIED_CLASSES, _SHOWN_CHARACTERS = 3, 10, 100
+EXPLAIN_ADVICE = "clipsel explain says in words what differs, and whether it may be a shortcut."
 SUSPECTS_ADVICE = (
     "Correct the wrong ones (--suspects, then --relabel). Do not delete them: without its hard "
     "items, a set scores higher and answers no better."
