@@ -16,7 +16,7 @@ from clipsel.results.score import Verdict
 from clipsel.settings import Rule
 
 _DIGITS = 6
-_VERDICT_P_VALUE = 0.05
+_VERDICT_P_VALUE = 0.01  # the test leaves out the noise of the training sets
 _LEAST_DIFFERENCE = 0.005  # in accuracy: less is not worth a verdict, however sure
 
 
