@@ -44,12 +44,16 @@ bench-accuracy: .venv/.bench
 	$(BIN)/python -m benchmarks.against_k $(DATA) --pairs $(PAIRS) --splits 10 --plot build/against-k.png
 	$(BIN)/python -m benchmarks.accuracy $(DATA) --pairs $(PAIRS) --splits 10
 	$(BIN)/python -m benchmarks.many_classes $(DATA) --splits 10
+	$(BIN)/python -m benchmarks.verdict $(DATA) --pairs $(PAIRS)
 	$(BIN)/python -m benchmarks.label_help $(DATA) --pairs $(PAIRS)
 	$(BIN)/python -m benchmarks.drift $(DATA) --pairs $(PAIRS) --splits 20
 
 bench-speed: .venv/.bench
 	$(BIN)/python -m benchmarks.speed --photos $(PHOTOS) --texts $(TEXTS) $(if $(LARGE),--large $(LARGE))
+	$(BIN)/python -m benchmarks.service --photos $(PHOTOS) --texts $(TEXTS)
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.limits
+	$(BIN)/python -m benchmarks.tables
 
 bench-cuda: .venv/.bench
 	$(BIN)/pytest tests/test_engines.py -k cuda

@@ -1,4 +1,4 @@
-"""The time of one new item in a running process, alone and from one thread for each core."""
+"""The time of one new item through `clipsel.load`, alone and from one thread for each core."""
 
 import argparse
 import time
@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+import clipsel
 from benchmarks.common import print_table
 from benchmarks.timing import photos_in, texts_in
 from clipsel.decoding.pictures import model_windows
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.open_clip.engines import Engines
 from clipsel.encoders.open_clip.models import locate
-from clipsel.encoders.open_clip.tower import encode
 from clipsel.hardware import usable_cores
 from clipsel.log import Log
 
@@ -41,13 +41,13 @@ def main():
     photos = [path.read_bytes() for path in photos_in(arguments.photos)[:ITEMS]]
     pixels = [model_windows(photo, card.preprocess, draft=True).pixels for photo in photos]
 
-    def whole(modality):
-        tower = engines.tower(modality)
-        return lambda content: list(encode(tower, modality, [content], card.preprocess))
-
+    for_photos, for_texts = (
+        clipsel.load(clipsel.score(source, max_per_class=8, model=arguments.model).mask)
+        for source in (arguments.photos, arguments.texts)
+    )
     cases = {
-        "a text": (whole("text"), texts_in(arguments.texts, ITEMS)),
-        "a photo": (whole("image"), photos),
+        "a text": (lambda text: for_texts.predict(texts=text), texts_in(arguments.texts, ITEMS)),
+        "a photo": (for_photos.predict, photos),
         "the model's own part of a photo": (engines.tower("image").run, pixels),
     }
     rows = [
