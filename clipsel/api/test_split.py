@@ -64,7 +64,6 @@ def _disagree(test: Evaluation, overall: Overall, rule: Rule) -> bool:
         expected = sum(row[c] / sum(row) for c, row in rows) / len(rows)
     is_lower = test.accuracy < expected
     test_noise = test.interval[is_lower] - test.accuracy
-    own_noise = (overall.fitted.interval[not is_lower] - facing) / math.sqrt(
-        2
-    )  # of the estimate alone
+    # The examples' interval also covers a new sample, which is half of its variance.
+    own_noise = (overall.fitted.interval[not is_lower] - facing) / math.sqrt(2)
     return abs(test.accuracy - expected) > math.hypot(test_noise, own_noise)

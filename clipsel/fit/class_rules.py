@@ -91,16 +91,18 @@ def fit_regression(training: TrainingSet) -> list[SharedSelection]:
 
     leanings: list[_Leaning] = [(means / 2, 0.0), (torch.zeros_like(means), 0.0)]
     if training.words is not None:
-        length = whitened.norm(dim=-1).mean()
-        zero_shot = normalize(training.words) - normalize(training.words).mean(0)
-        cosines = length * zero_shot @ factor, zero_shot @ centre
         # Halfway between reading the words as a direction and as a class mean.
         words = training.words - training.words.mean(0)
         words = (normalize(words @ factor) + normalize(words @ whitening)) / 2
-        with_cosines, *others = _toward_words(means, words, cosines, counts)
-        leanings = others + leanings
+        # One strength for all classes, or the small ones would outscore the rest.
+        strengths = [each * counts.rsqrt().mean() for each in _WORD_STRENGTHS]
+        with_words = [normalize(means + s * words) * (1 + s) / 2 + s * words for s in strengths]
+        leanings = [(each, 0.0) for each in with_words] + leanings
         if training.fields["modality"] != "text":  # CLIP's training calibrates no text to a text
-            leanings.insert(0, with_cosines)
+            units = normalize(training.words)
+            zero_shot = _ZERO_SHOT_WEIGHT * strengths[0] * (units - units.mean(0))
+            length = whitened.norm(dim=-1).mean()  # a row is about centre + length factor u
+            leanings.insert(0, (with_words[0] + length * zero_shot @ factor, zero_shot @ centre))
     shared = _arrays(centre=centre, whitening=whitening, anchors=anchors.T)
     return [
         RegressionSelection(
@@ -119,18 +121,6 @@ RULES: dict[str, Callable[[TrainingSet], list[SharedSelection]]] = {
     "regression": fit_regression,
     "spread": fit_spread,
 }
-
-
-def _toward_words(
-    means: Tensor, words: Tensor, cosines: tuple[Tensor, Tensor], counts: Tensor
-) -> list[_Leaning]:
-    """The strongest first. `cosines` gives a row's plain cosines to the words, as a leaning."""
-    # One strength for all classes, or the small ones would outscore the rest.
-    strengths = [each * counts.rsqrt().mean() for each in _WORD_STRENGTHS]
-    leanings = [normalize(means + s * words) * (1 + s) / 2 + s * words for s in strengths]
-    weight = _ZERO_SHOT_WEIGHT * strengths[0]
-    zero_shot = leanings[0] + weight * cosines[0], weight * cosines[1]
-    return [zero_shot, *((each, 0.0) for each in leanings)]
 
 
 def _covariance_to_whiten(moments: ClassMoments) -> Tensor:

@@ -36,9 +36,7 @@ def pair_figures(examples: Examples, validation: Validation, pairs: Tensor) -> l
     (first, second), classes = pairs.T, len(examples.classes)
     cells, cell_sizes = (examples.groups * classes + examples.labels).unique(return_counts=True)
     squares = torch.bincount(cells % classes, cell_sizes.square().double())
-    variances = (
-        squares / examples.labels.bincount().square()
-    )  # of each class's mean, over one row's
+    variances = squares / examples.labels.bincount().square()  # of a class's mean, over one row's
     sizes = (4 / (variances[first] + variances[second])).tolist()
     found: list[dict[str, Any]] = [{} for _ in sizes]
     for name, held_out in validation.held_out.items():

@@ -30,9 +30,8 @@ class HeldOut:
         log_probabilities, margins = map(torch.from_numpy, found)  # both [n, C]
         answers = log_probabilities.argmax(-1)
         own = log_probabilities.gather(-1, labels[:, None])[:, 0]
-        strongest, self.rival[rows] = log_probabilities.scatter(
-            -1, labels[:, None], -torch.inf
-        ).max(-1)
+        of_rivals = log_probabilities.scatter(-1, labels[:, None], -torch.inf)
+        strongest, self.rival[rows] = of_rivals.max(-1)
         self._times[rows] += 1
         self._by_row[:, rows] += torch.stack([(answers == labels).float(), own, strongest])
         self._confusion.index_put_((labels, answers), torch.ones(()), accumulate=True)

@@ -20,9 +20,7 @@ class Choice:
     selections: Sequence[AnySelection]
     unmasked: Sequence[AnySelection]  # the same rule on all dimensions
     centres: Tensor  # [C, D]
-    shorter: tuple[int, float] | None = (
-        None  # a size that was passed over, and its cost in accuracy
-    )
+    shorter: tuple[int, float] | None = None  # a size that was passed over, and its cost
 
 
 class Selector(Protocol):

@@ -22,10 +22,8 @@ def mean_cosines(rows: Tensor, labels: Tensor, keep: Tensor, classes: int) -> Te
         selves = sum_by_label(units.square().sum(-1, keepdim=True), labels, classes)
         products = sums @ sums.T
     else:
-        sums, selves = (
-            rows.new_empty(classes, classes, rows.shape[1]),
-            rows.new_empty(classes, classes),
-        )
+        sums = rows.new_empty(classes, classes, rows.shape[1])
+        selves = rows.new_empty(classes, classes)
         for label, own in enumerate(Pairs(classes).index):
             members, masks = rows[labels == label], keep[own]  # [n, D], [C, D]
             lengths = (members.square() @ masks.T).sqrt()  # [n, C]

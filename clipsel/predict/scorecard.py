@@ -72,10 +72,8 @@ class Scorecard:
         )
 
     def _count(self, predicted: Predicted) -> None:
-        items, (nearest, _, log_probabilities, unrelated) = (
-            predicted.batch.items,
-            predicted.prediction,
-        )
+        items = predicted.batch.items
+        nearest, _, log_probabilities, unrelated = predicted.prediction
         labels = np.array([self._numbers[item.label] for item in items])
         np.add.at(self._confusion, (labels, nearest), 1)
         self._unrelated += int(unrelated.sum())
