@@ -46,7 +46,7 @@ def test_loose_pairs_are_scenes_only_where_they_are_common():
 
 def test_an_odd_view_joins_its_scene_where_all_else_is_scenes():
     a = views(0)
-    a[0] = unit(a[0] + np.random.default_rng(0).normal(0, 0.045, 128))
+    a[0] = unit(a[0] + np.random.default_rng(0).normal(0, 0.08, 128))
     assert clipsel.score(a, views(1)).overall[0].groups == 40
 
 
@@ -56,10 +56,14 @@ def test_a_class_of_blank_frames_changes_nothing_for_the_others():
     assert scored.overall[0].groups == 70 and scored.results[0].fitted.accuracy < 0.7
 
 
-def test_a_chain_of_near_copies_is_one_group():
-    steps = np.random.default_rng(0).normal(0, 0.02, (12, 64)).cumsum(0)
-    chain = unit(cloud(0, 1, seed=7) + steps)
-    assert clipsel.score(np.concatenate([cloud(0), chain]), cloud(1)).overall[0].groups == 121
+@pytest.mark.parametrize("step", [0.008, 0.014, 0.018])
+def test_a_chain_of_near_copies_is_one_group(step):
+    """Its ends lie far apart, as those of a video do."""
+    chain, random = [cloud(0, 1, seed=7)[0]], np.random.default_rng(0)
+    for _ in range(40):
+        chain.append(unit(chain[-1] + step * 8 * unit(random.normal(size=64))))
+    scored = clipsel.score(np.concatenate([cloud(0, 200), chain]), cloud(1, 200))
+    assert scored.overall[0].groups == 401
 
 
 @pytest.mark.parametrize("noise", [0, 1e-4])

@@ -46,7 +46,9 @@ class LookAlikes:
         if len(firsts) < len(rows):
             distinct = first_of_each(copies * len(labels) + labels)
             typical = _typical_distance(rows[distinct], labels[distinct], labels[distinct])
-            nearest = _nearest(rows[firsts], rows[firsts].square().sum(-1), _CHAIN_NEIGHBOURS)
+            own = _nearest(rows[firsts], rows[firsts].square().sum(-1), _CHAIN_NEIGHBOURS)
+            # A chain also runs through the copies, which may lie nearer to the next item.
+            nearest = _with_links(own, copies, nearest)
         groups, clustered = _groups(rows[firsts], labels[firsts], typical, nearest, least)
         return cls(copies, groups[copies], _COPY * float(copy_scale.median()), clustered)
 
@@ -181,6 +183,22 @@ def _nearest(
         distances.append(found.values + squares[block, None])
         places.append(found.indices)
     return torch.cat(distances), torch.cat(places)
+
+
+def _with_links(
+    own: tuple[Tensor, Tensor], items: Tensor, of_rows: tuple[Tensor, Tensor]
+) -> tuple[Tensor, Tensor]:
+    """Each item's neighbours [M, count], and then the nearest other items of any of its rows."""
+    distances, others = of_rows[0].flatten(), items[of_rows[1]].flatten()
+    owners = items.repeat_interleave(of_rows[0].shape[1])
+    unused = (owners != others).nonzero()[:, 0]
+    unused = unused[distances[unused].argsort(stable=True)]
+    links, places = torch.full_like(own[0], torch.inf), own[1].clone()
+    for column in range(links.shape[1]):
+        best = unused[first_of_each(owners[unused])]
+        links[owners[best], column], places[owners[best], column] = distances[best], others[best]
+        unused = unused[others[unused] != places[owners[unused], column]]
+    return torch.cat([own[0], links], -1), torch.cat([own[1], places], -1)
 
 
 def _typical_distance(rows: Tensor, labels: Tensor, clusters: Tensor) -> Tensor:
