@@ -9,6 +9,7 @@ from scipy.stats import binomtest
 
 import clipsel
 from clipsel.api.space import Space
+from clipsel.fit.calibration import inverse_temperature, rival_margins
 from clipsel.fit.one_vs_one import OneVsOne
 from clipsel.fit.shared import Shared
 from clipsel.predict.intervals import effective_size, sign_flip_p_value, wilson_interval
@@ -137,6 +138,27 @@ def test_nor_does_a_fold_of_a_shared_mask():
     selector._margins("discriminant", 64)[:, folds.held_out[0]] -= 50
     after = weights()
     assert np.array_equal(after[0], before[0]) and not np.allclose(after[1], before[1])
+
+
+def test_a_fold_of_a_shared_mask_chooses_its_size_without_its_held_out_rows():
+    selector = Shared(examples_of(clouds(12, 20, 1.5)), Settings(), ["discriminant"])
+    folds = selector.repeats[0]
+
+    def sizes():
+        return [len(choice.selections[0].dimensions) for choice in selector.choose_in_folds(folds)]
+
+    before = sizes()
+    selector._margins("discriminant", 48)[:, folds.held_out[0]] *= -1
+    after = sizes()
+    assert after[0] == before[0] < 64 == after[1]
+
+
+def test_the_temperature_counts_all_the_rivals():
+    random = torch.Generator().manual_seed(0)
+    logits = torch.randn(4000, 300, generator=random) * 1.5
+    labels = torch.multinomial(logits.softmax(-1), 1, generator=random)[:, 0]
+    margins = rival_margins(logits / 3, labels)
+    assert inverse_temperature(margins, torch.ones(4000).double(), 300) == approx(3, rel=0.07)
 
 
 def test_no_fold_is_fitted_on_its_held_out_rows():

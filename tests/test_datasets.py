@@ -413,3 +413,11 @@ def test_bad_corrections(text, words):
     write("fixes.csv", text)
     with pytest.raises(InputError, match=words):
         examples("set", relabel="fixes.csv")
+
+
+def test_a_listed_class_named_like_a_split_is_a_class(cli, tiny):
+    folders = picture_folder("car", (200, 0, 0)), picture_folder("test", (0, 0, 200))
+    lines = [f"{path} {folder.name}" for folder in folders for path in folder.iterdir()]
+    Path("list.txt").write_text("\n".join(lines))
+    found = cli("score", "list.txt", "--model", tiny, "--json").json
+    assert found["overall"][0]["classes"] == ["car", "test"] and found["test"] is None

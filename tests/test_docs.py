@@ -128,6 +128,9 @@ def test_the_recipe_for_any_number_of_classes(rule, monkeypatch):
     answers = clipsel.compare("vectors.npy", mask="mask.json").answers
     names = after_recipes(ANY_CLASSES)
     assert names["selection"]["rule"] == rule
+    assert names["probabilities"].max(1) == pytest.approx(
+        [a.probability for a in answers], abs=1e-3
+    )
     assert names["nearest"] == [each.nearest for each in answers]
     assert names["unrelated"].tolist() == [each.answer == "unrelated" for each in answers]
     assert 0.1 < names["unrelated"].mean() < 0.9

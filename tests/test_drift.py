@@ -98,3 +98,13 @@ def test_drift_says_what_changed(cli, tiny):
         Image.open(path).point(lambda level: level // 3).save(path)
     done = cli("drift", "old", "new", "--model", tiny, "--json")
     assert done.code == 1 and "darker" in done.json["changes"]
+
+
+def test_items_that_stand_on_both_sides_hide_no_change_in_the_others():
+    """Shuffled freely, the twins would add noise that the real split cannot have."""
+    kept = cloud(0, 200, gap=0)
+    found = clipsel.drift(
+        np.concatenate([kept, cloud(0, 20, gap=0, seed=1)]),
+        np.concatenate([kept, cloud(0, 20, gap=1.5, seed=2)]),
+    )
+    assert found.drift

@@ -187,3 +187,10 @@ def test_the_regression_is_calibrated_among_many_classes(monkeypatch):
     said = np.array([each.probability for each in answers])
     gaps = np.bincount((said * 5).astype(int), said - right)
     assert np.abs(gaps).sum() / len(said) < 0.04
+
+
+def test_suspects_come_surest_first():
+    classes = clouds(12, 20, spread=0.35)
+    classes["c0"][0] = unit(classes["c1"].mean(0))
+    suspects = clipsel.score(classes).overall[0].suspects
+    assert (suspects[0].item, suspects[0].answer) == ("c0:0", "c1") and len(suspects) > 10

@@ -112,7 +112,7 @@ def test_the_regression_is_ridge_on_its_features_with_even_classes():
     features = np.hstack([whitened, 2 * (whitened @ selection.anchors).clip(min=0) ** 2])
     weights = 55 / np.bincount(labels)[labels]
     expected = Ridge(0.8).fit(features, np.eye(3)[labels], weights).predict(features)
-    assert class_scores(selection, rows) + 1 / 3 == approx(expected, abs=1e-3)
+    assert 0.07 * np.sinh(class_scores(selection, rows)) + 1 / 3 == approx(expected, abs=1e-3)
 
 
 def test_the_greedy_path_is_forward_least_squares():
