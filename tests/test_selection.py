@@ -109,9 +109,9 @@ def test_the_regression_is_ridge_on_its_features_with_even_classes():
     rows, labels, moments = correlated([30, 90, 45])
     selection = fitted(class_rules.fit_regression, rows, labels, moments)[-1]
     whitened = unit((rows - selection.centre) @ selection.whitening)
-    features = np.hstack([whitened, 2 * (whitened @ selection.anchors).clip(min=0) ** 2])
+    features = np.hstack([whitened, 2.5 * (whitened @ selection.anchors).clip(min=0) ** 2])
     weights = 55 / np.bincount(labels)[labels]
-    expected = Ridge(0.8).fit(features, np.eye(3)[labels], weights).predict(features)
+    expected = Ridge(0.6).fit(features, np.eye(3)[labels], weights).predict(features)
     assert 0.07 * np.sinh(class_scores(selection, rows)) + 1 / 3 == approx(expected, abs=1e-3)
 
 

@@ -20,10 +20,10 @@ from clipsel.selection import (
 
 _LEAST_WHITENING_SHRINKAGE = 0.4
 _WHITENING_PRIOR_ROWS = 1 / 2  # for each dimension
-_RIDGE = 0.8
+_RIDGE = 0.6
 _OUTPUT_NOISE = 0.07  # larger outputs of the regression count by their logarithm
-_ANCHOR_WEIGHT = 2.0  # of the anchors' features, beside the whitened row's
-_MOST_ANCHORS = 400
+_ANCHOR_WEIGHT = 2.5  # of the anchors' features, beside the whitened row's
+_MOST_ANCHORS = 480
 _MOST_HALVINGS = 4
 _ROWS_FOR_A_HALVING = 8  # so an anchor is the mean of at least four examples
 _MOST_AXIS_ROWS = 256  # of a class, to find its principal axes
