@@ -26,15 +26,13 @@ def write_classes(path, classes, count, width):
 
 
 def main():
-    table = []
     with tempfile.TemporaryDirectory() as folder:
         vectors, mask = Path(folder, "vectors.npz"), Path(folder, "mask.json")
         for classes, count, width in CASES:
             write_classes(vectors, classes, count, width)
             row = {"classes x rows x dimensions": f"{classes:,} x {count:,} x {width:,}"}
             row["score"] = run(CLIPSEL, "score", vectors, "-o", mask)
-            table.append(row | {"mask": f"{mask.stat().st_size / 1e6:.1f} MB"})
-    print_table("Whole processes", table)
+            print_table("A whole process", [row | {"mask": f"{mask.stat().st_size / 1e6:.1f} MB"}])
 
 
 if __name__ == "__main__":

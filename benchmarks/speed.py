@@ -11,7 +11,7 @@ from benchmarks.common import print_table
 from benchmarks.timing import CLIPSEL, fill, median, run, scratch, texts_in
 
 PEERS = Path(__file__).with_name("peers")
-PHOTOS, LARGE_PHOTOS, TEXTS, TUNING_ITEMS = 400, 40, 1000, 64
+PHOTOS, LARGE_PHOTOS, TEXTS, TUNING_ITEMS = 400, 40, 300, 32
 
 
 def lines(path, source, count):

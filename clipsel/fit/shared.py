@@ -23,7 +23,8 @@ from clipsel.predict.rules import class_scores
 from clipsel.selection import SharedSelection
 from clipsel.settings import Settings
 
-_MOST_FOLDS = 10
+_LEAST_FOLDS, _MOST_FOLDS = 4, 10
+_MOST_CLASS_FITS = 10_000  # classes x folds
 _LONGER_SIZES = (256, 512)
 _LONGEST_ORDER = 1024
 _WIDEST_REGRESSION = 1024  # its whitening matrix is part of the mask
@@ -61,12 +62,16 @@ class Shared:
         if k != "auto" and _LONGEST_ORDER < k < width and settings.conditional:
             raise InputError(f"--k {k} would take too long: give at most 1024, or --select top")
         self._rules = [r for r in rules if r != "regression" or width <= _WIDEST_REGRESSION]
-        count = min(_MOST_FOLDS, int(examples.group_counts.median()))
-        self.repeats = [folds or Folds.deal(examples, count, settings.seed)]
-        self._splits = self._splits_of(self.repeats[0])
-
         room = max(1, _CACHED_VALUES // (width * (width + 4 * len(examples.classes))))
         self._room = min(room, _CACHED_VALUES // (4 * examples.rows.numel()))  # folds at once
+        if folds is None:
+            # Each size goes through the folds again, so wide vectors get only as many as fit.
+            affordable = max(_LEAST_FOLDS, min(room, _MOST_CLASS_FITS // len(examples.classes)))
+            count = min(_MOST_FOLDS, affordable, int(examples.group_counts.median()))
+            folds, room = Folds.deal(examples, count, settings.seed), max(room, count + 1)
+        self.repeats = [folds]
+        self._splits = self._splits_of(folds)
+
         self._moments = lru_cache(room)(self._moments_of)
         self._fitted = lru_cache(room)(self._fit)
         self._order = cache(self._order_of)

@@ -12,6 +12,7 @@ from clipsel.fit.class_moments import ClassMoments
 
 _PRIOR_ROWS = 1.0  # for each dimension, toward no correlation
 _REWEIGHTINGS = 8  # each time that the mask doubles
+_MANY_CLASSES, _REWEIGHTINGS_FOR_MANY = 1000, 2  # each costs classes² x dimensions
 
 
 def conditional_order(moments: ClassMoments, length: int) -> Tensor:  # [length]
@@ -22,9 +23,10 @@ def conditional_order(moments: ClassMoments, length: int) -> Tensor:  # [length]
     steps = means.new_zeros(length, len(variance))  # rows of a pivoted Cholesky factor
     positions = means.new_zeros(length, len(means))  # the class means, whitened, as kept so far
     taken = torch.zeros_like(variance)
+    reweightings = _REWEIGHTINGS if len(means) <= _MANY_CLASSES else _REWEIGHTINGS_FOR_MANY
     order = []
     for step in range(length):
-        if step % max(1, 2 ** step.bit_length() // (2 * _REWEIGHTINGS)) == 0:
+        if step % max(1, 2 ** step.bit_length() // (2 * reweightings)) == 0:
             pulls = _laplacian(positions[:step].T) @ means  # [C, D]
             numerators = torch.linalg.vecdot(pulls, means, dim=0)
         best = int((numerators / variance.maximum(least_variance) + taken).argmax())
