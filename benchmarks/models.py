@@ -9,6 +9,7 @@ import numpy as np
 import clipsel
 from benchmarks import common
 from benchmarks.timing import CLIPSEL, OPEN_CLIP, fill, run, scratch, texts_in
+from clipsel.encoders.card import canonical_name
 
 PEER_BATCH = 16
 
@@ -35,7 +36,9 @@ def race(model, kind, one, many, count, work):
         return run(CLIPSEL, "embed", source, "-o", work / "ours.npy", "--model", model)
 
     def peer(source):
-        return run(sys.executable, OPEN_CLIP, source, work / "peer.npy", PEER_BATCH, 0, model)
+        offline = "env", "HF_HUB_OFFLINE=1"  # spares it the requests to the hub
+        options = work / "peer.npy", PEER_BATCH, 0, model
+        return run(*offline, sys.executable, OPEN_CLIP, source, *options)
 
     first, single, several = ours(one), ours(one), ours(many)
     our_rate = (count - 1) / (several.seconds - single.seconds)
@@ -58,7 +61,7 @@ def main():
     parser.add_argument("--count", type=int, default=64, help="photos to time; 4 times the texts")
     parser.add_argument("--splits", type=int, default=20, help="0 leaves the errors out")
     arguments = parser.parse_args()
-    for model in arguments.models:
+    for model in map(canonical_name, arguments.models):
         with scratch() as folder:
             work, count = Path(folder), arguments.count
             photos = [fill(work / str(n), arguments.photos, n) for n in (1, count)]
