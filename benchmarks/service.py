@@ -37,7 +37,7 @@ def main():
     parser.add_argument("--model", default="ViT-B-32/openai")
     arguments = parser.parse_args()
     card = locate(arguments.model, Cache())
-    engines = Engines(card, "cpu", "auto", Cache(), Log())
+    engines = Engines(card, "cpu", "auto", Cache(), Log(), cores=usable_cores())
     photos = [path.read_bytes() for path in photos_in(arguments.photos)[:ITEMS]]
     pixels = [model_windows(photo, card.preprocess, draft=True).pixels for photo in photos]
 

@@ -16,11 +16,16 @@ class Engine(Struct, frozen=True):
     lossy: bool  # int8 on ONNX Runtime, else float16
 
     def start(
-        self, folder: Path, device: str, preprocess: Preprocess, model: Callable[[], Any]
+        self,
+        folder: Path,
+        device: str,
+        preprocess: Preprocess,
+        model: Callable[[], Any],
+        cores: int = 1,
     ) -> Tower:
         """Each runtime is imported only for itself: that is most of a short run."""
         if self.runtime == "onnx":
-            return OnnxTower(folder, lossy=self.lossy)
+            return OnnxTower(folder, lossy=self.lossy, cores=cores)
         if self.runtime == "network":
             from clipsel.encoders.open_clip.half_tower import HalfTower
 

@@ -38,11 +38,21 @@ class Engines:
     """The towers of one model on one device, each opened when it is first needed."""
 
     def __init__(
-        self, card: ModelCard, device: str, precision: Precision, cache: Cache, log: Log
+        self,
+        card: ModelCard,
+        device: str,
+        precision: Precision,
+        cache: Cache,
+        log: Log,
+        cores: int = 1,
     ) -> None:
-        """With the device "auto", a GPU that cannot take the model gives way to the CPU."""
+        """With the device "auto", a GPU that cannot take the model gives way to the CPU.
+
+        `cores` work on one batch together.
+        """
         self._wanted, self._device = device, resolve_device(device)
         self._card, self._precision, self._cache, self._run_log = card, precision, cache, log
+        self._cores = cores
         self._towers: dict[Modality, Tower] = {}
         self._model: Any = None
 
@@ -97,9 +107,10 @@ class Engines:
                 engine = self._stored(folder) or self._prepare(folder, modality, fast)
         if engine.runtime != "torch":
             self._model = held  # preparation's gigabytes are not kept
-        tower = engine.start(folder, self._device, self._card.preprocess, self._loaded_model)
+        preprocess = self._card.preprocess
+        tower = engine.start(folder, self._device, preprocess, self._loaded_model, self._cores)
         if self.kind == "cuda":  # a GPU shows only at work whether it has the room
-            list(encode(tower, modality, [_SAMPLES[modality]], self._card.preprocess))
+            list(encode(tower, modality, [_SAMPLES[modality]], preprocess))
         return tower
 
     def _stored(self, folder: Path) -> Engine | None:

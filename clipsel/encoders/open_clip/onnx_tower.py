@@ -13,14 +13,15 @@ GRAPH_FILE = "graph.onnx"
 
 
 class OnnxTower(Tower):
-    def __init__(self, folder: Path, *, lossy: bool) -> None:
+    def __init__(self, folder: Path, *, lossy: bool, cores: int = 1) -> None:
         super().__init__(folder, lossy=lossy)
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
         import onnxruntime
 
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # one batch on each core beats all cores on one batch
+        options.intra_op_num_threads = cores  # for one batch
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # between batches
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(
             folder / GRAPH_FILE, options, providers=["CPUExecutionProvider"]
