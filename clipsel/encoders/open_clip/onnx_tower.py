@@ -21,7 +21,8 @@ class OnnxTower(Tower):
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = cores  # for one batch
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # between batches
+        # Idle threads sleep. Spinning, they would starve the other callers of a service.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 3
         self._session = onnxruntime.InferenceSession(
             folder / GRAPH_FILE, options, providers=["CPUExecutionProvider"]
