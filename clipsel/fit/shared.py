@@ -63,7 +63,7 @@ class Shared:
             raise InputError(f"--k {k} would take too long: give at most 1024, or --select top")
         self._rules = [r for r in rules if r != "regression" or width <= _WIDEST_REGRESSION]
         room = max(1, _CACHED_VALUES // (width * (width + 4 * len(examples.classes))))
-        self._room = min(room, _CACHED_VALUES // (4 * examples.rows.numel()))  # folds at once
+        self._folds_at_once = min(room, _CACHED_VALUES // (4 * examples.rows.numel()))
         if folds is None:
             # Each size goes through the folds again, so wide vectors get only as many as fit.
             affordable = max(_LEAST_FOLDS, min(room, _MOST_CLASS_FITS // len(examples.classes)))
@@ -139,7 +139,7 @@ class Shared:
     def _held_out_margins(self, rule: str, size: int | None) -> Tensor:
         """For each variant, each row's margins against its rivals: [V, N, R]."""
         of_fold = partial(self._fold_margins, rule=rule, size=size)
-        parts = side_by_side(of_fold, self._splits, self._room)
+        parts = side_by_side(of_fold, self._splits, self._folds_at_once)
         places = torch.cat([(~split.training).nonzero()[:, 0] for split in self._splits])
         return torch.cat(parts, 1)[:, places.argsort()]
 
