@@ -1,5 +1,6 @@
 """Reading texts, no further than a model could look."""
 
+import html
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,8 +19,19 @@ def tidy(text: str) -> str:
 
     A text that had to be cut is one character over MAX_CHARACTERS.
     """
-    text = " ".join(text.replace("\ufeff", "").split())
+    text = text.strip()
+    if "  " in text or not text.isprintable():  # most texts need no more
+        text = " ".join(text.replace("\ufeff", "").split())
     return text if len(text) <= MAX_CHARACTERS else text[:MAX_CHARACTERS] + _CUT_MARK
+
+
+def repaired(text: str) -> str:
+    """Without mojibake and HTML entities, as open_clip's tokenizers see it."""
+    if text.isascii() and text.isprintable() and "&" not in text:  # ftfy would take its time
+        return text
+    import ftfy
+
+    return html.unescape(html.unescape(ftfy.fix_text(text)))
 
 
 def read_text(path: str) -> str:

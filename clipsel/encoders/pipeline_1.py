@@ -1,11 +1,10 @@
 """Which of the vectors that pipeline 1 left in a cache are right."""
 
-import html
 import re
 from contextlib import suppress
 
 from clipsel.decoding.preprocess import Preprocess
-from clipsel.decoding.texts import MAX_CHARACTERS
+from clipsel.decoding.texts import MAX_CHARACTERS, repaired
 from clipsel.encoders.card import ModelCard
 from clipsel.encoders.contents import Content, read_picture
 from clipsel.encoders.encoder import Encoded
@@ -27,20 +26,13 @@ def ran_rightly(card: ModelCard, modality: Modality, device: str, precision: Pre
 
 def saw_rightly(content: Content, stored: Encoded, preprocess: Preprocess) -> bool:
     if isinstance(content, str):
-        return not stored.cut and len(content) < MAX_CHARACTERS and not _holds_marker(content)
+        whole = not stored.cut and len(content) < MAX_CHARACTERS
+        return whole and not _MARKER.search(repaired(content))
     with suppress(Unreadable):
         digest, picture = read_picture(content)
         unchanged = digest in (b"", stored.digest)
         return unchanged and isinstance(picture, bytes) and _is_ordinary(picture, preprocess)
     return False
-
-
-def _holds_marker(text: str) -> bool:
-    if not text.isascii() or "&" in text or not text.isprintable():  # cleaning may bring one out
-        import ftfy
-
-        text = html.unescape(html.unescape(ftfy.fix_text(text)))
-    return bool(_MARKER.search(text))
 
 
 def _is_ordinary(picture: bytes, preprocess: Preprocess) -> bool:
