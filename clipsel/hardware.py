@@ -6,14 +6,10 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar
 
 from clipsel.errors import UnavailableError, cause
-
-Result = TypeVar("Result")
 
 _CUDA_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _GPU_LIBRARIES = re.compile("cuda|cublas|cudnn", re.IGNORECASE)
@@ -37,16 +33,6 @@ def thread_pool(threads: int) -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):  # a forked process has none of those threads
     os.register_at_fork(after_in_child=thread_pool.cache_clear)
-
-
-def in_processes(
-    work: Callable[[Any], Result], tasks: Sequence[Any], count: int
-) -> Iterator[Result]:
-    """In order. The processes start afresh, without the caller's script, and then last."""
-    from joblib import Parallel, delayed
-
-    pool = Parallel(count, "loky", return_as="generator", batch_size=1, max_nbytes=None)
-    yield from pool(map(delayed(work), tasks))
 
 
 def limit_torch_threads() -> None:

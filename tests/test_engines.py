@@ -230,7 +230,6 @@ def test_processes_decode_for_a_gpu_as_threads_do(tiny, folders, monkeypatch):
     clipsel.cache_clear()
     monkeypatch.setattr(OnnxTower, "on_gpu", True)
     monkeypatch.setattr(tower, "_LEAST_PICTURES_FOR_PROCESSES", 2)
-    monkeypatch.setattr(tower, "_PICTURES_TO_A_PROCESS", 3)
     monkeypatch.setattr(tower, "usable_cores", lambda: 2)
     monkeypatch.delattr("clipsel.decoding.pictures.model_windows")  # in this process alone
     found = clipsel.embed(*folders, model=tiny)

@@ -89,10 +89,11 @@ def test_ids_are_open_clips_but_a_marker_is_plain_text(family):
     @given(st.text(letters, max_size=20) | st.text(st.characters(max_codepoint=127), max_size=40))
     @example("I'LL pay $3.50, it's \u017fo '\u017f Ã© İ ½ ! a_cat &amp;amp; 12345")
     def agree(text):
-        assert list(ours([text])) == [(stock([text]).tolist(), False)]
+        tokens = ours([text])
+        assert tokens.ids.tolist() == stock([text]).tolist() and not tokens.cut.any()
 
     agree()
-    [marked], [plain] = (tokens.windows for tokens in ours([MARKED, "end"]))
+    marked, plain = ours([MARKED, "end"]).ids.tolist()
     for marker in {stock.sot_token_id, stock.eot_token_id}:
         assert marked.count(marker) == plain.count(marker)
     padding = stock.pad_token_id or 0

@@ -4,7 +4,7 @@ import io
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 from pi_heif import register_heif_opener  # type: ignore[import-untyped,unused-ignore]
@@ -23,7 +23,8 @@ MAX_PIXELS = 2**28
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
 _UNKNOWN = "not a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF, HEIC, netpbm or JPEG 2000 picture"
 _LARGE_PIXELS = 50_000_000
-_one_large_picture = threading.Lock()  # many cores must not multiply the memory
+# Many cores must not multiply the memory.
+_one_large_picture: AbstractContextManager[object] = threading.Lock()
 
 register_heif_opener()
 # Pillow knows a 16-bit WhiteIsZero TIFF in one byte order only.
@@ -36,6 +37,12 @@ class Seen(NamedTuple):
     image: Image.Image  # the first frame, upright, in RGB or L
     full_size: Size  # upright, before any shrinking
     format: str  # Pillow's name, such as JPEG; empty for an image made in memory
+
+
+def share_large_picture_lock(lock: AbstractContextManager[object]) -> None:
+    """For processes that decode side by side."""
+    global _one_large_picture
+    _one_large_picture = lock
 
 
 def is_picture(path: str) -> bool:

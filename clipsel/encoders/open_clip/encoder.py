@@ -4,8 +4,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.card import ModelCard
 from clipsel.encoders.contents import Content
@@ -36,13 +34,9 @@ class OpenClipEncoder:
 
         with self._loading:
             self._engines = self._engines or self._open_engines(len(contents))
-            tower, device = self._engines.tower(modality), self._engines.kind
+            tower = self._engines.tower(modality)
         options = self._card.preprocess, self._settings.batch_size, self._threads
-        for outcomes in encode(tower, modality, contents, *options):
-            yield {
-                place: outcome if isinstance(outcome, str) else replace(outcome, device=device)
-                for place, outcome in outcomes.items()
-            }
+        yield from encode(tower, modality, contents, *options)
 
     def _open_engines(self, first_items: int) -> "Engines":
         """One batch on each core beats all cores on one batch, unless items come one by one."""

@@ -1,17 +1,20 @@
 """A text to the windows of token ids that a model sees. It needs no torch or open_clip."""
 
-import html
 import math
-import re
 import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import msgspec
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
+
+from clipsel.decoding.texts import MAX_CHARACTERS, repaired
+from clipsel.items import Flags, Indices
 
 MAX_WINDOWS = 16
 VOCABULARY_FILE, FRAME_FILE = "tokenizer.json", "frame.json"
@@ -20,7 +23,6 @@ Cleaning = Literal["lower", "whitespace", "whitespace_underscore", "canonicalize
 
 _TEXTS_AT_ONCE = 512  # the library keeps far more of each token than its id
 _REMEMBERED_WORDS = 2**16
-_NEEDS_REPAIR = re.compile(r"[^ -~]|&")  # ftfy leaves other ASCII as it is, but takes its time
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -39,14 +41,28 @@ class Frame(Struct, frozen=True):
     def room(self) -> int:
         return self.context - len(self.start) - len(self.end) - len(self.tail)
 
-    def around(self, ids: list[int]) -> list[int]:
-        padding = [] if self.padding is None else [self.padding] * (self.room - len(ids))
-        return [*self.start, *ids, *self.end, *padding, *self.tail]
+    def around(self, windows: list[list[int]]) -> tuple[NDArray[np.int32], Indices]:
+        """The ids [W, context], and how many of each row the model sees. Zeros follow those."""
+        sizes = np.array(list(map(len, windows)), np.intp)
+        ids = np.full((len(windows), self.context), self.padding or 0, np.int32)
+        ids[:, : len(self.start)] = self.start
+        body = ids[:, len(self.start) :]
+        body[np.arange(body.shape[1]) < sizes[:, None]] = list(chain.from_iterable(windows))
+        rows = np.arange(len(windows))
+        seen = sizes if self.padding is None else np.full_like(sizes, self.room)
+        for markers, starts in ((self.end, sizes), (self.tail, seen + len(self.end))):
+            for offset, marker in enumerate(markers):
+                body[rows, starts + offset] = marker
+        return ids, seen + self.context - self.room
 
 
 class Tokens(NamedTuple):
-    windows: list[list[int]]
-    cut: bool  # some were past the last window
+    """N texts, with their W windows in order."""
+
+    ids: NDArray[np.int32]  # [W, context]
+    counts: Indices  # [N], of windows
+    lengths: Indices  # [N], of each of a text's windows
+    cut: Flags  # [N]: a part of the text was past the last window, or was never read
 
 
 class Tokenizer:
@@ -54,16 +70,24 @@ class Tokenizer:
         import tokenizers
 
         self._frame = msgspec.json.decode((folder / FRAME_FILE).read_bytes(), type=Frame)
-        self.context = self._frame.context
         self._backend = tokenizers.Tokenizer.from_buffer((folder / VOCABULARY_FILE).read_bytes())
         self._backend.encode_special_tokens = True  # a marker in a user's text is plain text
         self._ids_of_word = lru_cache(_REMEMBERED_WORDS)(self._ids_of)
 
-    def __call__(self, texts: Sequence[str]) -> Iterator[Tokens]:
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            part = texts[start : start + _TEXTS_AT_ONCE]
-            cleaned = [_clean(text, self._frame.cleaning) for text in part]
-            yield from map(self._windows, self._ids_of_each(cleaned))
+    def __call__(self, texts: Sequence[str]) -> Tokens:
+        starts = range(0, len(texts), _TEXTS_AT_ONCE)
+        parts = [self._tokens(texts[start : start + _TEXTS_AT_ONCE]) for start in starts or [0]]
+        return Tokens(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _tokens(self, texts: Sequence[str]) -> Tokens:
+        room = self._frame.room
+        each_ids = self._ids_of_each([_clean(text, self._frame.cleaning) for text in texts])
+        windows = [[ids] if len(ids) <= room else _windows(ids, room) for ids in each_ids]
+        ids, lengths = self._frame.around(list(chain.from_iterable(windows)))
+        counts = np.array(list(map(len, windows)), np.intp)
+        cut = np.array(list(map(len, each_ids))) > MAX_WINDOWS * room
+        cut |= np.array(list(map(len, texts))) > MAX_CHARACTERS
+        return Tokens(ids, counts, lengths[np.cumsum(counts) - 1], cut)
 
     def _ids_of_each(self, texts: list[str]) -> list[list[int]]:
         if self._frame.by_word:  # words repeat, and the library takes longer than a GPU's model
@@ -74,27 +98,21 @@ class Tokenizer:
     def _ids_of(self, word: str) -> list[int]:
         return list(self._backend.encode(word, add_special_tokens=False).ids)
 
-    def _windows(self, ids: list[int]) -> Tokens:
-        """As few windows as hold the text, and of one length, so that they count alike."""
-        frame = self._frame
-        if len(ids) <= frame.room:
-            return Tokens([frame.around(ids)], cut=False)
-        kept = min(len(ids), MAX_WINDOWS * frame.room)
-        count = math.ceil(kept / frame.room)
-        size = math.ceil(kept / count)
-        starts = [(kept - size) * index // (count - 1) for index in range(count)]
-        windows = [frame.around(ids[start : start + size]) for start in starts]
-        return Tokens(windows, cut=kept < len(ids))
+
+def _windows(ids: list[int], room: int) -> list[list[int]]:
+    """As few windows as hold a long text, and of one length, so that they count alike."""
+    kept = min(len(ids), MAX_WINDOWS * room)
+    count = math.ceil(kept / room)
+    size = math.ceil(kept / count)
+    starts = [(kept - size) * index // (count - 1) for index in range(count)]
+    return [ids[start : start + size] for start in starts]
 
 
 def _clean(text: str, cleaning: Cleaning | None) -> str:
     """The cleaning that the model was trained with."""
     if cleaning is None:
         return text
-    if _NEEDS_REPAIR.search(text):
-        import ftfy
-
-        text = html.unescape(html.unescape(ftfy.fix_text(text)))
+    text = repaired(text)
     if cleaning in ("canonicalize", "whitespace_underscore"):
         text = text.replace("_", " ")
     if cleaning == "canonicalize":
