@@ -10,7 +10,7 @@ from clipsel.log import Log
 from clipsel.sources.dataset import Dataset
 from clipsel.sources.stored import as_batch
 
-_CHUNK_ITEMS = 2048
+_CHUNK_ITEMS = 8192  # the cores and the GPU wait for each other at the end of a chunk
 _CLUSTER_CHUNK_ITEMS = 2**18  # each chunk is one Ray job, which starts its workers anew
 
 

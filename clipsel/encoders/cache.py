@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -27,16 +28,15 @@ _FILE = "vectors-1.sqlite"
 _SCHEMA = """
 PRAGMA page_size = 16384;  -- the usual page holds one vector and is half empty
 PRAGMA synchronous = OFF;  -- safe from a killed process; checksums catch what a power cut does
+PRAGMA cache_size = -32768;  -- in kB: digests are random, so a chunk touches the whole index
 CREATE TABLE IF NOT EXISTS vectors (
     space TEXT, digest BLOB, vector BLOB, cut INTEGER, checksum INTEGER, UNIQUE (space, digest));
 CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stamp TEXT, digest BLOB) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS models (name TEXT PRIMARY KEY, card BLOB);
 """
 _SELECT_FILES = "SELECT * FROM files WHERE path IN"
-_STORE_FILE = "REPLACE INTO files VALUES (?, ?, ?)"
-_STORE_MODEL = "REPLACE INTO models VALUES (?, ?)"
 _LOCK_SECONDS = 10
-_KEYS_AT_ONCE = 512
+_KEYS_AT_ONCE, _ROWS_AT_ONCE = 512, 128  # an old SQLite takes 999 values
 _SEAL_BYTES = 4
 _SETTLED_NANOSECONDS = 2 * 10**9  # a younger file could change again within its clock's tick
 
@@ -64,13 +64,13 @@ class Cache:
     def store_vectors(self, space: str, results: Iterable[Encoded]) -> None:
         rows = []
         for each in results:
-            values = each.digest, each.vector.astype("<f4").tobytes(), each.cut
+            values = each.digest, np.asarray(each.vector, "<f4").tobytes(), each.cut
             rows.append((space, *values, _checksum(*values)))
-        self._write("REPLACE INTO vectors VALUES (?, ?, ?, ?, ?)", rows)
+        self._store("vectors", rows)
 
     def move_vectors(self, source: str, target: str, digests: Iterable[bytes]) -> None:
         query = "UPDATE OR REPLACE vectors SET space = ? WHERE space = ? AND digest = ?"
-        self._write(query, [(target, source, digest) for digest in digests])
+        self._write([(query, (target, source, digest)) for digest in digests])
 
     def file_digests(self, paths: Sequence[str]) -> list[bytes | OSError]:
         """A file is read only if its size, times or inode differ from when it was last read."""
@@ -93,7 +93,7 @@ class Cache:
                 digests.append(digest)
             except OSError as error:
                 digests.append(error)
-        self._write(_STORE_FILE, learnt)
+        self._store("files", learnt)
         return digests
 
     def card(self, name: str) -> ModelCard | None:
@@ -111,7 +111,7 @@ class Cache:
         return None
 
     def store_card(self, card: ModelCard) -> None:
-        self._write(_STORE_MODEL, [(card.id.name, _sealed(msgspec.json.encode(card)))])
+        self._store("models", [(card.id.name, _sealed(msgspec.json.encode(card)))])
 
     def info(self) -> CacheInfo:
         exists = (self.folder / _FILE).exists()
@@ -139,8 +139,8 @@ class Cache:
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
         except OSError as error:
             raise UnavailableError(f"cannot clear {self.folder}: {cause(error)}") from error
-        self._write(_STORE_MODEL, cards)
-        self._write(_STORE_FILE, digests)
+        self._store("models", cards)
+        self._store("files", digests)
 
     def close(self) -> None:
         if self._database is not None:
@@ -158,13 +158,23 @@ class Cache:
     def _read_each(self, query: str, keys: Sequence[bytes], *values: Any) -> Iterator[Any]:
         for start in range(0, len(keys), _KEYS_AT_ONCE):
             part = keys[start : start + _KEYS_AT_ONCE]
-            yield from self._read(f"{query} ({','.join('?' * len(part))})", *values, *part)
+            yield from self._read(f"{query} {_slots(part)}", *values, *part)
 
-    def _write(self, query: str, rows: Sequence[Any]) -> None:
-        if rows and not self._failed:
+    def _store(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
+        """Many rows to a statement, which takes a third less time."""
+        statements = []
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            part = rows[start : start + _ROWS_AT_ONCE]
+            slots = ",".join([_slots(part[0])] * len(part))
+            statements.append((f"REPLACE INTO {table} VALUES {slots}", list(chain(*part))))
+        self._write(statements)
+
+    def _write(self, statements: Sequence[tuple[str, Sequence[Any]]]) -> None:
+        if statements and not self._failed:
             try:
                 with self._connection() as database:
-                    database.executemany(query, rows)
+                    for query, values in statements:
+                        database.execute(query, values)
             except (sqlite3.Error, OSError) as error:
                 self._go_on_without("write", error)
 
@@ -194,6 +204,10 @@ class Cache:
 def _warn_once(message: str) -> None:
     """A run opens the cache several times."""
     _log.warning(message)
+
+
+def _slots(values: Sequence[Any]) -> str:
+    return f"({','.join('?' * len(values))})"
 
 
 def _checksum(digest: bytes, vector: bytes, cut: bool) -> int:

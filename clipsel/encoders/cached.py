@@ -1,5 +1,6 @@
 """An encoder behind the cache: each content is embedded once."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from clipsel.items import Modality
 from clipsel.settings import Settings
 
 _PIPELINE = 2  # raise it when decoding or an engine changes the vectors
+_GATHERING_SECONDS = 0.25
 
 Twins = tuple[bytes, list[int]]  # a digest, and the places of the contents that have it
 
@@ -78,7 +80,7 @@ class CachedEncoder:
         if not groups:
             return
         firsts, alone = [contents[places[0]] for _, places in groups], []
-        for outcomes in self._encoder.encode(modality, firsts):
+        for outcomes in _gathered(self._encoder.encode(modality, firsts)):
             settled: Outcomes = {}
             new = defaultdict(list)
             for index, outcome in outcomes.items():
@@ -94,3 +96,20 @@ class CachedEncoder:
                 self._cache.store_vectors(self.space(modality, device), vectors)
             yield settled
         yield from self._embed(modality, contents, alone)
+
+
+def _gathered(batches: Iterator[Outcomes]) -> Iterator[Outcomes]:
+    """Batches that come in quick succession, as one: each write to the cache has its price."""
+    waiting: Outcomes = {}
+    due = time.monotonic() + _GATHERING_SECONDS
+    try:
+        for outcomes in batches:
+            waiting |= outcomes
+            if time.monotonic() > due:
+                finished, waiting = waiting, {}
+                yield finished
+                due = time.monotonic() + _GATHERING_SECONDS
+    except (Exception, KeyboardInterrupt):
+        yield waiting  # a stopped run keeps all that it has finished
+        raise
+    yield waiting
