@@ -10,7 +10,7 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor
 
-from clipsel.encoders.open_clip.network import Activation, Linear, Norm
+from clipsel.encoders.open_clip.network import QUICK_GELU_SLOPE, Activation, Linear, Norm
 
 RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
 
@@ -39,7 +39,7 @@ class GraphWriter:
 
     def activate(self, x: str, activation: Activation) -> str:
         if activation == "quick_gelu":
-            return self.op("QuickGelu", x, alpha=1.702, domain=RUNTIME)
+            return self.op("QuickGelu", x, alpha=QUICK_GELU_SLOPE, domain=RUNTIME)
         return self.op("Gelu", x, approximate="tanh" if activation == "gelu_tanh" else "none")
 
     def linear(self, x: str, *layers: Linear, rotation: int = 1, exact: bool = False) -> list[str]:

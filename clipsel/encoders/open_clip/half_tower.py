@@ -8,7 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from clipsel.encoders.open_clip.network import Activation, Block, Linear, Network, Norm, Patches
+from clipsel.encoders.open_clip.network import (
+    QUICK_GELU_SLOPE,
+    Activation,
+    Block,
+    Linear,
+    Network,
+    Norm,
+    Patches,
+)
 from clipsel.encoders.open_clip.torch_tower import TorchTower
 
 _NETWORK_FILE = "network.pt"
@@ -25,6 +33,11 @@ class HalfTower(TorchTower):
         with torch.serialization.safe_globals([Network, Patches, Block, Linear, Norm]):
             path = folder / _NETWORK_FILE
             self._network: Network = torch.load(path, device, weights_only=True, mmap=True)
+        for block in self._network.blocks:
+            if block.activation == "quick_gelu":  # it is silu(a x) / a: one kernel for three
+                block.up.weight *= QUICK_GELU_SLOPE
+                block.up.bias *= QUICK_GELU_SLOPE
+                block.down.weight /= QUICK_GELU_SLOPE
 
     def _features(self, batch: Tensor, *, half: bool) -> Tensor:
         network = self._network
@@ -70,7 +83,7 @@ def _block(x: Tensor, block: Block, *, causal: bool) -> Tensor:
 
 def _activate(x: Tensor, activation: Activation) -> Tensor:
     if activation == "quick_gelu":
-        return x * torch.sigmoid(1.702 * x)
+        return functional.silu(x, inplace=True)  # its slope is in the weights
     return functional.gelu(x, approximate="tanh" if activation == "gelu_tanh" else "none")
 
 

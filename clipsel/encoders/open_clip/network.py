@@ -9,6 +9,7 @@ from typing import Literal
 from torch import Tensor
 
 Activation = Literal["gelu", "gelu_tanh", "quick_gelu"]
+QUICK_GELU_SLOPE = 1.702
 
 
 @dataclass
