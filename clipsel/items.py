@@ -85,6 +85,10 @@ class Batch:
         return cls(items, np.concatenate([batch.vectors for batch in batches]))
 
 
+def split(rows: Sequence[Any] | NDArray[Any], size: int) -> list[Any]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
 def unit_rows(rows: NDArray[np.floating]) -> Vectors:
     """Rows [N, D] scaled to length one. One that is zero or not finite comes out as NaN."""
     with np.errstate(all="ignore"):

@@ -1,6 +1,5 @@
 """The SQLite cache of vectors, file digests and model cards. A fault in it only costs time."""
 
-import hashlib
 import logging
 import os
 import shutil
@@ -19,9 +18,11 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from clipsel.encoders.card import ModelCard, local_folder, local_listing
+from clipsel.encoders.contents import hash_files
 from clipsel.encoders.encoder import Encoded
 from clipsel.errors import UnavailableError, cause
 from clipsel.files import StrPath
+from clipsel.items import split
 from clipsel.results.cache_info import CacheInfo
 
 _FILE = "vectors-1.sqlite"
@@ -54,6 +55,8 @@ class Cache:
         self._failed: set[str] = set()
 
     def vectors(self, space: str, digests: Sequence[bytes]) -> dict[bytes, Encoded]:
+        if not self._read("SELECT 1 FROM vectors WHERE space = ? LIMIT 1", space):
+            return {}  # a run asks in each space that could serve it, and most are empty
         query = "SELECT digest, vector, cut, checksum FROM vectors WHERE space = ? AND digest IN"
         return {
             digest: Encoded(digest, np.frombuffer(vector, "<f4"), bool(cut))
@@ -77,24 +80,26 @@ class Cache:
         keys = _path_keys(paths)
         rows = self._read_each(_SELECT_FILES, keys)
         known = {(path, stamp): _unsealed(digest) for path, stamp, digest in rows}
-        digests: list[bytes | OSError] = []
-        learnt = []
+        settled_before = time.time_ns() - _SETTLED_NANOSECONDS
+        digests: dict[bytes, bytes | OSError] = {}
+        unknown: dict[bytes, os.stat_result] = {}
         for key in keys:
             try:
                 status = os.stat(key)
-                stamp = (
-                    f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-                )
-                if (digest := known.get((key, stamp))) is None:
-                    settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS
-                    with open(key, "rb") as file:
-                        digest = hashlib.file_digest(file, "sha256").digest()
-                    learnt += [(key, stamp, _sealed(digest))] if settled else []
-                digests.append(digest)
+                if digest := known.get((key, _stamp(status))):
+                    digests[key] = digest
+                else:
+                    unknown[key] = status
             except OSError as error:
-                digests.append(error)
+                digests[key] = error
+        digests |= zip(unknown, hash_files(list(unknown)), strict=True)
+        learnt = [
+            (key, _stamp(status), _sealed(found))
+            for key, status in unknown.items()
+            if isinstance(found := digests[key], bytes) and status.st_ctime_ns < settled_before
+        ]
         self._store("files", learnt)
-        return digests
+        return [digests[key] for key in keys]
 
     def card(self, name: str) -> ModelCard | None:
         """The stored card, if the files behind it are unchanged. A download may have been tidied
@@ -156,15 +161,13 @@ class Cache:
         return []
 
     def _read_each(self, query: str, keys: Sequence[bytes], *values: Any) -> Iterator[Any]:
-        for start in range(0, len(keys), _KEYS_AT_ONCE):
-            part = keys[start : start + _KEYS_AT_ONCE]
+        for part in split(keys, _KEYS_AT_ONCE):
             yield from self._read(f"{query} {_slots(part)}", *values, *part)
 
     def _store(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
         """Many rows to a statement, which takes a third less time."""
         statements = []
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            part = rows[start : start + _ROWS_AT_ONCE]
+        for part in split(rows, _ROWS_AT_ONCE):
             slots = ",".join([_slots(part[0])] * len(part))
             statements.append((f"REPLACE INTO {table} VALUES {slots}", list(chain(*part))))
         self._write(statements)
@@ -204,6 +207,10 @@ class Cache:
 def _warn_once(message: str) -> None:
     """A run opens the cache several times."""
     _log.warning(message)
+
+
+def _stamp(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
 
 
 def _slots(values: Sequence[Any]) -> str:

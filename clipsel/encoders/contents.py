@@ -1,17 +1,22 @@
 """What an encoder is given of an item, and the digest by which it is known."""
 
 import hashlib
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from clipsel.decoding.texts import read_text
 from clipsel.errors import Unreadable, cause
-from clipsel.items import Item
+from clipsel.hardware import thread_pool, usable_cores
+from clipsel.items import Item, split
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 Content: TypeAlias = "Path | bytes | Image | str"  # a picture's file, bytes or pixels; or a text
+
+_FILES_TO_A_THREAD, _MOST_HASHING_THREADS = 64, 4
 
 
 def content_of(item: Item) -> Content:
@@ -32,6 +37,22 @@ def digest_of(content: "bytes | Image | str") -> bytes:
     elif not isinstance(content, bytes):
         content = f"{content.mode} {content.size}".encode() + content.tobytes()
     return hashlib.sha256(content).digest()
+
+
+def hash_files(paths: Sequence[bytes]) -> list[bytes | OSError]:
+    """On several threads where there are many: a GPU can embed photos faster than one hashes."""
+    if len(paths) <= _FILES_TO_A_THREAD:
+        return list(map(_hash_file, paths))
+    threads = thread_pool(min(usable_cores(), _MOST_HASHING_THREADS))
+    return list(chain(*threads.map(hash_files, split(paths, _FILES_TO_A_THREAD))))
+
+
+def _hash_file(path: bytes) -> bytes | OSError:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError as error:
+        return error
 
 
 def read_picture(content: "Path | bytes | Image") -> "tuple[bytes, bytes | Image]":

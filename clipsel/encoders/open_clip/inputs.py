@@ -1,7 +1,7 @@
 """Pictures and texts as a model takes them: batches of windows, one or more for each item."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from clipsel.decoding.preprocess import Preprocess
 from clipsel.encoders.contents import read_picture
 from clipsel.encoders.open_clip.tokenizer import Tokens
 from clipsel.errors import Unreadable
-from clipsel.items import Indices
+from clipsel.items import Indices, split
 
 
 class Inputs(NamedTuple):
@@ -67,7 +67,3 @@ def text_inputs(
                 windows=tokens.ids[windows.ravel(), :length].astype(np.int64),
                 unread={},
             )
-
-
-def split(rows: Sequence[Any] | NDArray[Any], size: int) -> list[Any]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]

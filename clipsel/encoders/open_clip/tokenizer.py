@@ -14,7 +14,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from clipsel.decoding.texts import MAX_CHARACTERS, repaired
-from clipsel.items import Flags, Indices
+from clipsel.items import Flags, Indices, split
 
 MAX_WINDOWS = 16
 VOCABULARY_FILE, FRAME_FILE = "tokenizer.json", "frame.json"
@@ -75,8 +75,7 @@ class Tokenizer:
         self._ids_of_word = lru_cache(_REMEMBERED_WORDS)(self._ids_of)
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
-        starts = range(0, len(texts), _TEXTS_AT_ONCE)
-        parts = [self._tokens(texts[start : start + _TEXTS_AT_ONCE]) for start in starts or [0]]
+        parts = map(self._tokens, split(texts, _TEXTS_AT_ONCE) or [[]])
         return Tokens(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _tokens(self, texts: Sequence[str]) -> Tokens:

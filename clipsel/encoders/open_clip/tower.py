@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from clipsel.decoding.preprocess import Preprocess
 from clipsel.encoders.encoder import Encoded, Outcomes
-from clipsel.encoders.open_clip.inputs import Inputs, picture_inputs, split, text_inputs
+from clipsel.encoders.open_clip.inputs import Inputs, picture_inputs, text_inputs
 from clipsel.encoders.open_clip.tokenizer import Tokenizer
 from clipsel.hardware import thread_pool, usable_cores
-from clipsel.items import Modality, unit_rows
+from clipsel.items import Modality, split, unit_rows
 
 _LEAST_PICTURES_FOR_PROCESSES = 1024  # fewer are done before those have started
 
