@@ -242,6 +242,8 @@ def test_resizing_matches_open_clip(mode, size, source):
     stock = open_clip.image_transform(size, False, mean=(0, 0, 0), std=(1, 1, 1), resize_mode=mode)
     expected = stock(picture).permute(1, 2, 0).numpy() * 255
     assert np.abs(seen(saved(picture), size, mode) - expected).mean() < 0.02
+    if max(source) < 200:  # a larger one is first shrunk by averaging
+        assert np.abs(seen(saved(picture), size, mode, draft=True) - expected).mean() < 0.5
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,12 @@ def _fitted(picture: Image.Image, full: Size, preprocess: Preprocess, draft: boo
         size = np.maximum(1, np.round(full / ratio)).astype(int)
     ground = Image.new("RGB", tuple(target.tolist()), (preprocess.fill_color,) * 3)
     place = np.where(size > target, np.round((target - size) / 2), (target - size) // 2)
-    ground.paste(_resized(picture, size, preprocess, draft), tuple(place.astype(int).tolist()))
+    # A draft resizes only the part that the crop keeps, which rounds a little differently.
+    margin = np.maximum(0, -place) if draft else np.zeros(2)
+    shown = np.minimum(size, target) if draft else size
+    box = np.array([margin, margin + shown]) * picture.size / size
+    part = _resized(picture, shown, preprocess, draft, tuple(box.ravel().tolist()))
+    ground.paste(part, tuple((place + margin).astype(int).tolist()))
     return ground
 
 
@@ -78,7 +83,7 @@ def _resized(
     size: NDArray[np.int_],
     preprocess: Preprocess,
     draft: bool,
-    box: tuple[float, float, float, float] | None = None,
+    box: tuple[float, float, float, float],
 ) -> Image.Image:
     bilinear = preprocess.interpolation == "bilinear"
     return picture.resize(

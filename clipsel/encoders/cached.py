@@ -16,7 +16,7 @@ from clipsel.errors import cause
 from clipsel.items import Modality
 from clipsel.settings import Settings
 
-_PIPELINE = 2  # raise it when decoding or an engine changes the vectors
+_PIPELINE = 2  # raise it when decoding or an engine changes the vectors by more than rounding
 _GATHERING_SECONDS = 0.25
 
 Twins = tuple[bytes, list[int]]  # a digest, and the places of the contents that have it
