@@ -23,8 +23,8 @@ from benchmarks.timing import OPEN_CLIP, fill, scratch
 from clipsel.hardware import usable_cores
 
 MODELS = ["ViT-B-32-quickgelu", "ViT-B-16-SigLIP2"]
-PEER_BATCHES = {"photos": 64, "texts": 1024}
-CHECKED = 256
+PEER_BATCHES = {"photos": 64, "phone photos": 16, "texts": 1024}
+SCALED_DOWN, PHONE = (400, 533), (3000, 4000)
 SENTENCES = Path(__file__).parent.parent / "sample_data/sentences"
 
 
@@ -41,18 +41,18 @@ def random_model(architecture, folder):
     return f"local-dir:{folder}"
 
 
-def write_photos(folder, counts):
-    """JPEG files of 400 x 533 pixels and about 35 kB, as in a data set that was scaled down."""
+def write_photos(folder, counts, size):
+    """JPEG files of about a byte for every 6 pixels."""
     random = np.random.default_rng(0)
-    (folder / "scenes").mkdir()
-    for index in range(CHECKED):
+    (folder / "scenes").mkdir(parents=True)
+    for index in range(counts[0]):
         coarse, fine = (
             Image.fromarray(random.integers(256, size=(side, side, 3), dtype=np.uint8))
-            for side in (6, 160)
+            for side in (6, size[0] * 2 // 5)
         )
-        scene = Image.blend(coarse.resize((400, 533)), fine.resize((400, 533)), 0.25)
+        scene = Image.blend(coarse.resize(size), fine.resize(size), 0.25)
         scene.save(folder / "scenes" / f"{index}.jpg")
-    return [fill(folder / f"photos-{count}", folder / "scenes", count) for count in counts]
+    return [fill(folder / f"{folder.name}-{count}", folder / "scenes", count) for count in counts]
 
 
 def write_texts(folder, counts):
@@ -96,9 +96,9 @@ def race(model, kind, sources, counts, work):
         "open_clip": [peer(source, "fp16") for source in sources],
         "clipsel": [ours(model, source, work / "ours.npy") for source in sources],
     }
-    row = {"items": f"{counts[1]:,} {kind}", "least cosine": f"{cosines.min():.5f}"}
+    row = {"items": f"{counts[0]} and {counts[1]:,} {kind}", "least cosine": f"{cosines.min():.5f}"}
     for name, (small, large) in seconds.items():
-        row[f"{name}: {counts[0]} items"] = f"{small:.1f} s"
+        row[f"{name}: the few"] = f"{small:.1f} s"
         row[f"{name}: all"] = f"{large:.1f} s"
         row[f"{name}: steady"] = f"{(counts[1] - counts[0]) / (large - small):,.0f} a second"
     return row
@@ -108,6 +108,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=MODELS, help="open_clip architectures")
     parser.add_argument("--photos", type=int, default=20_000)
+    parser.add_argument("--phone-photos", type=int, default=1_000)
     parser.add_argument("--texts", type=int, default=200_000)
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
@@ -115,9 +116,14 @@ def main():
     print(f"{torch.cuda.get_device_name()}, {usable_cores()} cores, torch {torch.__version__}")
     with scratch() as folder:
         work = Path(folder)
-        counts = {"photos": (CHECKED, arguments.photos), "texts": (CHECKED, arguments.texts)}
+        counts = {
+            "photos": (256, arguments.photos),
+            "phone photos": (16, arguments.phone_photos),
+            "texts": (256, arguments.texts),
+        }
         sources = {
-            "photos": write_photos(work, counts["photos"]),
+            "photos": write_photos(work / "photos", counts["photos"], SCALED_DOWN),
+            "phone photos": write_photos(work / "phone", counts["phone photos"], PHONE),
             "texts": write_texts(work, counts["texts"]),
         }
         for architecture in arguments.models:
