@@ -56,7 +56,7 @@ bench-speed: .venv/.bench
 	$(BIN)/python -m benchmarks.tables
 
 bench-cuda: .venv/.bench
-	$(BIN)/pytest tests/test_engines.py -k cuda
+	$(BIN)/pytest tests/test_devices.py
 	$(BIN)/python -m benchmarks.cuda
 
 bench-ray: .venv/.ray .venv/.bench
