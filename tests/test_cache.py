@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import signal
@@ -12,6 +13,7 @@ import pytest
 
 import clipsel
 from clipsel.encoders import cache
+from clipsel.encoders.cache import Cache
 from clipsel.encoders.open_clip import tower
 from clipsel.encoders.open_clip.onnx_tower import OnnxTower
 from tests.helpers import CLIPSEL, installed, picture_folder, save_model, scene
@@ -160,6 +162,28 @@ def test_a_stopped_run_resumes(embed, tiny, stop, code):
     done = clipsel.cache_info().vectors
     assert 0 < done < 6000 and not Path("v.npz").exists()
     assert embed("t.txt")[1] == 6000 - done
+
+
+def test_a_failed_run_keeps_every_batch_that_it_finished(tiny, folders, monkeypatch):
+    Path("t.txt").write_text("\n".join(["cat", "a cat", "a big cat", "a big old cat"]))
+    real = OnnxTower.run
+
+    def run(tower, ids):
+        return real(tower, ids) if ids.shape[1] < 6 else 1 / 0
+
+    monkeypatch.setattr(OnnxTower, "run", run)
+    with pytest.raises(ZeroDivisionError):
+        clipsel.embed("t.txt", model=tiny, device="cpu")
+    assert clipsel.cache_info().vectors == 3
+
+
+def test_many_files_each_get_their_own_digest():
+    paths = [f"{number}.bin" for number in range(300)]
+    for path in paths:
+        Path(path).write_text(path)
+    *found, missing = Cache().file_digests([*paths, paths[0], "missing"])
+    assert found == [hashlib.sha256(path.encode()).digest() for path in [*paths, paths[0]]]
+    assert isinstance(missing, FileNotFoundError)
 
 
 def test_runs_share_an_empty_cache_at_once(prepared, folders):
