@@ -1,5 +1,6 @@
 """The GPU's path: on a GPU where there is one, and its faults and fallbacks on the CPU."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -74,18 +75,35 @@ def test_tf32_is_off_during_a_run_and_only_then(torch_tower):
     assert (seen, switch.fp32_precision) == (["ieee"], "tf32")
 
 
+def decode_as_for_a_gpu(monkeypatch):
+    monkeypatch.setattr(OnnxTower, "on_gpu", True)
+    monkeypatch.setattr(tower, "_LEAST_PICTURES_FOR_PROCESSES", 2)
+    monkeypatch.setattr(tower, "usable_cores", lambda: 2)
+
+
+def test_a_killed_decoder_is_an_error_of_that_run_alone(cli, tiny, folders, monkeypatch):
+    decode_as_for_a_gpu(monkeypatch)
+    command = "embed", *folders, "--model", tiny, "-o", "v.npy"
+    with monkeypatch.context() as patch:
+        patch.setattr(tower, "picture_inputs", lambda *_, **__: os._exit(9))
+        assert cli(*command).refused("killed", code=3)
+    assert cli(*command).code == 0 and len(np.load("v.npy")) == 12
+
+
 def test_processes_decode_for_a_gpu_as_threads_do(tiny, folders, monkeypatch):
     Path("red/broken.png").write_bytes(b"no picture")
     scene(size=(400, 40)).save("red/strip.png")
     expected = clipsel.embed(*folders, model=tiny)
     clipsel.cache_clear()
-    monkeypatch.setattr(OnnxTower, "on_gpu", True)
-    monkeypatch.setattr(tower, "_LEAST_PICTURES_FOR_PROCESSES", 2)
-    monkeypatch.setattr(tower, "usable_cores", lambda: 2)
+    decode_as_for_a_gpu(monkeypatch)
     monkeypatch.delattr("clipsel.decoding.pictures.model_windows")  # in this process alone
     found = clipsel.embed(*folders, model=tiny)
     assert found.batch.vectors == pytest.approx(expected.batch.vectors, abs=1e-6)
     assert (found.batch.items, found.skipped) == (expected.batch.items, expected.skipped)
+    clipsel.cache_clear()
+    monkeypatch.chdir("red")
+    again = clipsel.embed(".", model=tiny).batch.vectors
+    assert again == pytest.approx(expected.batch.vectors[:7], abs=1e-6)
 
 
 @pytest.fixture

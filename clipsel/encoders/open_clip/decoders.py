@@ -2,8 +2,10 @@
 
 import os
 import pickle
+import signal
 import tempfile
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,7 +26,7 @@ class Decoders:
         self._pool = loky.ProcessPoolExecutor(
             count,
             timeout=_IDLE_SECONDS,
-            initializer=pictures.share_large_picture_lock,
+            initializer=_start,
             initargs=(loky.backend.get_context().Lock(),),
             env={"OPENBLAS_NUM_THREADS": "1"},  # numpy would start a thread for each core
         )
@@ -34,7 +36,7 @@ class Decoders:
         with tempfile.TemporaryDirectory(prefix="clipsel-") as folder:
             path = Path(folder, "pixels")
             try:
-                self._pool.submit(_decode_to, path, decode, contents).result()
+                self._pool.submit(_decode_to, path, os.getcwd(), decode, contents).result()
             except loky.BrokenProcessPool as error:
                 decoders.cache_clear()
                 raise UnavailableError(
@@ -53,6 +55,12 @@ if hasattr(os, "register_at_fork"):  # they are no children of a forked process
     os.register_at_fork(after_in_child=decoders.cache_clear)
 
 
-def _decode_to(path: Path, decode: Callable[[Any], Inputs], contents: Any) -> None:
+def _start(lock: AbstractContextManager[object]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches all; the caller's process reports
+    pictures.share_large_picture_lock(lock)
+
+
+def _decode_to(path: Path, here: str, decode: Callable[[Any], Inputs], contents: Any) -> None:
+    os.chdir(here)  # the caller may have moved since this process started
     with path.open("wb") as file:
         pickle.dump(decode(contents), file, pickle.HIGHEST_PROTOCOL)
