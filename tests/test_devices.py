@@ -83,7 +83,7 @@ def decode_as_for_a_gpu(monkeypatch):
 
 def test_a_killed_decoder_is_an_error_of_that_run_alone(cli, tiny, folders, monkeypatch):
     decode_as_for_a_gpu(monkeypatch)
-    command = "embed", *folders, "--model", tiny, "-o", "v.npy"
+    command = "embed", *folders, "--model", tiny, "--device", "cpu", "-o", "v.npy"
     with monkeypatch.context() as patch:
         patch.setattr(tower, "picture_inputs", lambda *_, **__: os._exit(9))
         assert cli(*command).refused("killed", code=3)
@@ -93,16 +93,16 @@ def test_a_killed_decoder_is_an_error_of_that_run_alone(cli, tiny, folders, monk
 def test_processes_decode_for_a_gpu_as_threads_do(tiny, folders, monkeypatch):
     Path("red/broken.png").write_bytes(b"no picture")
     scene(size=(400, 40)).save("red/strip.png")
-    expected = clipsel.embed(*folders, model=tiny)
+    expected = clipsel.embed(*folders, model=tiny, device="cpu")
     clipsel.cache_clear()
     decode_as_for_a_gpu(monkeypatch)
     monkeypatch.delattr("clipsel.decoding.pictures.model_windows")  # in this process alone
-    found = clipsel.embed(*folders, model=tiny)
+    found = clipsel.embed(*folders, model=tiny, device="cpu")
     assert found.batch.vectors == pytest.approx(expected.batch.vectors, abs=1e-6)
     assert (found.batch.items, found.skipped) == (expected.batch.items, expected.skipped)
     clipsel.cache_clear()
     monkeypatch.chdir("red")
-    again = clipsel.embed(".", model=tiny).batch.vectors
+    again = clipsel.embed(".", model=tiny, device="cpu").batch.vectors
     assert again == pytest.approx(expected.batch.vectors[:7], abs=1e-6)
 
 
