@@ -43,11 +43,14 @@ class HalfTower(TorchTower):
         network = self._network
         x = _embed(batch, network, torch.float16 if half else torch.float32)  # [B, L, W]
         x = _norm(x, network.first_norm)
-        for block in network.blocks:
-            x = _block(x, block, causal=network.causal)
+        *blocks, last = network.blocks
+        for block in blocks:
+            x = _mlp(_attention(x, block, causal=network.causal), block)
+        x = _attention(x, last, causal=network.causal)
         # Of a causal text the end token counts, which has the largest id.
         token = batch.argmax(1) if network.causal else network.pooled_token
-        pooled = _norm(x[torch.arange(len(x), device=x.device), token], network.last_norm)
+        pooled = _mlp(x[torch.arange(len(x), device=x.device), token], last)
+        pooled = _norm(pooled, network.last_norm)
         return _linear(pooled, network.projection) if network.projection else pooled
 
 
@@ -64,7 +67,7 @@ def _embed(batch: Tensor, network: Network, dtype: torch.dtype) -> Tensor:
     return functional.pad(x, (0, 0, class_tokens, 0)) + network.positions
 
 
-def _block(x: Tensor, block: Block, *, causal: bool) -> Tensor:
+def _attention(x: Tensor, block: Block, *, causal: bool) -> Tensor:
     normed = _norm(x, block.attention_norm)
     if isinstance(block.query, Linear):
         query = _linear(normed, block.query)
@@ -76,7 +79,10 @@ def _block(x: Tensor, block: Block, *, causal: bool) -> Tensor:
     )
     mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=causal)
     attended = _linear(mixed.transpose(1, 2).flatten(2), block.output)
-    x = x + attended if isinstance(block.query, Linear) else attended
+    return x + attended if isinstance(block.query, Linear) else attended
+
+
+def _mlp(x: Tensor, block: Block) -> Tensor:
     hidden = _activate(_linear(_norm(x, block.mlp_norm), block.up), block.activation)
     return x + _linear(hidden, block.down)
 
