@@ -84,6 +84,8 @@ def decode_as_for_a_gpu(monkeypatch):
 def test_a_killed_decoder_is_an_error_of_that_run_alone(cli, tiny, folders, monkeypatch):
     decode_as_for_a_gpu(monkeypatch)
     command = "embed", *folders, "--model", tiny, "--device", "cpu", "-o", "v.npy"
+    assert cli(*command).code == 0  # any preparation decodes in this process
+    clipsel.cache_clear()
     with monkeypatch.context() as patch:
         patch.setattr(tower, "picture_inputs", lambda *_, **__: os._exit(9))
         assert cli(*command).refused("killed", code=3)
