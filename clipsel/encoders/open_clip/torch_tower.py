@@ -32,7 +32,7 @@ class TorchTower(Tower):
         limit_torch_threads()
         self._device = torch.device(device)
         self.on_gpu = self._device.type == "cuda"
-        self.batch_pictures, self.batch_tokens = (64, 32768) if self.on_gpu else (16, 1024)
+        self.batch_pictures, self.batch_tokens = (64, 65536) if self.on_gpu else (16, 1024)
         self._fitting_rows = 2**31
 
     def run(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
