@@ -97,6 +97,12 @@ def test_labels_alone_and_typed_texts(cli, tiny):
     ]
 
 
+def test_the_table_shows_a_change_of_cosine_only_under_a_mask(cli, tiny, mask, vectors):
+    assert "->" not in cli("compare", "-t", "river", "-l", "oven", "-l", "sea", "--model", tiny).out
+    header, _, row, *_ = cli("compare", vectors[0], "-m", mask).out.splitlines()
+    assert "after the mask" in header and row.count("->") == 2
+
+
 def test_label_words_go_by_name_and_folder_names_alone_change_nothing(tiny, folders):
     def weights(classes, labels=()):
         found = clipsel.score(dict(zip(classes, folders, strict=True)), labels=labels, model=tiny)

@@ -63,13 +63,16 @@ class TableLayout:
         sizes = [max(16, cell_len(header)) for header in headers] if few else [width + 7]
         if first:
             if few:
-                yield " " * (width + 15) + "cosine before -> after the mask"
+                masked = any(each.before != each.after for each in answers)
+                yield (
+                    " " * (width + 15) + "cosine" + (" before -> after the mask" if masked else "")
+                )
             cells = map(_padded, headers, sizes)
             yield "  ".join([_padded("answer", width), "probability", *cells, "item"])
         for each in answers:
             probability = "" if each.answer == UNRELATED else f"{each.probability:.1%}"
             if few:
-                columns = [f"{each.before[c]:6.3f} -> {each.after[c]:6.3f}" for c in classes]
+                columns = [_cosines(each, name) for name in classes]
             else:
                 columns = [f"{_padded(each.runner_up, width)} {each.runner_up_probability:6.1%}"]
             cells = map(str.ljust, columns, sizes)
@@ -84,6 +87,11 @@ class TableLayout:
 @lru_cache(4096)
 def _padded(name: str, width: int) -> str:
     return plain(name) + " " * (width - cell_len(plain(name)))
+
+
+def _cosines(answer: Answer, name: str) -> str:
+    before = f"{answer.before[name]:6.3f}"
+    return before if answer.before == answer.after else f"{before} -> {answer.after[name]:6.3f}"
 
 
 def _named(answer: Answer) -> str:
