@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from clipsel.fit.class_moments import sum_by_label
 from clipsel.fit.examples import Examples
 from clipsel.fit.ranking import all_pairs
 from clipsel.predict.predictor import Predictor
 from clipsel.settings import Rule
+
+_BLOCK_ROWS = 64  # their pairs with all rows stay in the CPU's cache
 
 
 class HeldOut:
@@ -38,10 +39,7 @@ class HeldOut:
 
         self._by_pair[0].index_add_(0, labels, _step(margins))
         self._by_pair[1].index_add_(0, labels, torch.nn.functional.softplus(-margins))
-        # Two rows of different classes are ranked rightly if their margins sum to more than 0.
-        against = margins[:, labels]  # [n, n]
-        by_first = sum_by_label(_step(against + against.T), labels, classes)
-        self._by_pair[2].index_add_(0, labels, by_first.T)
+        self._by_pair[2].index_add_(0, labels, _rightly_ranked(margins, labels).T)
         counts = labels.bincount(minlength=classes).float()
         self._ranked.addr_(counts, counts)
 
@@ -84,6 +82,19 @@ class HeldOut:
         accuracy, loss, _ = self.by_pair()[:, pairs[:, 0], pairs[:, 1]]
         by_loss = loss.argsort(descending=True, stable=True)
         return pairs[by_loss[accuracy[by_loss].argsort(stable=True)]]
+
+
+def _rightly_ranked(margins: Tensor, labels: Tensor) -> Tensor:
+    """How many rows of each class are ranked rightly against each row: [C, n].
+
+    Two rows of different classes are, if their margins [n, C] sum to more than 0.
+    """
+    against_class = margins.T.contiguous()
+    counts = torch.zeros_like(against_class)
+    for block, own in zip(margins.split(_BLOCK_ROWS), labels.split(_BLOCK_ROWS), strict=True):
+        sums = block.index_select(1, labels) + against_class[own]  # [block, n]
+        counts.index_add_(0, own, _step(sums))
+    return counts
 
 
 def _step(margins: Tensor) -> Tensor:
