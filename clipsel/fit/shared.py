@@ -53,22 +53,15 @@ class Shared:
     ) -> None:
         self._examples, self._settings = examples, settings
         width, k = examples.width, settings.k
-        self._sizes: list[int | None] = [None]  # largest first
-        if k != "auto":
-            self._sizes = [k]
-        elif settings.threshold is None:
-            shorter = [size for size in CANDIDATE_SIZES + _LONGER_SIZES if size < width]
-            self._sizes = [width, *reversed(shorter)]
+        self._sizes = _candidate_sizes(width, settings)
         if k != "auto" and _LONGEST_ORDER < k < width and settings.conditional:
             raise InputError(f"--k {k} would take too long: give at most 1024, or --select top")
         self._rules = [r for r in rules if r != "regression" or width <= _WIDEST_REGRESSION]
         room = max(1, _CACHED_VALUES // (width * (width + 4 * len(examples.classes))))
         self._folds_at_once = min(room, _CACHED_VALUES // (4 * examples.rows.numel()))
         if folds is None:
-            # Each size goes through the folds again, so wide vectors get only as many as fit.
-            affordable = max(_LEAST_FOLDS, min(room, _MOST_CLASS_FITS // len(examples.classes)))
-            count = min(_MOST_FOLDS, affordable, int(examples.group_counts.median()))
-            folds, room = Folds.deal(examples, count, settings.seed), max(room, count + 1)
+            folds = Folds.deal(examples, _fold_count(examples, room), settings.seed)
+            room = max(room, folds.count + 1)
         self.repeats = [folds]
         self._splits = self._splits_of(folds)
 
@@ -192,3 +185,19 @@ class Shared:
     @staticmethod
     def _splits_of(folds: Folds) -> list[_Split]:
         return [_Split(~held_out) for held_out in folds.held_out]
+
+
+def _candidate_sizes(width: int, settings: Settings) -> list[int | None]:
+    """The largest first. None stands for as many as reach the threshold."""
+    if settings.k != "auto":
+        return [settings.k]
+    if settings.threshold is not None:
+        return [None]
+    shorter = [size for size in CANDIDATE_SIZES + _LONGER_SIZES if size < width]
+    return [width, *reversed(shorter)]
+
+
+def _fold_count(examples: Examples, room: int) -> int:
+    """Each size goes through the folds again, so wide vectors get only as many as stay cached."""
+    affordable = max(_LEAST_FOLDS, min(room, _MOST_CLASS_FITS // len(examples.classes)))
+    return min(_MOST_FOLDS, affordable, int(examples.group_counts.median()))
