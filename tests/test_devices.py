@@ -117,10 +117,10 @@ def fresh_devices():
 
 @pytest.mark.parametrize("fault", ["no kernel image is available", "out of memory"])
 def test_auto_leaves_a_gpu_that_cannot_be_used(
-    fault, cli, tiny, folders, monkeypatch, fresh_devices
+    fault, cli, prepared, folders, monkeypatch, fresh_devices
 ):
     """The first fails at any tensor. The second takes one, but no model."""
-    ones = torch.ones
+    ones, [tiny, _] = torch.ones, prepared  # not its engines, which may be for a GPU
 
     def fail(*_, **__):
         raise RuntimeError(f"CUDA error: {fault}")
