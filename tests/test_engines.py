@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 import clipsel
+from clipsel.decoding import pictures
 from clipsel.encoders.open_clip import graph_writer, preparation
 from clipsel.encoders.open_clip.onnx_tower import OnnxTower
 from tests.architectures import OTHERS, VARIANTS, cosines, engines, variant_model
@@ -40,6 +41,18 @@ def test_an_engine_that_fails_the_check_is_not_used(prepared, folders, monkeypat
     monkeypatch.setattr(graph_writer, "_WEIGHT_LEVELS", 1)
     assert cosines(prepared[0], folders[0], device="cpu").min() > 0.99999
     assert engines() == {("onnx", False)}
+
+
+def test_a_model_that_a_draft_misleads_keeps_int8_on_whole_pictures(prepared, folders, monkeypatch):
+    real = pictures.model_windows
+
+    def misleading(picture, preprocess, *, draft):
+        windows = real(picture, preprocess, draft=draft)
+        return windows._replace(pixels=~windows.pixels) if draft else windows
+
+    monkeypatch.setattr(pictures, "model_windows", misleading)
+    assert cosines(prepared[0], folders[0], device="cpu").min() > 0.998
+    assert engines() == {("onnx", True)}
 
 
 def test_an_export_that_raises_falls_to_torch(prepared, folders, monkeypatch):

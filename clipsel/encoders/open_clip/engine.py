@@ -14,6 +14,7 @@ from clipsel.encoders.open_clip.tower import Tower
 class Engine(Struct, frozen=True):
     runtime: Literal["onnx", "network", "torch"]  # the last is open_clip's own modules
     lossy: bool  # int8 on ONNX Runtime, else float16
+    full_decoding: bool = False  # for int8 that leaves no room for the error of a draft
 
     def start(
         self,
@@ -25,7 +26,7 @@ class Engine(Struct, frozen=True):
     ) -> Tower:
         """Each runtime is imported only for itself: that is most of a short run."""
         if self.runtime == "onnx":
-            return OnnxTower(folder, lossy=self.lossy, cores=cores)
+            return OnnxTower(folder, draft=self.lossy and not self.full_decoding, cores=cores)
         if self.runtime == "network":
             from clipsel.encoders.open_clip.half_tower import HalfTower
 

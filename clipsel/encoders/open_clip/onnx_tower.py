@@ -13,8 +13,8 @@ GRAPH_FILE = "graph.onnx"
 
 
 class OnnxTower(Tower):
-    def __init__(self, folder: Path, *, lossy: bool, cores: int = 1) -> None:
-        super().__init__(folder, lossy=lossy)
+    def __init__(self, folder: Path, *, draft: bool, cores: int = 1) -> None:
+        super().__init__(folder, draft=draft)
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
         import onnxruntime
 

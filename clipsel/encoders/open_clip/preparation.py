@@ -26,7 +26,11 @@ _EXACT_LEAST_COSINE = 0.99999
 
 _REFERENCE = Engine("torch", lossy=False)
 _FASTEST_FIRST = {
-    "cpu": [Engine("onnx", lossy=True), Engine("onnx", lossy=False)],
+    "cpu": [
+        Engine("onnx", lossy=True),
+        Engine("onnx", lossy=True, full_decoding=True),
+        Engine("onnx", lossy=False),
+    ],
     "cuda": [Engine("network", lossy=True), Engine("torch", lossy=True)],
 }
 

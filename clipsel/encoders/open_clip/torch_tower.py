@@ -28,7 +28,8 @@ class TorchTower(Tower):
 
     def __init__(self, folder: Path, device: str, *, lossy: bool) -> None:
         """`lossy` runs in half precision."""
-        super().__init__(folder, lossy=lossy)
+        super().__init__(folder, draft=lossy)
+        self._half = lossy
         limit_torch_threads()
         self._device = torch.device(device)
         self.on_gpu = self._device.type == "cuda"
@@ -38,9 +39,9 @@ class TorchTower(Tower):
     def run(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
         batch = torch.from_numpy(inputs)
         with _one_at_a_time, torch.inference_mode(), sdpa_kernel(_ATTENTION), _without_tf32():
-            features = self._in_pieces(batch, half=self.lossy)
+            features = self._in_pieces(batch, half=self._half)
             overflowed = np.flatnonzero(~np.isfinite(features).all(1)).tolist()
-            if self.lossy and overflowed:
+            if self._half and overflowed:
                 features[overflowed] = self._in_pieces(batch[overflowed], half=False)
         return features
 

@@ -25,9 +25,9 @@ class Tower(ABC):
     batch_pictures, batch_tokens = 4, 512
     length_step = 1  # above 1, texts are padded with zeros to a multiple of it, to share batches
 
-    def __init__(self, folder: Path, *, lossy: bool) -> None:
+    def __init__(self, folder: Path, *, draft: bool) -> None:
         self._folder = folder
-        self.lossy = lossy  # it passed the check with draft decoding
+        self.draft = draft  # large pictures are shrunk the quick way
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
@@ -65,7 +65,7 @@ def _encode_pictures(
     """Each thread decodes and runs its own batches, so decoding overlaps inference."""
     size = batch_size or min(tower.batch_pictures, math.ceil(len(contents) / threads)) or 1
     parts = [dict(part) for part in split(list(enumerate(contents)), size)]
-    decode = partial(picture_inputs, preprocess=preprocess, draft=tower.lossy)
+    decode = partial(picture_inputs, preprocess=preprocess, draft=tower.draft)
     if tower.on_gpu and len(contents) >= _LEAST_PICTURES_FOR_PROCESSES:
         from clipsel.encoders.open_clip.decoders import decoders
 
