@@ -57,7 +57,8 @@ def _csv(rows: Iterable[Iterable[object]]) -> str:
 
 def _cell(text: str) -> str:
     text = plain(text)
-    return text if text[:1].isalnum() and ";" not in text else _FORMULA.sub(r"\1'", text)
+    harmless_start = text[:1].isalnum() or text[:1] in ("", "/", ".")  # the pattern is slow
+    return text if harmless_start and ";" not in text else _FORMULA.sub(r"\1'", text)
 
 
 _class_cell = lru_cache(4096)(_cell)
