@@ -32,7 +32,7 @@ class Decoders:
         )
 
     def run(self, decode: Callable[[Any], Inputs], contents: Any) -> Inputs:
-        """The pixels come back through a file, which is several times as fast as a pipe."""
+        """The pixels come back through a file: reading them from a pipe keeps the caller busy."""
         with tempfile.TemporaryDirectory(prefix="clipsel-") as folder:
             path = Path(folder, "pixels")
             try:
