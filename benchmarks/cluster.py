@@ -8,15 +8,17 @@ from benchmarks.speed import fill, uncached
 from benchmarks.timing import scratch
 from tests.ray_cluster import ADDRESS, two_nodes
 
+FEW, MANY = 100, 500
+
 with scratch() as name:
     work, rows = Path(name), []
     (work / "driver").mkdir()
-    folders = {n: fill(work / "driver" / str(n), Path(sys.argv[1]), n) for n in (400, 4000)}
+    folders = {n: fill(work / "driver" / str(n), Path(sys.argv[1]), n) for n in (FEW, MANY)}
     output = "-o", work / "v.npy"
-    uncached("embed", folders[400], *output)  # prepares the model
+    uncached("embed", folders[FEW], *output)  # prepares the model
     local = {n: uncached("embed", folder, *output) for n, folder in folders.items()}
     with two_nodes(work, work / "driver"):
-        uncached("embed", folders[400], *output, "--ray", ADDRESS)
+        uncached("embed", folders[FEW], *output, "--ray", ADDRESS)
         for n, folder in folders.items():
             rows.append(
                 {
