@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from clipsel.api.space import Space
-from clipsel.items import Batch, Item, Skip
+from clipsel.items import Batch, Item, Skip, split
 from clipsel.log import Log
 from clipsel.sources.dataset import Dataset
 from clipsel.sources.stored import as_batch
@@ -35,6 +35,5 @@ def embed_items(items: Sequence[Item], space: Space, log: Log) -> Iterator[Batch
         if outcome.cut:
             log.truncated.append(item.name)
     # The same batches with or without a cluster, so that sums round alike.
-    for start in range(0, len(kept), _CHUNK_ITEMS):
-        part = slice(start, start + _CHUNK_ITEMS)
-        yield Batch(kept[part], np.stack(vectors[part]))
+    for own, rows in zip(split(kept, _CHUNK_ITEMS), split(vectors, _CHUNK_ITEMS), strict=True):
+        yield Batch(own, np.stack(rows))

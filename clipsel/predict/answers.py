@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clipsel.errors import InputError
-from clipsel.items import Batch, Modality, Vectors
+from clipsel.items import Batch, Modality, Vectors, split
 from clipsel.predict.predictor import Prediction, Predictor
 from clipsel.results.comparison import UNDECIDED, UNRELATED, Answer
 from clipsel.results.figures import MOST_TABLE_CLASSES
@@ -51,8 +51,7 @@ def predict_batch(batch: Batch, predictors: Predictors, rule: Rule) -> Iterator[
         if (held := answering_modality(modality, predictors)) is None:
             raise InputError(f"{batch.items[own[0]].name}: {refusal(modality, predictors)}")
         predictor = predictors[held]
-        for start in range(0, len(own), predictor.rows_at_once):
-            rows = own[start : start + predictor.rows_at_once]
+        for rows in split(own, predictor.rows_at_once):
             part = batch if len(rows) == len(batch.items) else batch.take(rows)
             yield Predicted(rows, part, predictor, predictor.predict(part.vectors, rule))
 

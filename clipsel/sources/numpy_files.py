@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from clipsel.errors import InputError
 from clipsel.files import printable_path, scratch_file
+from clipsel.items import split
 from clipsel.settings import Settings
 from clipsel.sources.columns import (
     FORMAT,
@@ -30,8 +31,7 @@ from clipsel.sources.roles import Roles
 
 def table_of_array(name: str, rows: NDArray[Any]) -> Table:
     def chunks(_: bool) -> Iterator[Columns]:
-        step = chunk_rows(rows.shape[1])
-        return ({VECTORS: rows[start : start + step]} for start in range(0, len(rows), step))
+        return ({VECTORS: part} for part in split(rows, chunk_rows(rows.shape[1])))
 
     return Table(name, [VECTORS], chunks, shape=rows.shape)
 
