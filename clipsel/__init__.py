@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from clipsel.api.apply import apply as apply
     from clipsel.api.cache import cache_clear as cache_clear
     from clipsel.api.cache import cache_info as cache_info
     from clipsel.api.classifier import Classifier as Classifier
     from clipsel.api.classifier import load as load
     from clipsel.api.compare import compare as compare
     from clipsel.api.drift import drift as drift
-    from clipsel.api.embed import embed as embed
     from clipsel.api.evaluate import evaluate as evaluate
     from clipsel.api.explain import explain as explain
+    from clipsel.api.export import apply as apply
+    from clipsel.api.export import embed as embed
     from clipsel.api.score import score as score
     from clipsel.errors import ClipselError as ClipselError
     from clipsel.errors import InputError as InputError
@@ -29,8 +29,8 @@ _HOMES = {
     "explain": "api.explain",
     "load": "api.classifier",
     "drift": "api.drift",
-    "embed": "api.embed",
-    "apply": "api.apply",
+    "embed": "api.export",
+    "apply": "api.export",
     "cache_info": "api.cache",
     "cache_clear": "api.cache",
     "Classifier": "api.classifier",

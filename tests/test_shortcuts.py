@@ -17,7 +17,7 @@ from clipsel.explaining.shortcuts import cheap_shortcuts, find_shortcuts
 from clipsel.explaining.words import explain_pairs
 from clipsel.items import Batch, Item
 from clipsel.log import Log
-from clipsel.render.explanation_wording import shortcut_question
+from clipsel.render.wording import shortcut_question
 from clipsel.settings import Settings
 from tests.helpers import SAMPLES
 from tests.planting import PLANTS

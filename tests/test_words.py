@@ -18,7 +18,7 @@ from clipsel.explaining.vocabulary import Vocabulary, built_in_words
 from clipsel.explaining.words import explain_pairs
 from clipsel.items import Batch, Item, Origin, unit_rows
 from clipsel.log import Log
-from clipsel.render.explanation_wording import word_list
+from clipsel.render.wording import word_list
 from clipsel.settings import Settings
 from tests.helpers import cloud, stock_vectors
 

@@ -1,22 +1,29 @@
 """clipsel compare."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
 from clipsel.api.batches import read_batches
 from clipsel.api.classes import usable
 from clipsel.api.copying import Copier
-from clipsel.api.labels import given_labels, words_alone, words_by_class
+from clipsel.api.labels import (
+    background_vectors,
+    given_labels,
+    word_vectors,
+    words_alone,
+    words_by_class,
+)
 from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predictors_of
-from clipsel.api.predictors import predictors_by_examples, predictors_by_words
 from clipsel.api.space import Space
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs
-from clipsel.items import Skip
+from clipsel.items import Modality, Skip
 from clipsel.log import Log, Progress
 from clipsel.predict.answer_sheet import AnswerSheet
 from clipsel.predict.answers import Predictors
+from clipsel.predict.novelty import Background
+from clipsel.predict.predictor import Predictor
 from clipsel.results.comparison import UNDECIDED, UNRELATED, Answer, Basis, Comparison
 from clipsel.settings import Settings, takes_settings
 from clipsel.sources.dataset import Dataset, Given, open_examples, open_items
@@ -142,3 +149,38 @@ def _failed_gates(sheet: AnswerSheet, expected: str | None) -> list[str]:
     if expected is None or sheet.tally[expected] == total:
         return []
     return [f"{total - sheet.tally[expected]} of {total} answers are not '{expected}'"]
+
+
+def predictors_by_words(words: Mapping[str, str], space: Space) -> Predictors:
+    """Only a picture can be unrelated: CLIP finds nearly any two texts alike."""
+    classes, phrases = list(words), list(words.values())
+    for_pictures = word_vectors(phrases, "image", space)
+    background = None
+    if not space.settings.force_choice:
+        background = Background(for_pictures, background_vectors(space))
+    return {
+        "image": Predictor.of_centres(classes, "image", for_pictures, background),
+        "text": Predictor.of_centres(classes, "text", word_vectors(phrases, "text", space), None),
+        "vector": Predictor.of_centres(classes, "vector", for_pictures, None),
+    }
+
+
+def predictors_by_examples(
+    dataset: Dataset, words: Mapping[str, str], space: Space
+) -> tuple[Predictors, Basis]:
+    from clipsel.api.examples import can_hold_out, read_samples  # these import torch
+    from clipsel.fit.contest import choose_selector
+    from clipsel.fit.fitting import fit, fit_few
+
+    settings, predictors = space.settings, dict[Modality, Predictor]()
+    basis: Basis = "mask"
+    for sample in read_samples(dataset, words, 1, space, space.log):
+        examples = sample.examples
+        if can_hold_out(sample):
+            mask, _ = fit(
+                examples, choose_selector(examples, settings), settings.metric, space.model
+            )
+            predictors[examples.modality] = Predictor.of_mask(mask, examples.modality)
+        else:
+            predictors[examples.modality], basis = fit_few(examples), "few examples"
+    return predictors, basis

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from clipsel.api.exhibits import dimension_views, exhibit
+from clipsel.api.reports import dimension_views, exhibit
 from clipsel.api.space import Space
 from clipsel.api.words import vocabulary_at_hand
 from clipsel.errors import InputError

@@ -1,17 +1,133 @@
-"""Writing or returning the vectors that embed and apply make."""
+"""clipsel embed and clipsel apply, which write or return vectors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
+import numpy as np
+
+from clipsel.api.batches import read_batches
+from clipsel.api.masks import GivenMask, load_mask, mask_file
+from clipsel.api.space import Space
+from clipsel.encoders.contents import digest_of
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs, printable_path
-from clipsel.items import Batch, ModelId
-from clipsel.log import Log
+from clipsel.items import Batch, ModelId, Skip, unit_rows
+from clipsel.log import Log, Progress
+from clipsel.mask import Mask
+from clipsel.predict.answers import answering_modality
 from clipsel.results.export import Export
-from clipsel.settings import Settings
-from clipsel.sources.columns import Columns
-from clipsel.sources.dataset import Dataset
-from clipsel.sources.stored import as_batch, check_vector_output, write_vectors
+from clipsel.selection import Selection
+from clipsel.settings import Settings, takes_settings
+from clipsel.sources.columns import ITEMS, MODALITIES, VECTORS, Columns
+from clipsel.sources.dataset import Dataset, Given, open_items
+from clipsel.sources.stored import as_batch, as_columns, check_vector_output, write_vectors
+
+
+@takes_settings
+def embed(
+    *sources: Given,
+    output: StrPath | None = None,
+    progress: Progress | None = None,
+    settings: Settings,
+) -> Export:
+    """Embed the sources as unit vectors, with their names and labels.
+
+    Args:
+        sources: Pictures, folders, tables, files of lines, vector files or [N, D] arrays.
+        output: A .npz, .npy or .parquet file to stream the vectors to.
+        progress: Takes (stage, done, total).
+
+    Returns:
+        An Export. Without `output`, its `batch` has the `items` and their `vectors`.
+    """
+    opened = open_items(sources, settings)
+    check_output(output, opened, settings.config)
+    log = Log(progress, strict=settings.strict)
+    embeds = opened.needs_encoder or not opened.origins
+    space = Space.of(opened.origins, settings, log, embeds=embeds)
+    chunks = map(as_columns, read_batches(opened, space, log))
+    return export(chunks, output, space.model, space.width, log, settings)
+
+
+@takes_settings
+def apply(
+    mask: GivenMask,
+    *vectors: Given,
+    output: StrPath | None = None,
+    pair: Sequence[str] | None = None,
+    progress: Progress | None = None,
+    settings: Settings,
+) -> Export:
+    """Cut stored vectors down to one selection of the mask, at unit length, best dimension first.
+
+    Args:
+        mask: A Mask or its file.
+        vectors: Vector files, folders of them, or [N, D] arrays.
+        output: A .npz, .npy or .parquet file to stream the cut vectors to.
+        pair: Two of the classes, where the mask has a selection for each pair.
+        progress: Takes (stage, done, total).
+
+    Returns:
+        An Export. Without `output`, its `batch` has the `items` and their `vectors`.
+    """
+    opened = open_items(vectors, settings)
+    if opened.needs_encoder or not opened.origins:
+        raise InputError(f"{opened.name} holds no stored vectors: make some with clipsel embed")
+    check_output(output, opened, settings.config, mask_file(mask))
+    log = Log(progress, strict=settings.strict)
+    mask = load_mask(mask)
+    selection = _selection(mask, pair, settings)
+    Space.of([mask.origin, *opened.origins], settings, log, embeds=False)
+    # Cut vectors get an identity of their own, so that no mask takes them for whole ones.
+    base, kept = mask.model or ModelId("bare vectors", ""), selection.dimensions
+    model = ModelId(f"{base.name}, masked", digest_of(f"{base.fingerprint}{kept}".encode()).hex())
+    chunks = (_cut(own, kept) for own in _of_modality(opened, selection.modality, log, settings))
+    return export(chunks, output, model, len(kept), log, settings)
+
+
+def _selection(mask: Mask, pair: Sequence[str] | None, settings: Settings) -> Selection:
+    wanted = "vector" if list(mask.examples) == ["vector"] else settings.modality or "vector"
+    modality = answering_modality(wanted, mask.examples)
+    if modality is None:
+        raise InputError(
+            f"name one of the mask's modalities with --modality: {', '.join(mask.examples)}"
+        )
+    found = [s for s in mask.selections_for(modality) if not pair or set(pair) <= set(s.classes)]
+    if len(found) != 1:
+        raise InputError(
+            f"name two of the mask's classes with --pair A B: {', '.join(mask.classes)}"
+        )
+    return found[0]
+
+
+def _of_modality(source: Dataset, modality: str, log: Log, settings: Settings) -> Iterator[Columns]:
+    """Rows of another modality are dropped only if the caller named the one to keep."""
+    dropped = 0
+    if modality == "vector":  # such a mask does not know what its examples were
+        modality = settings.modality or modality
+    for chunk in source.chunks(1, log):
+        assert not isinstance(chunk, list)
+        own = np.isin(chunk[MODALITIES], [modality, "vector"])
+        if not own.all() and not settings.modality:
+            found = chunk[MODALITIES][~own][0]
+            way_out = f"score such examples, or leave those rows out with --modality {modality}"
+            if modality == "vector":
+                way_out = f"if its examples were {found} too, say so with --modality {found}"
+            raise InputError(
+                f"{chunk[ITEMS][~own][0]} is {found}, and the mask is for {modality}: {way_out}"
+            )
+        dropped += int((~own).sum())
+        if own.any():
+            yield chunk if own.all() else {role: values[own] for role, values in chunk.items()}
+    if dropped:
+        log.skip([Skip(source.name, f"{dropped:,} rows that are not {modality}")])
+
+
+def _cut(chunk: Columns, dimensions: list[int]) -> Columns:
+    vectors = unit_rows(chunk[VECTORS].take(dimensions, axis=1))
+    if (empty := np.isnan(vectors[:, 0])).any():
+        raise InputError(f"{chunk[ITEMS][empty][0]} is zero in every kept dimension: drop it")
+    return chunk | {VECTORS: vectors}
 
 
 def check_output(output: StrPath | None, sources: Dataset, *others: StrPath | None) -> None:

@@ -1,10 +1,15 @@
-"""Collecting what an HTML report shows."""
+"""Collects what the HTML reports show, and writes them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from clipsel.api.exhibits import dimension_views, exhibit
+import numpy as np
+
 from clipsel.api.space import Space
+from clipsel.decoding.pictures import thumbnail
+from clipsel.errors import Unreadable
+from clipsel.explaining.texts import text_of
 from clipsel.files import StrPath, replacing
 from clipsel.items import Batch, Item
 from clipsel.predict.answer_sheet import AnswerSheet
@@ -12,6 +17,8 @@ from clipsel.render import page
 from clipsel.results.comparison import Comparison
 from clipsel.results.drift import Drift
 from clipsel.results.evaluation import Evaluation
+from clipsel.results.evidence import DimensionView, Exhibit
+from clipsel.results.figures import Dimension
 from clipsel.results.score import Score
 
 if TYPE_CHECKING:
@@ -19,6 +26,8 @@ if TYPE_CHECKING:
     from clipsel.fit.validation import Validation
 
 _SHOWN_ERRORS = 24
+_THUMBNAIL_SIDE = 160
+_VIEWED_DIMENSIONS, _ITEMS_AT_EACH_END = 3, 4
 
 
 def report_score(
@@ -61,3 +70,27 @@ def report_drift(
 def _write(path: StrPath, html: str) -> None:
     with replacing(path) as file:
         file.write(html.encode(errors="backslashreplace"))
+
+
+def exhibit(item: Item) -> Exhibit:
+    """Only files that this run read itself are shown, never one that a vector file names."""
+    if item.modality != "image":
+        return Exhibit(item, text_of(item) or None, None)
+    picture = item.path if item.picture is None else item.picture
+    if picture is not None:
+        with suppress(Unreadable):
+            return Exhibit(item, None, thumbnail(picture, _THUMBNAIL_SIDE))
+    return Exhibit(item, None, None)
+
+
+def dimension_views(dimensions: Sequence[Dimension], sides: Sequence[Batch]) -> list[DimensionView]:
+    items, views = [item for side in sides for item in side.items], []
+    for dimension in dimensions[:_VIEWED_DIMENSIONS]:
+        first, second = (side.vectors[:, dimension.dimension] for side in sides)
+        order = np.concatenate([first, second]).argsort(kind="stable")
+        lowest, highest = (
+            [exhibit(items[row]) for row in end[:_ITEMS_AT_EACH_END]]
+            for end in (order, order[::-1])
+        )
+        views.append(DimensionView(dimension, (first.tolist(), second.tolist()), lowest, highest))
+    return views

@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from clipsel.render import explanation_wording, plots, wording
+from clipsel.render import plots, wording
 from clipsel.results.comparison import UNRELATED, Answer, Comparison
 from clipsel.results.drift import Drift
 from clipsel.results.evaluation import Evaluation
@@ -66,9 +66,7 @@ def _render(name: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(
-        plots=plots, wording=wording, explanation_wording=explanation_wording, zip=zip, comb=comb
-    )
+    templates.globals.update(plots=plots, wording=wording, zip=zip, comb=comb)
     templates.filters.update(
         data_url=lambda jpeg: Markup("data:image/jpeg;base64," + b64encode(jpeg).decode()),
         percent="{:.1%}".format,

@@ -8,8 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from clipsel.render import wording
-from clipsel.render.explanation_wording import shortcut_question, word_list
-from clipsel.render.wording import plain
+from clipsel.render.wording import plain, shortcut_question, word_list
 from clipsel.results.drift import Drift
 from clipsel.results.evaluation import Evaluation
 from clipsel.results.explanation import Explanation
