@@ -3,18 +3,17 @@
 import inspect
 import textwrap
 import tomllib
-from collections.abc import Callable, Collection, Mapping
-from functools import wraps
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct
 
 from clipsel.errors import InputError, cause
-from clipsel.files import read_document
+from clipsel.files import StrPath, read_document
 
-Result = TypeVar("Result")
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 DEFAULT_MODEL = "ViT-B-32/openai"
 MAX_CLASSES = 2000
@@ -84,6 +83,12 @@ class Settings(Struct, frozen=True):
     ] = None
     group_from_name: Annotated[
         str | None, Help("The same, for the group of related items that a file is in.", "REGEX")
+    ] = None
+    encoding: Annotated[
+        str | None, Help("The encoding of tables and texts, if it is not UTF-8.", "NAME")
+    ] = None
+    include: Annotated[
+        list[str] | None, Help("Read only the files of a folder that match, as '*.jpg'.", "GLOB")
     ] = None
     max_per_class: Annotated[
         _Count | None, Help("Use a seeded sample of this many items of each class.")
@@ -158,27 +163,86 @@ class Settings(Struct, frozen=True):
         return self.select != "top" and self.metric == "rdd" and self.threshold is None
 
 
-_MODEL = ("model", "device", "precision", "batch_size")
-_STORED = ("modality", "vector_column", "id_column", "label_column", "strict", "config")
-_READING = (
-    *("text_column", "path_column", "group_column", "label_from_name", "group_from_name"),
-    *("max_per_class", "seed", *_STORED),
-)
-SELECTING = ("k", "threshold", "select", "metric")
-_FITTING = (*SELECTING, "shared", "label_file", "label_names", "rule")
-COMMAND_SETTINGS = {
-    "score": (*_FITTING, "min_accuracy", "min_separation", *_MODEL, "ray", *_READING),
-    "compare": (
-        *("force_choice", "expect", "min_probability", "label_next"),
-        *(*_FITTING, *_MODEL, *_READING),
-    ),
-    "evaluate": ("min_accuracy", "max_drop", "rule", *_MODEL, *_READING),
-    "explain": (*_MODEL, *_READING),
-    "load": ("force_choice", "min_probability", "rule", "modality", *_MODEL, "config"),
-    "embed": (*_MODEL, "ray", *_READING),
-    "apply": _STORED,
-    "drift": ("alpha", "min_effect", *_MODEL, *_READING),
-}
+# The settings that each Python function takes as keywords, so that an editor can check a call.
+class _ConfigOption(TypedDict, total=False):
+    config: StrPath | None
+
+
+class _ModelOptions(_ConfigOption, total=False):
+    model: str | None
+    device: str
+    precision: Precision
+    batch_size: int | None
+
+
+class ApplyOptions(_ConfigOption, total=False):
+    modality: Literal["image", "text"] | None
+    vector_column: str | None
+    id_column: str | None
+    label_column: str | int | None
+    strict: bool
+
+
+class ReadingOptions(_ModelOptions, ApplyOptions, total=False):
+    text_column: str | int | None
+    path_column: str | int | None
+    group_column: str | int | None
+    label_from_name: str | None
+    group_from_name: str | None
+    encoding: str | None
+    include: Sequence[str] | str | None
+    max_per_class: int | None
+    seed: int
+
+
+class SelectorOptions(TypedDict, total=False):
+    k: int | Literal["auto"]
+    threshold: float | None
+    select: Select
+    metric: Metric
+    seed: int
+
+
+class FitOptions(SelectorOptions, total=False):
+    shared: bool | None
+    label_file: StrPath | None
+    label_names: bool
+
+
+class _AnswerOptions(TypedDict, total=False):
+    force_choice: bool
+    min_probability: float | None
+    rule: Rule
+
+
+class EmbedOptions(ReadingOptions, total=False):
+    ray: str | None
+
+
+class ScoreOptions(FitOptions, EmbedOptions, total=False):
+    rule: Rule
+    min_accuracy: float | None
+    min_separation: float | None
+
+
+class CompareOptions(_AnswerOptions, FitOptions, ReadingOptions, total=False):
+    expect: str | None
+    label_next: int | None
+
+
+class EvaluateOptions(ReadingOptions, total=False):
+    rule: Rule
+    min_accuracy: float | None
+    max_drop: float | None
+
+
+class LoadOptions(_AnswerOptions, _ModelOptions, total=False):
+    modality: Literal["image", "text"] | None
+
+
+class DriftOptions(ReadingOptions, total=False):
+    alpha: float
+    min_effect: float
 
 
 class Declaration(NamedTuple):
@@ -192,38 +256,26 @@ def declaration(name: str) -> Declaration:
     annotated = Settings.__annotations__[name]
     kind = annotated.__origin__
     if get_origin(kind) is not Literal and (choices := get_args(kind)):
-        first, second = (getattr(each, "__origin__", each) for each in choices)
-        kind = kind if Literal in (first, second) else first | second
+        first, second = (c.__origin__ if hasattr(c, "__metadata__") else c for c in choices)
+        kind = first | second
     return Declaration(name, kind, getattr(Settings(), name), annotated.__metadata__[-1])
 
 
-def takes_settings(command: Callable[..., Result]) -> Callable[..., Result]:
-    """Offer a command's settings as keyword arguments. They reach it together, as `settings`."""
-    declared = [declaration(name) for name in COMMAND_SETTINGS[command.__name__]]
-    signature = inspect.signature(command)
-    own = {name: each for name, each in signature.parameters.items() if name != "settings"}
-
-    @wraps(command)
-    def with_settings(*arguments: Any, **keywords: Any) -> Result:
-        options = {name: keywords.pop(name) for name in list(keywords) if name not in own}
-        settings = resolve_settings(options, [each.name for each in declared])
-        return command(*arguments, **keywords, settings=settings)
-
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    added = [inspect.Parameter(each.name, keyword, default=each.default) for each in declared]
-    shown = [each.replace(annotation=each.empty) for each in own.values()]
-    with_settings.__signature__ = signature.replace(parameters=[*shown, *added])  # type: ignore[attr-defined]
-    lines = [f"    {each.name}: {each.help.text}" for each in declared]
+def lists_options(function: Function) -> Function:
+    """Add the help of each of a function's `**options` to its docstring."""
+    [options] = get_args(function.__annotations__["options"])
+    lines = [f"    {name}: {declaration(name).help.text}" for name in options.__annotations__]
     lines = [textwrap.fill(line, 88, subsequent_indent=8 * " ") for line in lines]
-    with_settings.__doc__ = "\n".join([inspect.getdoc(command) or "", "", "Settings:", *lines])
-    return with_settings
+    function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", *lines])
+    return function
 
 
-def resolve_settings(options: Mapping[str, Any], names: Collection[str]) -> Settings:
+def resolve_settings(options: Mapping[str, Any], accepted: type) -> Settings:
     """Options win over the config file, and that over the defaults. None means not given.
 
-    Only the settings in `names` may be given. The config file's others are ignored.
+    Only the options that `accepted` declares may be given. The config file's others are ignored.
     """
+    names = accepted.__annotations__
     if foreign := [name for name in options if name not in names]:
         raise InputError(f"unknown option '{foreign[0]}'. The options here are: {', '.join(names)}")
     given = {name: _plain(value) for name, value in options.items() if value is not None}
@@ -276,16 +328,29 @@ def _checked(values: Mapping[str, Any], where: str) -> dict[str, Any]:
     """The values in their declared types."""
     checked = {}
     for name, value in values.items():
-        if name == "k" and isinstance(value, str) and value.isdecimal():
-            value = int(value)
         try:
-            checked[name] = msgspec.convert(value, Settings.__annotations__[name], strict=False)
+            checked[name] = msgspec.convert(
+                _as_declared(name, value), Settings.__annotations__[name], strict=False
+            )
         except msgspec.ValidationError as error:
             reason = str(error)
             if reason.startswith("Invalid enum"):
                 reason = f"it must be {' or '.join(_choices(declaration(name).kind))}"
             raise InputError(f"{where}: {name.replace('_', '-')} = {value!r}: {reason}") from error
     return checked
+
+
+def _as_declared(name: str, value: Any) -> Any:
+    """A value as people type it, in the form that its setting declares."""
+    if name == "k" and isinstance(value, str) and value.isdecimal():
+        return int(value)
+    if name.endswith("_column") and type(value) is int:
+        return str(value)
+    if declaration(name).kind != list[str] | None:
+        return value
+    if isinstance(value, Mapping):
+        return [f"{key}={each}" for key, each in value.items()]
+    return list(map(str, value)) if isinstance(value, list | tuple) else [str(value)]
 
 
 def _choices(kind: Any) -> list[str]:

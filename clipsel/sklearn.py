@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from clipsel.errors import needs_extra
 from clipsel.fit.features import select_features
-from clipsel.settings import SELECTING, Metric, Select, resolve_settings
+from clipsel.settings import Metric, Select, SelectorOptions, resolve_settings
 
 with needs_extra("sklearn", "RDDSelector"):
     from sklearn.base import BaseEstimator
@@ -45,7 +45,7 @@ class RDDSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("RDDSelector needs two or more classes, and got 1 class")
-        settings = resolve_settings(self.get_params(), [*SELECTING, "seed"])
+        settings = resolve_settings(self.get_params(), SelectorOptions)
         self.dimensions_, self.scores_ = select_features(X, labels, settings)
         return self
 

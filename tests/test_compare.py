@@ -6,6 +6,7 @@ import re
 import select
 import subprocess
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -252,13 +253,12 @@ def test_help_is_enough_to_use_the_api():
     assert {"score", "compare", "evaluate", "explain", "load", "Mask"} <= set(dir(clipsel))
     for name in ("score", "compare", "evaluate", "explain", "load", "drift", "embed", "apply"):
         function = getattr(clipsel, name)
-        parameters = inspect.signature(function).parameters
-        assert [each for each in parameters if f"    {each}: " not in function.__doc__] == []
-    assert (
-        "k"
-        in inspect.signature(clipsel.score).parameters.keys()
-        - inspect.signature(clipsel.embed).parameters.keys()
-    )
+        *named, options = inspect.signature(function).parameters.values()
+        names = [each.name for each in named] + list(
+            get_args(options.annotation)[0].__annotations__
+        )
+        assert [each for each in names if f"    {each}: " not in function.__doc__] == []
+    assert "    k: " in clipsel.score.__doc__ and "    k: " not in clipsel.embed.__doc__
 
 
 def test_copy_to_sorts_and_never_overwrites_or_leaves_its_folder(cli, tiny, folders):

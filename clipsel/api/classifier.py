@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from clipsel.log import Log
 from clipsel.mask import Mask
 from clipsel.predict.answers import answers_of, predict_batch, refusal
 from clipsel.results.comparison import Answer
-from clipsel.settings import Settings, takes_settings
+from clipsel.settings import LoadOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.naming import is_picture_object
 from clipsel.sources.walking import modality_by_name
 
@@ -93,8 +93,8 @@ class Classifier:
         return np.concatenate([batch.vectors for batch in batches])
 
 
-@takes_settings
-def load(mask: GivenMask, *, settings: Settings) -> Classifier:
+@lists_options
+def load(mask: GivenMask, **options: Unpack[LoadOptions]) -> Classifier:
     """Open a mask for answering many times: `clipsel.load("mask.json").predict(items)`.
 
     Args:
@@ -103,6 +103,7 @@ def load(mask: GivenMask, *, settings: Settings) -> Classifier:
     Returns:
         A Classifier. It loads the model for its first picture or text, and then keeps it.
     """
+    settings = resolve_settings(options, LoadOptions)
     return Classifier(load_mask(mask), settings)
 
 

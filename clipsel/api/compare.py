@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, Unpack
 
 from clipsel.api.batches import read_batches
 from clipsel.api.classes import usable
@@ -25,11 +25,11 @@ from clipsel.predict.answers import Predictors
 from clipsel.predict.novelty import Background
 from clipsel.predict.predictor import Predictor
 from clipsel.results.comparison import UNDECIDED, UNRELATED, Answer, Basis, Comparison
-from clipsel.settings import Settings, takes_settings
+from clipsel.settings import CompareOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Dataset, Given, open_examples, open_items
 
 
-@takes_settings
+@lists_options
 def compare(
     *queries: Given,
     texts: Sequence[str] | str = (),
@@ -41,7 +41,7 @@ def compare(
     on_answers: Callable[[list[Answer]], None] | None = None,
     on_unanswered: Callable[[Skip], None] | None = None,
     progress: Progress | None = None,
-    settings: Settings,
+    **options: Unpack[CompareOptions],
 ) -> Comparison:
     """Name the class of each query, from a mask, from examples or from label words alone.
 
@@ -60,6 +60,7 @@ def compare(
     Returns:
         A Comparison. Nothing is raised for its `failed_gates` or `unanswered`.
     """
+    settings = resolve_settings(options, CompareOptions)
     texts = [texts] if isinstance(texts, str) else texts
     labels, examples = given_labels(labels, settings), _as_sources(examples)
     if (mask is None) != bool(examples or labels):

@@ -1,6 +1,7 @@
 """clipsel drift."""
 
 from itertools import chain
+from typing import Unpack
 
 import numpy as np
 
@@ -16,13 +17,13 @@ from clipsel.log import Log, Progress
 from clipsel.mask import Mask
 from clipsel.predict.answers import answering_modality
 from clipsel.results.drift import Drift, Influence
-from clipsel.settings import Settings, takes_settings
+from clipsel.settings import DriftOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Data, Dataset, open_items
 
 _SHOWN_DIMENSIONS, _SHOWN_ITEMS = 10, 20
 
 
-@takes_settings
+@lists_options
 def drift(
     reference: Data,
     new: Data,
@@ -30,7 +31,7 @@ def drift(
     mask: GivenMask | None = None,
     report: StrPath | None = None,
     progress: Progress | None = None,
-    settings: Settings,
+    **options: Unpack[DriftOptions],
 ) -> Drift:
     """Test whether `new` differs from `reference`, and say how.
 
@@ -44,6 +45,7 @@ def drift(
     Returns:
         A Drift, whose `drift` is the verdict.
     """
+    settings = resolve_settings(options, DriftOptions)
     sides = [_open_side("reference", reference, settings), _open_side("new", new, settings)]
     check_outputs([report], chain([settings.config, mask_file(mask)], *(s.files() for s in sides)))
     used_mask = None if mask is None else load_mask(mask)

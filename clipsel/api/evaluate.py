@@ -1,6 +1,7 @@
 """clipsel evaluate."""
 
 from itertools import chain
+from typing import Unpack
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,18 +15,18 @@ from clipsel.log import Log, Progress
 from clipsel.mask import Mask
 from clipsel.predict.scorecard import Scorecard
 from clipsel.results.evaluation import Baseline, Evaluation
-from clipsel.settings import Settings, takes_settings
+from clipsel.settings import EvaluateOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Dataset, Given, open_labelled
 
 
-@takes_settings
+@lists_options
 def evaluate(
     *sources: Given,
     mask: GivenMask,
     baseline: GivenMask | None = None,
     report: StrPath | None = None,
     progress: Progress | None = None,
-    settings: Settings,
+    **options: Unpack[EvaluateOptions],
 ) -> Evaluation:
     """Measure how well a mask answers labelled items.
 
@@ -39,6 +40,7 @@ def evaluate(
     Returns:
         An Evaluation. Nothing is raised for its `failed_gates`.
     """
+    settings = resolve_settings(options, EvaluateOptions)
     if settings.max_drop is not None and baseline is None:
         raise InputError("--max-drop is measured from another mask: name it with --baseline")
     dataset = open_labelled(sources, settings)

@@ -1,24 +1,30 @@
 """clipsel explain."""
 
 from collections.abc import Sequence
+from typing import Unpack
 
 from clipsel.api.classes import usable
 from clipsel.api.space import Space
 from clipsel.api.vocabulary import load_vocabulary, own_phrases
 from clipsel.log import Log, Progress
 from clipsel.results.explanation import Explanation
-from clipsel.settings import LEAST_EXAMPLES, Settings, takes_settings
+from clipsel.settings import (
+    LEAST_EXAMPLES,
+    ReadingOptions,
+    lists_options,
+    resolve_settings,
+)
 from clipsel.sources.dataset import Given, open_examples
 
 _MOST_PAIRS = 5
 
 
-@takes_settings
+@lists_options
 def explain(
     *sources: Given,
     words: Sequence[str] | str = (),
     progress: Progress | None = None,
-    settings: Settings,
+    **options: Unpack[ReadingOptions],
 ) -> Explanation:
     """Say in words what tells the classes apart, and whether it may be a shortcut.
 
@@ -30,6 +36,7 @@ def explain(
     Returns:
         An Explanation: the words of two classes, or of the most confused pairs; and shortcuts.
     """
+    settings = resolve_settings(options, ReadingOptions)
     words = own_phrases([words] if isinstance(words, str) else words)
     dataset, _ = open_examples(sources, settings)
     dataset = usable(dataset, LEAST_EXAMPLES)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import Unpack
 
 import numpy as np
 
@@ -17,18 +18,18 @@ from clipsel.mask import Mask
 from clipsel.predict.answers import answering_modality
 from clipsel.results.export import Export
 from clipsel.selection import Selection
-from clipsel.settings import Settings, takes_settings
+from clipsel.settings import ApplyOptions, EmbedOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.columns import ITEMS, MODALITIES, VECTORS, Columns
 from clipsel.sources.dataset import Dataset, Given, open_items
 from clipsel.sources.stored import as_batch, as_columns, check_vector_output, write_vectors
 
 
-@takes_settings
+@lists_options
 def embed(
     *sources: Given,
     output: StrPath | None = None,
     progress: Progress | None = None,
-    settings: Settings,
+    **options: Unpack[EmbedOptions],
 ) -> Export:
     """Embed the sources as unit vectors, with their names and labels.
 
@@ -40,6 +41,7 @@ def embed(
     Returns:
         An Export. Without `output`, its `batch` has the `items` and their `vectors`.
     """
+    settings = resolve_settings(options, EmbedOptions)
     opened = open_items(sources, settings)
     check_output(output, opened, settings.config)
     log = Log(progress, strict=settings.strict)
@@ -49,14 +51,14 @@ def embed(
     return export(chunks, output, space.model, space.width, log, settings)
 
 
-@takes_settings
+@lists_options
 def apply(
     mask: GivenMask,
     *vectors: Given,
     output: StrPath | None = None,
     pair: Sequence[str] | None = None,
     progress: Progress | None = None,
-    settings: Settings,
+    **options: Unpack[ApplyOptions],
 ) -> Export:
     """Cut stored vectors down to one selection of the mask, at unit length, best dimension first.
 
@@ -70,6 +72,7 @@ def apply(
     Returns:
         An Export. Without `output`, its `batch` has the `items` and their `vectors`.
     """
+    settings = resolve_settings(options, ApplyOptions)
     opened = open_items(vectors, settings)
     if opened.needs_encoder or not opened.origins:
         raise InputError(f"{opened.name} holds no stored vectors: make some with clipsel embed")

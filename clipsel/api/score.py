@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import chain
+from typing import Unpack
 
 from clipsel.api.classes import usable
 from clipsel.api.labels import given_labels, words_by_class
@@ -11,11 +12,11 @@ from clipsel.log import Log, Progress
 from clipsel.mask import Mask, default_mask_path
 from clipsel.render.spreadsheet import suspects_csv
 from clipsel.results.score import Overall, Score, TestResult
-from clipsel.settings import LEAST_EXAMPLES, Settings, takes_settings
+from clipsel.settings import LEAST_EXAMPLES, ScoreOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Given, open_examples
 
 
-@takes_settings
+@lists_options
 def score(
     *sources: Given,
     labels: Sequence[str] = (),
@@ -26,7 +27,7 @@ def score(
     relabel: StrPath | None = None,
     report: StrPath | None = None,
     progress: Progress | None = None,
-    settings: Settings,
+    **options: Unpack[ScoreOptions],
 ) -> Score:
     """Score every dimension, select a mask, and measure it on held-out examples.
 
@@ -45,6 +46,7 @@ def score(
     Returns:
         A Score, with the `mask` and its figures. Nothing is raised for its `failed_gates`.
     """
+    settings = resolve_settings(options, ScoreOptions)
     training, testing = open_examples(sources, settings, test, relabel)
     if save and output is None:
         output = default_mask_path(training.classes)

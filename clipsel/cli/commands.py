@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 import clipsel
+from clipsel import settings
 from clipsel.cli.options import (
     Classes,
     Json,
@@ -59,7 +60,7 @@ def _main(
 
 
 @app.command()
-@with_settings
+@with_settings(settings.ScoreOptions)
 def score(
     sources: Classes,
     output: Annotated[
@@ -103,7 +104,7 @@ def score(
 
 
 @app.command()
-@with_settings
+@with_settings(settings.CompareOptions)
 def compare(
     queries: Annotated[
         list[str] | None,
@@ -170,7 +171,7 @@ def compare(
 
 
 @app.command()
-@with_settings
+@with_settings(settings.EvaluateOptions)
 def evaluate(
     sources: Classes,
     mask: Annotated[str, Option("--mask", "-m", metavar="FILE", help="A mask from score.")],
@@ -195,7 +196,7 @@ def evaluate(
 
 
 @app.command()
-@with_settings
+@with_settings(settings.ReadingOptions)
 def explain(
     sources: Classes,
     words: Annotated[
@@ -214,7 +215,7 @@ def explain(
 
 
 @app.command()
-@with_settings
+@with_settings(settings.EmbedOptions)
 def embed(
     sources: Annotated[
         list[str], Argument(help="Pictures, folders, tables, files of lines or vectors.")
@@ -231,7 +232,7 @@ def embed(
 
 
 @app.command()
-@with_settings
+@with_settings(settings.ApplyOptions)
 def apply(
     mask: Annotated[str, Argument(help="A mask from score.")],
     vectors: Annotated[list[str], Argument(help="Vector files, or folders of them.")],
@@ -252,7 +253,7 @@ def apply(
 
 
 @app.command()
-@with_settings
+@with_settings(settings.DriftOptions)
 def drift(
     reference: Annotated[str, Argument(help="The data as it was.")],
     new: Annotated[str, Argument(help="The data as it is now.")],

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from clipsel.settings import COMMAND_SETTINGS, declaration
+from clipsel.settings import declaration
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -31,13 +31,17 @@ Labels = Annotated[
 ]
 
 
-def with_settings(command: Command) -> Command:
-    """Offer the command's settings as flags. They arrive in its **options, None if not given."""
-    *own, _ = inspect.signature(command).parameters.values()
-    parameters = [*own, *map(_flag, COMMAND_SETTINGS[command.__name__])]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in parameters}
-    return command
+def with_settings(options: type) -> Callable[[Command], Command]:
+    """Offer these settings as flags. They arrive in the command's **options, None if not given."""
+
+    def with_flags(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        parameters = [*own, *map(_flag, options.__annotations__)]
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in parameters}
+        return command
+
+    return with_flags
 
 
 def _flag(name: str) -> inspect.Parameter:
