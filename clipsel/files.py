@@ -1,6 +1,9 @@
 """Reading users' documents, and writing outputs whole or not at all."""
 
+import csv
+import io
 import os
+import re
 import shutil
 import tempfile
 import uuid
@@ -18,6 +21,9 @@ NOT_UTF8 = "not UTF-8 text: save it as UTF-8"
 MAX_DOCUMENT_BYTES = 2**30
 
 _MOST_LINKS = 40
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Where a spreadsheet would start a formula, also one that splits cells at semicolons.
+_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
 
 
 def printable_path(path: StrPath) -> str:
@@ -127,3 +133,21 @@ def _writing(path: StrPath) -> Iterator[None]:
         yield
     except OSError as error:
         raise UnavailableError(f"cannot write {path}: {cause(error)}") from error
+
+
+def plain(text: str) -> str:
+    """Return users' text with anything that a terminal would act on spelled out."""
+    return text if text.isprintable() else _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def guarded(text: str) -> str:
+    """Return a CSV cell that no spreadsheet takes for a formula."""
+    text = plain(text)
+    harmless_start = text[:1].isalnum() or text[:1] in ("", "/", ".")  # the pattern is slow
+    return text if harmless_start and ";" not in text else _FORMULA.sub(r"\1'", text)
+
+
+def csv_text(rows: Iterable[Iterable[object]], delimiter: str = ",") -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(rows)
+    return text.getvalue()
