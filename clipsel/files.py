@@ -7,19 +7,26 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO, BinaryIO, Literal
 
 from clipsel.errors import InputError, UnavailableError, cause
 
 StrPath = str | os.PathLike[str]
+Kind = Literal["mask", "report", "vector file", "labels"]  # of an output
 
 ENCODING = "utf-8-sig"
 NOT_UTF8 = "not UTF-8 text: save it as UTF-8"
 MAX_DOCUMENT_BYTES = 2**30
 
+_MARKS = {
+    "mask": rb'^[^{]{0,9}\{.*"format"\s*:\s*"clipsel\.mask/\d',
+    "report": rb"^\s*<!doctype html>.*<title>clipsel ",
+    "vector file": rb"^\x93NUMPY|^PK.*fingerprint\.npy|^PAR1.*clipsel\.fingerprint",
+}
+_MARKED_BYTES = 2**16
 _MOST_LINKS = 40
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # Where a spreadsheet would start a formula, also one that splits cells at semicolons.
@@ -42,9 +49,16 @@ def read_document(path: Path, kind: str) -> str:
         raise InputError(f"cannot read {kind} {path}: {cause(error)}") from error
 
 
-def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | None]) -> None:
-    """Fail now, before the slow work, if an output cannot be written or would replace an input."""
-    paths = [Path(output) for output in outputs if output is not None and not _is_device(output)]
+def check_outputs(
+    outputs: Mapping[Kind, StrPath | None] | list[StrPath | None], inputs: Iterable[StrPath | None]
+) -> None:
+    """Refuse an output that cannot be written, or that would replace an input or another kind.
+
+    A file of labels is only ever added to, and its own reader checks it.
+    """
+    pairs = outputs.items() if isinstance(outputs, Mapping) else [("labels", o) for o in outputs]
+    wanted = [(kind, Path(path)) for kind, path in pairs if path is not None]
+    paths = [path for _, path in wanted if not _is_device(path)]
     if len({os.path.realpath(path) for path in paths}) < len(paths):
         raise InputError(f"two outputs go to {paths[0]}: give each its own file")
     for path in paths:
@@ -65,6 +79,21 @@ def check_outputs(outputs: Iterable[StrPath | None], inputs: Iterable[StrPath | 
             for path, output_status in existing:
                 if os.path.samestat(status, output_status):
                     raise InputError(f"output {path} is also an input: choose another name")
+    for kind, path in wanted:
+        if kind != "labels" and path in paths and path.exists() and not _holds(path, kind):
+            raise InputError(
+                f"output {path} exists and is no {kind} that clipsel wrote: "
+                "choose another name, or delete it first"
+            )
+
+
+def _holds(path: Path, kind: str) -> bool:
+    """Tell by the marks near its start or end whether a file is empty or of this kind."""
+    with _writing(path), path.open("rb") as file:
+        ends = file.read(_MARKED_BYTES)
+        file.seek(max(0, path.stat().st_size - _MARKED_BYTES))
+        ends += file.read()
+    return not ends.strip() or bool(re.search(_MARKS[kind], ends, re.DOTALL))
 
 
 @contextmanager
