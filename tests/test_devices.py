@@ -9,12 +9,12 @@ import torch
 
 import clipsel
 from clipsel import hardware
+from clipsel.encoders import tower
 from clipsel.encoders.cache import Cache
-from clipsel.encoders.open_clip import models, tower
-from clipsel.encoders.open_clip.architectures import read_network
-from clipsel.encoders.open_clip.half_tower import HalfTower, write_network
-from clipsel.encoders.open_clip.module_tower import ModuleTower
-from clipsel.encoders.open_clip.onnx_tower import OnnxTower
+from clipsel.encoders.engines import load_model, locate
+from clipsel.encoders.network import Network
+from clipsel.encoders.torch_tower import TorchTower
+from clipsel.encoders.tower import OnnxTower
 from clipsel.items import unit_rows
 from tests.architectures import VARIANTS, cosines, engines, variant_model
 from tests.helpers import cloud, scene, stock_vectors
@@ -25,14 +25,13 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 @pytest.fixture
 def torch_tower(prepared):
     def make(runtime, lossy=True):
-        card = models.locate(prepared[0], Cache())
-        model = models.load_model(card, Cache())
+        card = locate(prepared[0], Cache())
+        model = load_model(card, Cache())
         if runtime == "torch":
-            tower = ModuleTower(model, card.preprocess, Path(), "cpu", lossy=lossy)
-            return tower, model.visual.proj
-        write_network(read_network(model, "image", card.preprocess), Path())
-        tower = HalfTower(Path(), "cpu")
-        return tower, tower._network.projection.weight
+            return TorchTower(model, Path(), "cpu", lossy=lossy), model.modules.visual.proj
+        model.network("image").save_in_half(Path())
+        tower = TorchTower(Network.load(Path(), "cpu"), Path(), "cpu", lossy=True)
+        return tower, tower._model.projection.weight
 
     return make
 
@@ -53,14 +52,14 @@ def test_half_precision_redoes_an_overflow_in_fp32(torch_tower, runtime):
 
 def test_running_out_of_memory_halves_the_batch(torch_tower):
     (tower, _), room = torch_tower("torch", lossy=False), 2
-    expected, real = tower.run(PIXELS), tower._model.encode_image
+    expected, real = tower.run(PIXELS), tower._model.modules.encode_image
 
     def cramped(batch):
         if len(batch) > room:
             raise torch.OutOfMemoryError
         return real(batch)
 
-    tower._model.encode_image = cramped
+    tower._model.modules.encode_image = cramped
     assert tower.run(PIXELS) == pytest.approx(expected, abs=1e-5)
     room = 0
     with pytest.raises(clipsel.UnavailableError, match="--device cpu"):
@@ -70,7 +69,7 @@ def test_running_out_of_memory_halves_the_batch(torch_tower):
 def test_tf32_is_off_during_a_run_and_only_then(torch_tower):
     (tower, _), seen = torch_tower("torch", lossy=False), []
     switch = torch.backends.cudnn.conv
-    tower._model.visual.register_forward_hook(lambda *_: seen.append(switch.fp32_precision))
+    tower._model.modules.visual.register_forward_hook(lambda *_: seen.append(switch.fp32_precision))
     tower.run(PIXELS)
     assert (seen, switch.fp32_precision) == (["ieee"], "tf32")
 
@@ -130,7 +129,7 @@ def test_auto_leaves_a_gpu_that_cannot_be_used(
 
     monkeypatch.setattr(hardware, "_gpu_count", lambda: 1)
     monkeypatch.setattr(torch, "ones", small)
-    monkeypatch.setattr(HalfTower, "__init__", fail)
+    monkeypatch.setattr(Network, "load", fail)
     command = "embed", *folders, "--model", tiny, "-o", "v.npy"
     assert cli(*command, "--device", "cuda").refused(fault, "--device cpu", code=3)
     done = cli(*command)

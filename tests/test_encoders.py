@@ -13,7 +13,7 @@ from PIL import Image
 import clipsel
 from clipsel.api.space import Space
 from clipsel.decoding.texts import MAX_CHARACTERS, read_lines, read_text
-from clipsel.encoders.open_clip import engines, tower
+from clipsel.encoders import engines, tower
 from clipsel.items import Item
 from clipsel.log import Log
 from clipsel.settings import Settings
@@ -68,13 +68,13 @@ def test_threads_share_an_encoder_that_loads_once_and_stores_nothing(tiny, folde
     monkeypatch.setattr("clipsel.encoders.cache._SETTLED_NANOSECONDS", 0)
     items = [Item("", "", "image", path=str(path)) for path in sorted(folders[0].iterdir())]
     items += [Item("", "", "text", text=f"text {number}") for number in range(6)]
-    made, real = [], engines.Engines
-    monkeypatch.setattr(engines, "Engines", lambda *given: made.append(1) or real(*given))
+    made, real = [], engines.OnnxTower
+    monkeypatch.setattr(engines, "OnnxTower", lambda *a, **k: made.append(1) or real(*a, **k))
     encoder = encoder_of(tiny, remember=False)
     before = everything_stored()
     with ThreadPoolExecutor(12) as pool:
         found = list(pool.map(lambda item: encoder.encode([item], Log())[0].vector, items * 4))
-    assert made == [1] and everything_stored() == before
+    assert made == [1, 1] and everything_stored() == before
     expected = [each.vector for each in encoder_of(tiny).encode(items, Log())]
     assert np.array(found) == pytest.approx(np.array(expected * 4), abs=1e-4)
 

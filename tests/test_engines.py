@@ -11,8 +11,8 @@ from PIL import Image
 
 import clipsel
 from clipsel.decoding import pictures
-from clipsel.encoders.open_clip import graph_writer, preparation
-from clipsel.encoders.open_clip.onnx_tower import OnnxTower
+from clipsel.encoders import graph, preparation
+from clipsel.encoders.tower import OnnxTower
 from tests.architectures import OTHERS, VARIANTS, cosines, engines, variant_model
 from tests.helpers import save_model, scene, stock_vectors, unit
 
@@ -38,7 +38,7 @@ def test_the_gpus_engine_on_the_cpu(variant, folders, monkeypatch):
 
 
 def test_an_engine_that_fails_the_check_is_not_used(prepared, folders, monkeypatch):
-    monkeypatch.setattr(graph_writer, "_WEIGHT_LEVELS", 1)
+    monkeypatch.setattr(graph, "_WEIGHT_LEVELS", 1)
     assert cosines(prepared[0], folders[0], device="cpu").min() > 0.99999
     assert engines() == {("onnx", False)}
 
@@ -56,7 +56,7 @@ def test_a_model_that_a_draft_misleads_keeps_int8_on_whole_pictures(prepared, fo
 
 
 def test_an_export_that_raises_falls_to_torch(prepared, folders, monkeypatch):
-    monkeypatch.setattr(graph_writer.GraphWriter, "norm", None)
+    monkeypatch.setattr(graph.GraphWriter, "norm", None)
     assert cosines(prepared[0], folders[0], device="cpu").min() > 0.99999
     assert engines() == {("torch", False)}
     assert not list(Path(".cache").rglob("weights.bin"))
@@ -64,7 +64,7 @@ def test_an_export_that_raises_falls_to_torch(prepared, folders, monkeypatch):
 
 def test_weights_cannot_saturate_a_cpu_without_vnni():
     weight = torch.randn(500, 64, generator=torch.Generator().manual_seed(0))
-    levels, step = graph_writer.eight_bit_weights(weight)
+    levels, step = graph.eight_bit_weights(weight)
     assert 255 * levels.int().view(-1, 2).sum(1).abs().max() < 2**15
     assert ((levels * step[:, None] - weight).abs() <= 0.501 * step[:, None]).all()
     assert (step < weight.abs().amax(1) / 63).all()  # finer than 7 bits
@@ -123,3 +123,9 @@ def test_never_random_weights(cli, folders, tmp_path):
     assert cli("score", *folders, "--model", model).refused("cannot load", code=3)
     os.remove("m/open_clip_model.safetensors")
     assert cli("score", *folders, "--model", model).refused("weights", code=3)
+
+
+def test_pixels_unlike_open_clips_are_refused(cli, prepared, folders, monkeypatch):
+    monkeypatch.setattr(pictures, "_resized", lambda picture, size, *_: picture.resize((32, 32), 0))
+    done = cli("embed", "red", "--model", prepared[0], "-o", "v.npy")
+    assert done.refused("cannot resize", code=3)

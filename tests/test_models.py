@@ -14,7 +14,8 @@ from safetensors.torch import load_file, save_file
 import clipsel
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.card import canonical_name
-from clipsel.encoders.open_clip import models
+from clipsel.encoders.engines import load_model, locate
+from clipsel.encoders.hub import tokenizer_folder
 from tests.helpers import TINY, save_model, stock_vectors
 from tests.mock_hub import FAMILIES, TEXTS, publish, serving
 from tests.test_tokenizers import save_vocabulary
@@ -55,7 +56,7 @@ def test_tiktoken_files_are_found_beside_the_model(hub):
     local = save_model(hub.folder / "org/model", config=TINY | {"text_cfg": text})
     save_vocabulary("tiktoken", hub.folder / "org/model")
     for name in (MODEL, local):
-        found = models.load_tokenizer(models.locate(name, Cache()))
+        found = load_model(locate(name, Cache()), Cache())._stock_tokenizer
         assert torch.equal(found(TEXTS), open_clip.get_tokenizer(local)(TEXTS))
 
 
@@ -87,7 +88,7 @@ def test_a_tokenizer_file_needs_no_transformers(hub, monkeypatch):
     local = publish(hub.folder, "siglip")
     monkeypatch.setitem(sys.modules, "transformers", None)
     for name in (MODEL, local):
-        found = models.tokenizer_file(models.locate(name, Cache()))
+        found = tokenizer_folder(locate(name, Cache())) / "tokenizer.json"
         assert found.read_bytes() == (hub.folder / "org/words/tokenizer.json").read_bytes()
         assert found.with_name("tokenizer_config.json").exists()
 
@@ -146,7 +147,7 @@ def test_one_identity_for_the_same_tensors_in_any_file(tmp_path):
         for path in Path("m").glob("*model*"):
             path.unlink()
         write(f"m/{filename}")
-        return models.locate(name, Cache()).id
+        return locate(name, Cache()).id
 
     plain = identity(lambda path: save_file(tensors, path), file.name)
     assert identity(lambda path: save_file(tensors, path, {"format": "pt"}), file.name) == plain

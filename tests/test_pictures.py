@@ -10,15 +10,11 @@ import numpy as np
 import open_clip
 import pytest
 from PIL import Image, ImageCms, ImageDraw
-from pillow_heif import as_plugin
 
+from clipsel.decoding import Preprocess
 from clipsel.decoding.pictures import as_seen, model_windows, thumbnail
-from clipsel.decoding.preprocess import Preprocess
 from clipsel.errors import Unreadable
 from tests.helpers import installed, scene
-
-# clipsel has only a decoder. The encoder's own opener stays unregistered.
-Image.register_save("HEIF", as_plugin._save_heif)
 
 PLAIN, GREY = scene(), scene().convert("L")
 TURNS = Image.Transpose
@@ -84,13 +80,8 @@ def test_netpbm_in_grey_bits_and_text():
     assert difference(f"P2\n# a comment\n96 64\n1020\n{numbers}\n".encode(), GREY) < 0.5
 
 
-def test_heic_is_decoded_by_the_decode_only_build():
-    assert Image.OPEN["HEIF"][0].__module__.startswith("pi_heif")
-
-
-def test_a_heic_preview_is_never_embedded(monkeypatch):
+def test_a_heic_preview_is_never_embedded():
     """Even in a program that has registered pillow-heif, whose draft is the preview."""
-    monkeypatch.setitem(Image.OPEN, "HEIF", (as_plugin.HeifImageFile, Image.OPEN["HEIF"][1]))
     content = saved(PLAIN.resize((288, 192)), "HEIF", thumbnails=[144])
     assert Image.open(io.BytesIO(content)).draft(None, (96, 96))
     assert np.array_equal(seen(content, draft=True), seen(content))

@@ -53,7 +53,7 @@ def test_vectors_1_keep_their_labels_and_model():
 def test_cache_1_spares_the_model_its_work(tmp_path, monkeypatch):
     (tmp_path / ".cache").mkdir()
     shutil.copy(RELEASED / "vectors-1.sqlite", tmp_path / ".cache")
-    monkeypatch.delattr("clipsel.encoders.open_clip.engines.Engines")
+    monkeypatch.delattr("clipsel.encoders.engines.LocalEncoder.tower")
     assert clipsel.cache_info().vectors == 68
     found = clipsel.embed(*sorted((SAMPLES / "sentences").iterdir()), SAMPLES / "pets")
     assert found.count == 68 and found.model == clipsel.Mask.load(RELEASED / "mask-1.json").model

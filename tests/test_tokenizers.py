@@ -15,9 +15,8 @@ from tokenizers import pre_tokenizers, processors, trainers
 
 import clipsel
 from clipsel.encoders.cache import Cache
-from clipsel.encoders.open_clip import models
-from clipsel.encoders.open_clip.tokenizer import Tokenizer
-from clipsel.encoders.open_clip.tokenizer_export import write_tokenizer
+from clipsel.encoders.engines import load_model, locate
+from clipsel.encoders.tokenizer import Tokenizer, write_tokenizer
 from tests.helpers import SAMPLES, TINY, save_model, stock_vectors
 
 CONTEXT = 160
@@ -82,7 +81,9 @@ def family_model(family, **settings):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ids_are_open_clips_but_a_marker_is_plain_text(family):
     name = family_model(family)
-    write_tokenizer(models.locate(name, Cache()), Path(), padded=True)
+    model = load_model(locate(name, Cache()), Cache())
+    model.causal = False  # so that its padding shows
+    write_tokenizer(*model.tokenizer(), Path())
     ours, stock = Tokenizer(Path()), open_clip.get_tokenizer(name)
     letters = st.characters(max_codepoint=0x1F64F, exclude_categories=["Cs", "Cn"])
 
@@ -123,3 +124,19 @@ def test_a_damaged_tokenizer_is_named(cli):
     Path("m/tokenizer.json").write_text("{")
     Path("t.txt").write_text("a cat")
     assert cli("embed", "t.txt", "--model", name, "-o", "v.npy").refused("tokenizer", code=3)
+
+
+def test_options_that_only_transformers_knows_are_applied():
+    name = family_model("roberta", tokenizer_kwargs={"add_bos_token": False, "add_eos_token": True})
+    texts = ["It purrs!", "a small kitten sleeps"]
+    assert open_clip.get_tokenizer(name)(texts)[0, 0] != 0  # the file's own <s>
+    Path("t.txt").write_text("\n".join(texts))
+    found = clipsel.embed("t.txt", model=name, precision="fp32").batch.vectors
+    assert found == pytest.approx(stock_vectors(name, texts=texts), abs=1e-4)
+
+
+def test_tokens_unlike_open_clips_are_refused(cli, prepared, monkeypatch):
+    monkeypatch.setattr("clipsel.encoders.tokenizer._clean", lambda text, cleaning: text)
+    Path("t.txt").write_text("a cat")
+    done = cli("embed", "t.txt", "--model", prepared[0], "-o", "v.npy")
+    assert done.refused("cannot tokenize", code=3)

@@ -9,9 +9,8 @@ from typing import Self
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.cached import CachedEncoder
 from clipsel.encoders.card import ModelCard, canonical_name, local_folder
-from clipsel.encoders.encoder import Encoder
-from clipsel.encoders.item_encoder import ItemEncoder
-from clipsel.encoders.open_clip.encoder import OpenClipEncoder
+from clipsel.encoders.encoder import Encoder, ItemEncoder
+from clipsel.encoders.engines import LocalEncoder, locate
 from clipsel.errors import ClipselError, InputError
 from clipsel.hardware import resolve_device
 from clipsel.items import ModelId, Origin
@@ -74,10 +73,10 @@ class Space:
     def encoder(self) -> ItemEncoder:
         with self._opening:
             if self._encoder is None:
-                self._encoder = ItemEncoder(self._open_encoder())
+                self._encoder = self._open_encoder()
             return self._encoder
 
-    def _open_encoder(self) -> Encoder:
+    def _open_encoder(self) -> ItemEncoder:
         card = _find_card(self.origins, self.settings, self.log)
         encoder: Encoder
         if self.settings.ray:
@@ -85,8 +84,10 @@ class Space:
 
             encoder = RayEncoder(card, self.settings)
         else:
-            encoder = OpenClipEncoder(card, self.settings, self.log)
-        return CachedEncoder(encoder, card, self.settings, Cache()) if self._remember else encoder
+            encoder = LocalEncoder(card, self.settings, self.log)
+        if self._remember:
+            encoder = CachedEncoder(encoder, card, self.settings, Cache())
+        return ItemEncoder(encoder, card)
 
 
 def _find_card(origins: Sequence[Origin], settings: Settings, log: Log) -> ModelCard:
@@ -101,8 +102,6 @@ def _card_of(name: str, log: Log) -> ModelCard:
     if card := cache.card(name):
         return card
     log.begin("Fetching the model (once)")
-    from clipsel.encoders.open_clip.models import locate
-
     return locate(name, cache)
 
 

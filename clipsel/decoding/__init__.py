@@ -1,1 +1,16 @@
-"""Bytes to the pixels and the words that a person would see."""
+"""Decoding turns bytes into the pixels and the words that a person would see."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Preprocess(Struct, frozen=True):
+    """These settings say how a model wants its pictures."""
+
+    size: tuple[int, int]  # height, width
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    interpolation: Literal["bicubic", "bilinear", "random"]
+    resize_mode: Literal["shortest", "longest", "squash"]
+    fill_color: int

@@ -1,30 +1,42 @@
-"""From a picture's file, bytes or PIL image to the pixels that a person would see."""
+"""Turns a picture into the pixels that a person would see, and those into a model's windows."""
 
 import io
+import math
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
-from pi_heif import register_heif_opener  # type: ignore[import-untyped,unused-ignore]
+import numpy as np
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
+from pillow_heif import register_heif_opener
 
-from clipsel.decoding.colours import flattened
-from clipsel.decoding.preprocess import Preprocess
-from clipsel.decoding.windows import DRAFT_FACTOR, Size, Windows, windows_of
+from clipsel.decoding import Preprocess
 from clipsel.errors import Unreadable, cause
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
+Size = tuple[int, int]  # width, height
 
 MAX_PIXELS = 2**28
+MAX_WINDOWS = 16
+DRAFT_FACTOR = 2  # shrinking the quick way to the model's own size would change the vectors
 
 # MPO opens as JPEG, and PPM stands for all of netpbm.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
 _UNKNOWN = "not a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF, HEIC, netpbm or JPEG 2000 picture"
 _LARGE_PIXELS = 50_000_000
-# Many cores must not multiply the memory.
-_one_large_picture: AbstractContextManager[object] = threading.Lock()
+_LONG = 2.5  # wide screens and film, up to 2.39:1, are framed around their centre
+_BLANK_RANGE = 8  # of 255: what compression leaves on a plain ground
+_WHITE_LEVELS = (255, 1023, 4095, 65535)  # 8, 10, 12 and 16 bits
+_BAND_PIXELS = 2**22  # a whole scan as floats would take gigabytes
+_SAMPLED_SIDE = 512
+_NEARLY_WHITE = 230
+_WHITE_SHARE_OF_OUTLINE, _WHITE_SHARE_OF_AREA = 0.5, 0.25
+
+# Many cores must not multiply the memory. Processes that decode side by side share one lock.
+one_large_picture: AbstractContextManager[object] = threading.Lock()
 
 register_heif_opener()
 # Pillow knows a 16-bit WhiteIsZero TIFF in one byte order only.
@@ -39,10 +51,9 @@ class Seen(NamedTuple):
     format: str  # Pillow's name, such as JPEG; empty for an image made in memory
 
 
-def share_large_picture_lock(lock: AbstractContextManager[object]) -> None:
-    """For processes that decode side by side."""
-    global _one_large_picture
-    _one_large_picture = lock
+class Windows(NamedTuple):
+    pixels: NDArray[np.uint8]  # [n, H, W, 3]
+    cut: bool  # the picture is so long that there are gaps between its windows
 
 
 def is_picture(path: str) -> bool:
@@ -53,14 +64,14 @@ def is_picture(path: str) -> bool:
 
 
 def model_windows(picture: Picture, preprocess: Preprocess, *, draft: bool) -> Windows:
-    """With `draft`, a large picture is shrunk the quick way first."""
+    """Return what the model sees. With `draft`, a large picture is shrunk the quick way first."""
     least = DRAFT_FACTOR * max(preprocess.size) if draft else None
     with _decoded(picture, least) as seen:
-        return windows_of(seen.image, seen.full_size, preprocess, draft)
+        return _windows(seen.image, seen.full_size, preprocess, draft)
 
 
 def as_seen(picture: Picture, side: int | None = None) -> Seen:
-    """A new image without metadata, shrunk to fit a square of this side."""
+    """Return a new image without metadata, shrunk to fit a square of this side."""
     with _decoded(picture, side) as seen:
         size = seen.image.size
         if side and max(size) > side:
@@ -72,13 +83,13 @@ def as_seen(picture: Picture, side: int | None = None) -> Seen:
 
 
 def plain(image: Image.Image) -> Image.Image:
-    """Loaded, upright, and in RGB or L: the image itself if it is all that already."""
+    """Return the image loaded, upright and in RGB or L: itself, if it is all that already."""
     with _decoded(image, None) as seen:
         return seen.image
 
 
 def thumbnail(picture: Picture, side: int) -> bytes:
-    """A small JPEG without the original's metadata."""
+    """Return a small JPEG without the original's metadata."""
     jpeg = io.BytesIO()
     as_seen(picture, side).image.save(jpeg, "JPEG", quality=80)
     return jpeg.getvalue()
@@ -86,7 +97,7 @@ def thumbnail(picture: Picture, side: int) -> bytes:
 
 @contextmanager
 def opened(picture: Picture) -> Iterator[Image.Image]:
-    """As it is stored, and not decoded yet. A failure, inside the block too, is Unreadable."""
+    """Open a picture without decoding it. A failure, inside the block too, is Unreadable."""
     try:
         if isinstance(picture, Image.Image):
             yield picture
@@ -106,7 +117,7 @@ def opened(picture: Picture) -> Iterator[Image.Image]:
 
 @contextmanager
 def _decoded(picture: Picture, least_side: int | None) -> Iterator[Seen]:
-    """The image may be the caller's own, so it is only to be read."""
+    """Decode a picture. The image may be the caller's own, so it is only to be read."""
     with opened(picture) as image:
         full, ours = image.size, image is not picture
         if image.width * image.height > MAX_PIXELS:
@@ -117,7 +128,7 @@ def _decoded(picture: Picture, least_side: int | None) -> Iterator[Seen]:
         scalable = ours and image.format in ("JPEG", "MPO")
         drafted = scalable and least_side and image.draft(None, (least_side, least_side))
         large = image.width * image.height > _LARGE_PIXELS
-        with _one_large_picture if large else nullcontext():
+        with one_large_picture if large else nullcontext():
             image.load()
             upright, stored = image, image.size
             with suppress(Exception):  # damaged EXIF does not make the pixels unreadable
@@ -128,4 +139,156 @@ def _decoded(picture: Picture, least_side: int | None) -> Iterator[Seen]:
                 full = upright.size
             elif upright.size != stored:
                 full = full[1], full[0]
-            yield Seen(flattened(upright), full, image.format or "")
+            yield Seen(_flattened(upright), full, image.format or "")
+
+
+def is_long(full: Size, preprocess: Preprocess) -> bool:
+    return _length(full, preprocess) > _LONG
+
+
+def _windows(picture: Image.Image, full: Size, preprocess: Preprocess, draft: bool) -> Windows:
+    """Return open_clip's one view, or several along a long picture of the original size `full`."""
+    if not is_long(full, preprocess):
+        return Windows(np.asarray(_fitted(picture, full, preprocess, draft))[None], cut=False)
+    needed = math.ceil(_length(full, preprocess))
+    target, size = np.array(preprocess.size[::-1]), np.array(picture.size)
+    window = np.minimum(size, target * (size / target).min())
+    views = [
+        _resized(picture, target, preprocess, draft, (*corner, *np.minimum(corner + window, size)))
+        for corner in np.linspace((0, 0), size - window, min(needed, MAX_WINDOWS))
+    ]
+    pixels = np.stack([np.asarray(view.convert("RGB")) for view in views])
+    # A blank window would only draw all long pictures towards one vector.
+    shown = [not _is_blank(view) for view in views]
+    return Windows(pixels[shown] if any(shown) else pixels, cut=needed > MAX_WINDOWS)
+
+
+def _length(full: Size, preprocess: Preprocess) -> float:
+    """Return how many of the model's windows fit along the picture."""
+    height, width = preprocess.size
+    shorter, longer = sorted((full[0] * height, full[1] * width))
+    return longer / shorter
+
+
+def _is_blank(view: Image.Image) -> bool:
+    extremes = np.array(view.getextrema())  # [channels, 2], or [2] if grey
+    return bool(np.diff(extremes).max() <= _BLANK_RANGE)
+
+
+def _fitted(picture: Image.Image, full: Size, preprocess: Preprocess, draft: bool) -> Image.Image:
+    """Resize as open_clip does, with its centre crop or padding."""
+    target = np.array(preprocess.size[::-1])
+    ratios = np.array(full) / target
+    if preprocess.resize_mode == "squash":
+        size = target
+    elif preprocess.resize_mode == "shortest" and target[0] == target[1]:
+        size = target * full // min(full)
+    else:
+        ratio = ratios.min() if preprocess.resize_mode == "shortest" else ratios.max()
+        size = np.maximum(1, np.round(full / ratio)).astype(int)
+    ground = Image.new("RGB", tuple(target.tolist()), (preprocess.fill_color,) * 3)
+    place = np.where(size > target, np.round((target - size) / 2), (target - size) // 2)
+    # A draft resizes only the part that the crop keeps, which rounds a little differently.
+    margin = np.maximum(0, -place) if draft else np.zeros(2)
+    shown = np.minimum(size, target) if draft else size
+    box = np.array([margin, margin + shown]) * picture.size / size
+    part = _resized(picture, shown, preprocess, draft, tuple(box.ravel().tolist()))
+    ground.paste(part, tuple((place + margin).astype(int).tolist()))
+    return ground
+
+
+def _resized(
+    picture: Image.Image,
+    size: NDArray[np.int_],
+    preprocess: Preprocess,
+    draft: bool,
+    box: tuple[float, float, float, float],
+) -> Image.Image:
+    bilinear = preprocess.interpolation == "bilinear"
+    return picture.resize(
+        tuple(size.tolist()),
+        Image.Resampling.BILINEAR if bilinear else Image.Resampling.BICUBIC,
+        box=box,
+        reducing_gap=2 * DRAFT_FACTOR if draft else None,
+    )
+
+
+def _flattened(picture: Image.Image) -> Image.Image:
+    """Return the 8-bit RGB or grey that a viewer shows, without changing the picture."""
+    if is_deep(picture):
+        picture = _eight_bit(picture)
+    if picture.has_transparency_data:
+        layer = picture if picture.mode in ("RGBA", "LA") else picture.convert("RGBA")
+        # White and black both show on grey.
+        ground = Image.new("RGB", picture.size, "grey" if vanishes_on_white(layer) else "white")
+        ground.paste(layer, mask=layer)
+        return ground
+    if picture.mode == "CMYK" and (profile := picture.info.get("icc_profile")):
+        from PIL import ImageCms
+
+        with suppress(ImageCms.PyCMSError):  # viewers also ignore a profile that is damaged
+            screen = ImageCms.createProfile("sRGB")
+            shown = ImageCms.profileToProfile(
+                picture, io.BytesIO(profile), screen, outputMode="RGB"
+            )
+            return shown or picture
+    return picture if picture.mode in ("RGB", "L") else picture.convert("RGB")
+
+
+def is_deep(picture: Image.Image) -> bool:
+    """Whether it is grey with more than 8 bits."""
+    return picture.mode == "F" or picture.mode.startswith("I")
+
+
+def zero_is_white(picture: Image.Image) -> bool:
+    """Pillow turns such a TIFF into a positive only up to 8 bits."""
+    tags = getattr(picture, "tag_v2", {})
+    return is_deep(picture) and tags.get(ExifTags.Base.PhotometricInterpretation) == 0
+
+
+def vanishes_on_white(layer: Image.Image) -> bool:
+    """Whether most of its outline is white, and a fair part of its area: more than a halo."""
+    size = min(layer.width, _SAMPLED_SIDE), min(layer.height, _SAMPLED_SIDE)
+    sample = layer.resize(size, Image.Resampling.NEAREST).convert("RGBA")
+    red, green, blue, alpha = map(np.asarray, sample.split())  # each [H, W]
+    white = (red >= _NEARLY_WHITE) & (green >= _NEARLY_WHITE) & (blue >= _NEARLY_WHITE)
+    area = alpha / np.float32(255)
+    padded = np.pad(area, 1, mode="edge")
+    neighbours = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
+    outline = area * (1 - np.minimum.reduce(neighbours))
+    return bool(
+        outline[white].sum() > _WHITE_SHARE_OF_OUTLINE * outline.sum()
+        and area[white].sum() > _WHITE_SHARE_OF_AREA * area.sum()
+    )
+
+
+def _eight_bit(picture: Image.Image) -> Image.Image:
+    black, white = _black_and_white(picture)
+    clear_value = picture.info.get("transparency")
+    result = Image.new("L" if clear_value is None else "LA", picture.size)
+    for top, values in _bands(picture):
+        levels = (values - black) * (255 / ((white - black) or 1))
+        band = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+        if clear_value is not None:
+            band.putalpha(Image.fromarray(values != clear_value))
+        result.paste(band, (0, top))
+    return result
+
+
+def _black_and_white(picture: Image.Image) -> tuple[float, float]:
+    """Deep grey files do not say how far their values go: take the least usual range that fits."""
+    extremes = np.array([(values.min(), values.max()) for _, values in _bands(picture)])
+    low, high = float(extremes.min()), float(extremes.max())
+    levels = (1, *_WHITE_LEVELS) if picture.mode == "F" else _WHITE_LEVELS
+    slack = 0.1 if picture.mode == "F" else 0  # filters overshoot a float picture's range
+    top = next((level for level in levels if high <= level * (1 + slack)), high)
+    bottom, top = (0, top) if low >= -slack * top else (low, high)
+    return (top, bottom) if zero_is_white(picture) else (bottom, top)
+
+
+def _bands(picture: Image.Image) -> Iterator[tuple[int, NDArray[np.float32]]]:
+    """Yield finite values [rows, W], with the number of their first row."""
+    rows = max(1, _BAND_PIXELS // picture.width)
+    for top in range(0, picture.height, rows):
+        band = picture.crop((0, top, picture.width, min(top + rows, picture.height)))
+        yield top, np.nan_to_num(np.array(band, np.float32), copy=False, posinf=0, neginf=0)

@@ -1,1 +1,1 @@
-"""Items to unit vectors."""
+"""Encoders turn pictures and texts into unit vectors."""

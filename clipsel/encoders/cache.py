@@ -1,5 +1,6 @@
 """The SQLite cache of vectors, file digests and model cards. A fault in it only costs time."""
 
+import hashlib
 import logging
 import os
 import shutil
@@ -18,10 +19,10 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from clipsel.encoders.card import ModelCard, local_folder, local_listing
-from clipsel.encoders.contents import hash_files
 from clipsel.encoders.encoder import Encoded
 from clipsel.errors import UnavailableError, cause
 from clipsel.files import StrPath
+from clipsel.hardware import thread_pool, usable_cores
 from clipsel.items import split
 from clipsel.results.cache_info import CacheInfo
 
@@ -38,6 +39,7 @@ CREATE TABLE IF NOT EXISTS models (name TEXT PRIMARY KEY, card BLOB);
 _SELECT_FILES = "SELECT * FROM files WHERE path IN"
 _LOCK_SECONDS = 10
 _KEYS_AT_ONCE, _ROWS_AT_ONCE = 512, 128  # an old SQLite takes 999 values
+_FILES_TO_A_THREAD, _MOST_HASHING_THREADS = 64, 4
 _SEAL_BYTES = 4
 _SETTLED_NANOSECONDS = 2 * 10**9  # a younger file could change again within its clock's tick
 
@@ -45,7 +47,7 @@ _log = logging.getLogger(__name__)
 
 
 class Cache:
-    """For one thread at a time. Any number of these may share the folder."""
+    """One thread's connection to the cache. Any number of these may share the folder."""
 
     def __init__(self) -> None:
         self.folder = Path(os.environ.get("CLIPSEL_CACHE_DIR") or user_cache_path("clipsel"))
@@ -92,7 +94,7 @@ class Cache:
                     unknown[key] = status
             except OSError as error:
                 digests[key] = error
-        digests |= zip(unknown, hash_files(list(unknown)), strict=True)
+        digests |= zip(unknown, _hash_files(list(unknown)), strict=True)
         learnt = [
             (key, _stamp(status), _sealed(found))
             for key, status in unknown.items()
@@ -101,9 +103,20 @@ class Cache:
         self._store("files", learnt)
         return [digests[key] for key in keys]
 
+    def digests_by_path(self, paths: Iterable[StrPath]) -> dict[str, bytes]:
+        """Return each file's digest, or raise if one cannot be read."""
+        names, digests = list(map(str, paths)), {}
+        for name, digest in zip(names, self.file_digests(names), strict=True):
+            if isinstance(digest, OSError):
+                raise digest
+            digests[name] = digest
+        return digests
+
     def card(self, name: str) -> ModelCard | None:
-        """The stored card, if the files behind it are unchanged. A download may have been tidied
-        away: its vectors and engines still hold."""
+        """Return the stored card, if the files behind it are unchanged.
+
+        A download may have been tidied away: its vectors and engines still hold.
+        """
         for [blob] in self._read("SELECT card FROM models WHERE name = ?", name):
             with suppress(msgspec.DecodeError):
                 card = msgspec.json.decode(_unsealed(blob) or b"", type=ModelCard)
@@ -165,7 +178,7 @@ class Cache:
             yield from self._read(f"{query} {_slots(part)}", *values, *part)
 
     def _store(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
-        """Many rows to a statement, which takes a third less time."""
+        """Write many rows in each statement, which takes a third less time."""
         statements = []
         for part in split(rows, _ROWS_AT_ONCE):
             slots = ",".join([_slots(part[0])] * len(part))
@@ -205,8 +218,24 @@ class Cache:
 
 @cache
 def _warn_once(message: str) -> None:
-    """A run opens the cache several times."""
+    """Warn once, though a run opens the cache several times."""
     _log.warning(message)
+
+
+def _hash_files(paths: Sequence[bytes]) -> list[bytes | OSError]:
+    """Hash many files on several threads: a GPU can embed photos faster than one hashes."""
+    if len(paths) <= _FILES_TO_A_THREAD:
+        return list(map(_hash_file, paths))
+    threads = thread_pool(min(usable_cores(), _MOST_HASHING_THREADS))
+    return list(chain(*threads.map(_hash_files, split(paths, _FILES_TO_A_THREAD))))
+
+
+def _hash_file(path: bytes) -> bytes | OSError:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError as error:
+        return error
 
 
 def _stamp(status: os.stat_result) -> str:
@@ -226,7 +255,7 @@ def _sealed(content: bytes) -> bytes:
 
 
 def _unsealed(blob: object) -> bytes | None:
-    """None if it was damaged."""
+    """Return the content, or None if it was damaged."""
     if isinstance(blob, bytes) and _sealed(blob[_SEAL_BYTES:]) == blob:
         return blob[_SEAL_BYTES:]
     return None

@@ -1,23 +1,27 @@
 """An encoder behind the cache: each content is embedded once."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from clipsel.encoders import pipeline_1
+from clipsel.decoding import Preprocess
+from clipsel.decoding.texts import MAX_CHARACTERS, repaired
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.card import ModelCard
-from clipsel.encoders.contents import Content, digest_of
-from clipsel.encoders.encoder import Encoded, Encoder, Outcomes
-from clipsel.errors import cause
+from clipsel.encoders.encoder import Content, Encoded, Encoder, Outcomes, digest_of, read_picture
+from clipsel.errors import Unreadable, cause
 from clipsel.items import Modality
-from clipsel.settings import Settings
+from clipsel.settings import Precision, Settings
 
 _PIPELINE = 2  # raise it when decoding or an engine changes the vectors by more than rounding
 _GATHERING_SECONDS = 0.25
+_MARKER = re.compile("(start|end)_of_text", re.IGNORECASE)
+_SIGLIP_TOKENIZERS = "timm/"
 
 Twins = tuple[bytes, list[int]]  # a digest, and the places of the contents that have it
 
@@ -44,8 +48,10 @@ class CachedEncoder:
         yield from self._embed(modality, contents, list(waiting.items()))
 
     def space(self, modality: Modality, device: str) -> str:
-        """The cache key of everything that shapes a vector, but the content."""
-        return self._key(self._card.id.fingerprint, modality, device, _PIPELINE)
+        """Return the cache key of everything that shapes a vector, but the content."""
+        # Pipeline 2 could ignore a tokenizer's unusual options.
+        pipeline = 3 if modality == "text" and self._card.has_unusual_tokenizer else _PIPELINE
+        return self._key(self._card.id.fingerprint, modality, device, pipeline)
 
     def _key(self, fingerprint: str, modality: Modality, device: str, pipeline: int) -> str:
         return f"{fingerprint[:32]}/{modality}/{device}/{self._settings.precision}/{pipeline}"
@@ -58,16 +64,16 @@ class CachedEncoder:
     def _stored(
         self, modality: Modality, device: str, contents: dict[bytes, Content]
     ) -> dict[bytes, Encoded]:
-        """Those vectors of pipeline 1 that are right move to today's key as they are asked for."""
+        """Look vectors up. The right ones of pipeline 1 move to today's key on the way."""
         space = self.space(modality, device)
         hits = self._cache.vectors(space, list(contents))
-        if pipeline_1.ran_rightly(self._card, modality, device, self._settings.precision):
+        if _pipeline_1_ran_rightly(self._card, modality, device, self._settings.precision):
             former = self._key(self._card.former_fingerprint, modality, device, 1)
             found = self._cache.vectors(former, [each for each in contents if each not in hits])
             right = {
                 digest: hit
                 for digest, hit in found.items()
-                if pipeline_1.saw_rightly(contents[digest], hit, self._card.preprocess)
+                if _pipeline_1_saw_rightly(contents[digest], hit, self._card.preprocess)
             }
             self._cache.move_vectors(former, space, right)
             hits |= right
@@ -76,7 +82,7 @@ class CachedEncoder:
     def _embed(
         self, modality: Modality, contents: Sequence[Content], groups: list[Twins]
     ) -> Iterator[Outcomes]:
-        """The first of each group stands for it, unless its file has changed or failed."""
+        """Embed the first of each group for all, unless its file has changed or failed."""
         if not groups:
             return
         firsts, alone = [contents[places[0]] for _, places in groups], []
@@ -99,7 +105,7 @@ class CachedEncoder:
 
 
 def _gathered(batches: Iterator[Outcomes]) -> Iterator[Outcomes]:
-    """Batches that come in quick succession, as one: each write to the cache has its price."""
+    """Join batches that come in quick succession: each write to the cache has its price."""
     waiting: Outcomes = {}
     due = time.monotonic() + _GATHERING_SECONDS
     try:
@@ -113,3 +119,43 @@ def _gathered(batches: Iterator[Outcomes]) -> Iterator[Outcomes]:
         yield waiting  # a stopped run keeps all that it has finished
         raise
     yield waiting
+
+
+def _pipeline_1_ran_rightly(
+    card: ModelCard, modality: Modality, device: str, precision: Precision
+) -> bool:
+    """Pipeline 1 could drop a QuickGELU, run fp32 as TF32, and load a wrong tokenizer."""
+    if card.former_activation_differs or (device, precision) == ("cuda", "fp32"):
+        return False
+    tokenizer = card.text_config.get("hf_tokenizer_name")
+    return modality == "image" or not tokenizer or tokenizer.startswith(_SIGLIP_TOKENIZERS)
+
+
+def _pipeline_1_saw_rightly(
+    content: Content, stored: Encoded, preprocess: Preprocess | None
+) -> bool:
+    if isinstance(content, str):
+        whole = not stored.cut and len(content) < MAX_CHARACTERS
+        return whole and not _MARKER.search(repaired(content))
+    with suppress(Unreadable):
+        digest, picture = read_picture(content)
+        if preprocess and isinstance(picture, bytes) and digest in (b"", stored.digest):
+            return _is_ordinary(picture, preprocess)
+    return False
+
+
+def _is_ordinary(picture: bytes, preprocess: Preprocess) -> bool:
+    """Rule out strips, negatives, white on transparent, and previews that served as drafts."""
+    from clipsel.decoding import pictures
+
+    with pictures.opened(picture) as image:
+        previews = image.info.get("thumbnails", ()) if image.format == "HEIF" else ()
+        return not (
+            any(pictures.is_long(size, preprocess) for size in (image.size, image.size[::-1]))
+            or any(side >= pictures.DRAFT_FACTOR * max(preprocess.size) for side in previews)
+            or pictures.zero_is_white(image)
+            or (
+                image.has_transparency_data
+                and (pictures.is_deep(image) or pictures.vanishes_on_white(image))
+            )
+        )

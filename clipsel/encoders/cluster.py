@@ -1,4 +1,4 @@
-"""Embedding on Ray Data. Files are read on the driver's node; workers get their bytes."""
+"""This encoder runs on Ray Data. Files are read on the driver's node; workers get their bytes."""
 
 import logging
 import math
@@ -14,12 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
+from clipsel.encoders import hub
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.card import ModelCard
-from clipsel.encoders.contents import Content, read_picture
-from clipsel.encoders.encoder import Encoded, Outcomes
-from clipsel.encoders.open_clip import text_files
-from clipsel.encoders.open_clip.encoder import OpenClipEncoder
+from clipsel.encoders.encoder import Content, Encoded, Outcomes, read_picture
+from clipsel.encoders.engines import LocalEncoder, with_weights
 from clipsel.errors import InputError, UnavailableError, Unreadable, cause, needs_extra
 from clipsel.files import replacing
 from clipsel.items import Modality
@@ -51,7 +50,7 @@ class _Pool(NamedTuple):
 
 @dataclass(frozen=True)
 class RayEncoder:
-    """Runs an OpenClipEncoder on each worker."""
+    """Runs a LocalEncoder on each worker."""
 
     card: ModelCard
     settings: Settings
@@ -100,7 +99,7 @@ class RayEncoder:
 
 
 def _nodes() -> tuple[list[Resources], list[Resources]]:
-    """The nodes that are up, and the kinds of node that the autoscaler may start."""
+    """Return the nodes that are up, and the kinds of node that the autoscaler may start."""
     config = ray._private.state.state.get_cluster_config()  # as Ray Data itself asks
     groups = config.node_group_configs if config else ()
     running = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -123,16 +122,12 @@ def _plan(running: list[Resources], startable: list[Resources], device: str) -> 
 
 
 def _model_files(card: ModelCard, modality: Modality) -> dict[str, Path]:
-    """All that a worker needs to load the model without the hub, by its place there."""
-    weights = Path(card.weights)
-    if not weights.exists():
-        from clipsel.encoders.open_clip.models import with_weights
-
-        weights = Path(with_weights(card, Cache()).weights)
-    files = {Path(card.weights).name: weights}
-    if config := text_files.text_model_config(card):
+    """Return all that a worker needs to load the model without the hub, by its place there."""
+    found = with_weights(card, Cache())
+    files = {Path(card.weights).name: Path(found.weights)}
+    if config := hub.text_model_config(card):
         files[f"{_TEXT_MODEL_FOLDER}/{config.name}"] = config
-    for path in text_files.tokenizer_files(card) if modality == "text" else ():
+    for path in hub.tokenizer_files(found) if modality == "text" else ():
         files[f"{_TOKENIZER_FOLDER}/{path.name}"] = path
     return files
 
@@ -144,7 +139,7 @@ def _sendable(content: Content) -> Content:
 
 
 def _read_files(batch: dict[str, Any]) -> dict[str, Any]:
-    """Each content with its digest, if it was a file; and why the others are missing."""
+    """Read each content, with its digest if it was a file, or say why it is missing."""
     read, unread = {}, {}
     for place, content in map(pickle.loads, batch["row"]):
         try:
@@ -177,7 +172,7 @@ class _Worker:
             tokenizer_folder=str(folder / _TOKENIZER_FOLDER),
             text_model_folder=str(folder / _TEXT_MODEL_FOLDER),
         )
-        self._encoder = OpenClipEncoder(card, settings, Log(), threads=max(1, cpus))
+        self._encoder = LocalEncoder(card, settings, Log(), threads=max(1, cpus))
         self._modality = modality
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,28 @@
-"""What turns pictures and texts into vectors."""
+"""What an encoder takes and gives, and the digest by which a content is known."""
 
+import hashlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Protocol
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from msgspec import Struct
 
-from clipsel.encoders.contents import Content
-from clipsel.items import Modality, Vectors
+from clipsel.decoding.texts import read_text
+from clipsel.encoders.card import ModelCard
+from clipsel.errors import InputError, Unreadable, cause
+from clipsel.items import Item, Modality, Vectors
+from clipsel.log import Log
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Content: TypeAlias = "Path | bytes | Image | str"  # a picture's file, bytes or pixels; or a text
 
 
 class Encoded(Struct, frozen=True, gc=False):
-    """A unit vector."""
+    """The unit vector of one content."""
 
     digest: bytes  # of a file's bytes as they were read; it may have changed since it was listed
     vector: Vectors
@@ -23,4 +35,65 @@ Outcomes = dict[int, Encoded | str]  # by place in the input: the vector, or why
 
 class Encoder(Protocol):
     def encode(self, modality: Modality, contents: Sequence[Content]) -> Iterator[Outcomes]:
-        """One outcome for each content, in batches as they finish."""
+        """Yield one outcome for each content, in batches as they finish."""
+
+
+@dataclass(frozen=True)
+class ItemEncoder:
+    """An encoder for items of any modality, in any order."""
+
+    encoder: Encoder
+    card: ModelCard
+
+    def encode(self, items: Sequence[Item], log: Log) -> list[Encoded | str]:
+        """Return each item's vector, or why it has none."""
+        found: Outcomes = {}
+        contents: dict[Modality, dict[int, Content]] = defaultdict(dict)
+        for place, item in enumerate(items):
+            if item.modality == "image" and self.card.preprocess is None:
+                raise InputError(
+                    f"{item.name} is a picture, and model {self.card.id.name} reads only texts: "
+                    "use --model fast or accurate, or leave the pictures out"
+                )
+            try:
+                contents[item.modality][place] = _content_of(item)
+            except Unreadable as error:
+                found[place] = str(error)
+        log.advance("Embedding", len(found))
+        for modality, own in contents.items():
+            places = list(own)
+            for outcomes in self.encoder.encode(modality, list(own.values())):
+                found |= {places[index]: outcome for index, outcome in outcomes.items()}
+                log.advance("Embedding", len(outcomes))
+        return [found[place] for place in range(len(items))]
+
+
+def _content_of(item: Item) -> Content:
+    if item.modality == "text":
+        return item.text or read_text(item.path or "")
+    if item.picture is None:
+        return Path(item.path or "")
+    if isinstance(item.picture, bytes):
+        return item.picture
+    from clipsel.decoding.pictures import plain
+
+    return plain(item.picture)  # its pixels are then all there is to hash
+
+
+def digest_of(content: "bytes | Image | str") -> bytes:
+    if isinstance(content, str):
+        content = content.encode()
+    elif not isinstance(content, bytes):
+        content = f"{content.mode} {content.size}".encode() + content.tobytes()
+    return hashlib.sha256(content).digest()
+
+
+def read_picture(content: "Path | bytes | Image") -> "tuple[bytes, bytes | Image]":
+    """Return a digest, which is empty unless a file was read, and the picture in memory."""
+    if not isinstance(content, Path):
+        return b"", content
+    try:
+        picture = content.read_bytes()
+    except OSError as error:
+        raise Unreadable(cause(error)) from error
+    return digest_of(picture), picture

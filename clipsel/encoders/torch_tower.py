@@ -1,11 +1,10 @@
-"""What the towers on torch share: one batch at a time, within the device's memory and range."""
+"""A tower on torch runs one batch at a time, within the device's memory and range."""
 
 import threading
-from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from clipsel.encoders.open_clip.tower import Tower
+from clipsel.encoders.tower import Tower
 from clipsel.errors import UnavailableError
 from clipsel.hardware import limit_torch_threads
 
@@ -23,15 +22,25 @@ _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBac
 _one_at_a_time = threading.Lock()  # torch's switches hold for the whole process
 
 
-class TorchTower(Tower):
-    length_step = 8
+class TorchModel(Protocol):
+    """A Network, or open_clip's own modules."""
 
-    def __init__(self, folder: Path, device: str, *, lossy: bool) -> None:
-        """`lossy` runs in half precision."""
+    causal: bool
+
+    def to(self, target: torch.device) -> "TorchModel": ...
+
+    def features(self, batch: Tensor, *, half: bool) -> Tensor: ...
+
+
+class TorchTower(Tower):
+    def __init__(self, model: TorchModel, folder: Path, device: str, *, lossy: bool) -> None:
+        """With `lossy`, the model runs in half precision."""
         super().__init__(folder, draft=lossy)
         self._half = lossy
         limit_torch_threads()
         self._device = torch.device(device)
+        self._model = model.to(self._device)
+        self.length_step = 8 if model.causal else 1
         self.on_gpu = self._device.type == "cuda"
         self.batch_pictures, self.batch_tokens = (64, 65536) if self.on_gpu else (16, 1024)
         self._fitting_rows = 2**31
@@ -45,15 +54,11 @@ class TorchTower(Tower):
                 features[overflowed] = self._in_pieces(batch[overflowed], half=False)
         return features
 
-    @abstractmethod
-    def _features(self, batch: Tensor, *, half: bool) -> Tensor:
-        """Of a batch that is on the device."""
-
     def _in_pieces(self, batch: Tensor, *, half: bool) -> NDArray[np.float32]:
         while True:
             try:
                 pieces = [
-                    self._features(piece.to(self._device), half=half)
+                    self._model.features(piece.to(self._device), half=half)
                     for piece in batch.split(self._fitting_rows)
                 ]
                 return torch.cat(pieces).float().cpu().numpy()

@@ -1,26 +1,37 @@
-"""Reading open_clip's and timm's transformers into a Network.
+"""Reads open_clip's and timm's transformers into a Network, and its tokenizers into a Template.
 
-Nothing here is trusted: preparation compares the vectors with the modules' own before a run
+Nothing here is trusted: preparation compares tokens and vectors with open_clip's own before a run
 uses them, which also catches every variant of these classes that is not read here.
 """
 
+from pathlib import Path
 from typing import Any
 
+import tokenizers
 import torch
 from open_clip.model import CLIP
+from open_clip.tokenizer import DEFAULT_CONTEXT_LENGTH, bytes_to_unicode
 from open_clip.transformer import QuickGELU, TextTransformer, VisionTransformer
 from timm import layers as timm_layers
 from timm.models.vision_transformer import VisionTransformer as TimmTransformer
+from tokenizers import Regex, pre_tokenizers
+from tokenizers.models import BPE
 from torch import Tensor, nn
 
-from clipsel.decoding.preprocess import Preprocess
-from clipsel.encoders.open_clip.network import Activation, Block, Linear, Network, Norm, Patches
+from clipsel.decoding import Preprocess
+from clipsel.encoders import hub
+from clipsel.encoders.card import ModelCard
+from clipsel.encoders.network import Activation, Block, Linear, Network, Norm, Patches
+from clipsel.encoders.tokenizer import Template, markers_of
+from clipsel.errors import UnavailableError
 from clipsel.items import Modality
 
+_USUAL_PADDING = ("<pad>", "[PAD]")
 
-def read_network(model: Any, modality: Modality, preprocess: Preprocess) -> Network:
-    """Raises for an architecture that a Network cannot describe."""
-    if modality == "text":
+
+def read_network(model: Any, modality: Modality, preprocess: Preprocess | None) -> Network:
+    """Read one side of a model, or raise if a Network cannot describe its architecture."""
+    if modality == "text" or preprocess is None:
         return _text(model)
     if type(model.visual) is VisionTransformer:
         return _open_clip_vision(model.visual, preprocess)
@@ -191,3 +202,78 @@ def _activation(layer: Any) -> Activation:
     if isinstance(layer, nn.GELU | timm_layers.GELU):
         return "gelu"
     raise NotImplementedError(f"the activation {type(layer).__name__}")
+
+
+def read_tokenizer(card: ModelCard, stock: Any) -> tuple[Any, Template]:
+    """Rebuild open_clip's tokenizer `stock`. Without it, the model's tokenizer.json is read."""
+    if card.text_config.get("tokenizer_type") == "tiktoken":
+        return _from_tiktoken(stock, card.tokenizer_options.get("clean"))
+    if card.text_config.get("hf_tokenizer_name"):
+        return _from_hugging_face(card, stock)
+    merges = sorted(stock.bpe_ranks, key=stock.bpe_ranks.get)
+    # Its pattern starts with one alternative for each marker.
+    words = stock.pat.pattern.split("|", len(stock.all_special_ids))[-1]
+    backend = _byte_level(BPE(stock.encoder, merges, end_of_word_suffix="</w>"), f"(?i){words}")
+    cleaning = card.tokenizer_options.get("clean", "lower")
+    ends = [stock.sot_token_id], [stock.eot_token_id]
+    return backend, Template(cleaning, stock.context_length, *ends, padding=0, by_word=True)
+
+
+def _from_tiktoken(stock: Any, cleaning: Any) -> tuple[Any, Template]:
+    """tiktoken joins any two neighbours that make a token, the token of the lowest rank first."""
+    letters = bytes_to_unicode()
+    ranks = {
+        "".join(letters[byte] for byte in token): rank
+        for token, rank in stock.enc._mergeable_ranks.items()
+    }
+    merges = [
+        (token[:place], token[place:])
+        for token in sorted(ranks, key=ranks.__getitem__)
+        for place in range(1, len(token))
+        if token[:place] in ranks and token[place:] in ranks
+    ]
+    # In its patterns {1,3}+ is possessive. Here it would repeat.
+    words = stock.enc._pat_str.replace("}+", "}")
+    backend = _byte_level(BPE(ranks, merges, ignore_merges=True), words)
+    start = [stock.sot_token_id] if stock.add_bos else []
+    end = [stock.eot_token_id] if stock.add_eos else []
+    return backend, Template(cleaning, stock.context_length, start, end, stock.pad_token_id)
+
+
+def _from_hugging_face(card: ModelCard, stock: Any) -> tuple[Any, Template]:
+    config, options = card.text_config, card.tokenizer_options
+    if stock is None:
+        backend, padding = _from_file(hub.tokenizer_folder(card) or Path())
+    else:
+        backend, padding = stock.tokenizer.backend_tokenizer, stock.pad_token_id or 0
+    (start, end), tail = markers_of(backend), []
+    if config.get("tokenizer_mode") == "clips":
+        own = stock.tokenizer
+        start, end, tail = [own.bos_token_id], [own.eos_token_id], [own.cls_token_id]
+    elif options.get("strip_sep_token"):
+        end = [padding] * len(end)
+    context = config.get("context_length", DEFAULT_CONTEXT_LENGTH)
+    return backend, Template(options.get("clean", "whitespace"), context, start, end, padding, tail)
+
+
+def _from_file(folder: Path) -> tuple[Any, int]:
+    """Return the tokenizer, and the id that it pads with."""
+    backend = tokenizers.Tokenizer.from_file(str(folder / hub.TOKENIZER))
+    settings = folder / hub.TOKENIZER_SETTINGS
+    named = hub.read_config(settings if settings.exists() else None).get("pad_token")
+    named = named["content"] if isinstance(named, dict) else named
+    for token in [named] if named else _USUAL_PADDING:
+        if (padding := backend.token_to_id(token)) is not None:
+            return backend, padding
+    raise UnavailableError(f"{settings} must name the tokenizer's pad_token")
+
+
+def _byte_level(model: Any, words: str) -> Any:
+    backend = tokenizers.Tokenizer(model)
+    backend.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(words), "removed", invert=True),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    return backend

@@ -1,12 +1,13 @@
-"""A text to the windows of token ids that a model sees. It needs no torch or open_clip."""
+"""The tokenizer turns a text into windows of token ids. It needs no torch or open_clip."""
 
+import json
 import math
 import string
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,7 +18,7 @@ from clipsel.decoding.texts import MAX_CHARACTERS, repaired
 from clipsel.items import Flags, Indices, split
 
 MAX_WINDOWS = 16
-VOCABULARY_FILE, FRAME_FILE = "tokenizer.json", "frame.json"
+_VOCABULARY_FILE, _TEMPLATE_FILE = "tokenizer.json", "template.json"
 
 Cleaning = Literal["lower", "whitespace", "whitespace_underscore", "canonicalize"]
 
@@ -26,8 +27,8 @@ _REMEMBERED_WORDS = 2**16
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
-class Frame(Struct, frozen=True):
-    """What a model was trained to see around a text's own tokens."""
+class Template(Struct, frozen=True):
+    """A template is what a model was trained to see around a text's own tokens."""
 
     cleaning: Cleaning | None
     context: int
@@ -36,13 +37,14 @@ class Frame(Struct, frozen=True):
     padding: int | None  # None where the model sees nothing after the end
     tail: list[int] = []  # after the padding
     by_word: bool = False  # no token reaches across a space, or depends on what lies there
+    prompt: str = ""  # starts the text, and each further window
 
     @property
     def room(self) -> int:
         return self.context - len(self.start) - len(self.end) - len(self.tail)
 
     def around(self, windows: list[list[int]]) -> tuple[NDArray[np.int32], Indices]:
-        """The ids [W, context], and how many of each row the model sees. Zeros follow those."""
+        """Return the ids [W, context], and how many of each row the model sees."""
         sizes = np.array(list(map(len, windows)), np.intp)
         ids = np.full((len(windows), self.context), self.padding or 0, np.int32)
         ids[:, : len(self.start)] = self.start
@@ -57,7 +59,7 @@ class Frame(Struct, frozen=True):
 
 
 class Tokens(NamedTuple):
-    """N texts, with their W windows in order."""
+    """The tokens of N texts, with their W windows in order."""
 
     ids: NDArray[np.int32]  # [W, context]
     counts: Indices  # [N], of windows
@@ -69,27 +71,29 @@ class Tokenizer:
     def __init__(self, folder: Path) -> None:
         import tokenizers
 
-        self._frame = msgspec.json.decode((folder / FRAME_FILE).read_bytes(), type=Frame)
-        self._backend = tokenizers.Tokenizer.from_buffer((folder / VOCABULARY_FILE).read_bytes())
+        self._template = msgspec.json.decode((folder / _TEMPLATE_FILE).read_bytes(), type=Template)
+        self._backend = tokenizers.Tokenizer.from_buffer((folder / _VOCABULARY_FILE).read_bytes())
         self._backend.encode_special_tokens = True  # a marker in a user's text is plain text
         self._ids_of_word = lru_cache(_REMEMBERED_WORDS)(self._ids_of)
+        self._prompt_tokens = len(self._ids_of(self._template.prompt.rstrip()))
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
         parts = map(self._tokens, split(texts, _TEXTS_AT_ONCE) or [[]])
         return Tokens(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _tokens(self, texts: Sequence[str]) -> Tokens:
-        room = self._frame.room
-        each_ids = self._ids_of_each([_clean(text, self._frame.cleaning) for text in texts])
-        windows = [[ids] if len(ids) <= room else _windows(ids, room) for ids in each_ids]
-        ids, lengths = self._frame.around(list(chain.from_iterable(windows)))
+        room, prompt, cleaning = self._template.room, self._template.prompt, self._template.cleaning
+        each_ids = self._ids_of_each([prompt + _clean(text, cleaning) for text in texts])
+        windows = [[ids] if len(ids) <= room else self._windows(ids) for ids in each_ids]
+        ids, lengths = self._template.around(list(chain.from_iterable(windows)))
         counts = np.array(list(map(len, windows)), np.intp)
-        cut = np.array(list(map(len, each_ids))) > MAX_WINDOWS * room
+        own_tokens = np.array(list(map(len, each_ids))) - self._prompt_tokens
+        cut = own_tokens > MAX_WINDOWS * (room - self._prompt_tokens)
         cut |= np.array(list(map(len, texts))) > MAX_CHARACTERS
         return Tokens(ids, counts, lengths[np.cumsum(counts) - 1], cut)
 
     def _ids_of_each(self, texts: list[str]) -> list[list[int]]:
-        if self._frame.by_word:  # words repeat, and the library takes longer than a GPU's model
+        if self._template.by_word:  # words repeat, and the library takes longer than a GPU's model
             return [list(chain(*map(self._ids_of_word, text.split()))) for text in texts]
         encodings = self._backend.encode_batch_fast(texts, add_special_tokens=False)
         return [each.ids for each in encodings]
@@ -97,18 +101,41 @@ class Tokenizer:
     def _ids_of(self, word: str) -> list[int]:
         return list(self._backend.encode(word, add_special_tokens=False).ids)
 
+    def _windows(self, ids: list[int]) -> list[list[int]]:
+        """Cut a long text into the fewest windows, of one length so that they count alike."""
+        prompt, ids = ids[: self._prompt_tokens], ids[self._prompt_tokens :]
+        room = self._template.room - len(prompt)
+        kept = min(len(ids), MAX_WINDOWS * room)
+        count = math.ceil(kept / room)
+        size = math.ceil(kept / count)
+        starts = [(kept - size) * index // (count - 1) for index in range(count)]
+        return [prompt + ids[start : start + size] for start in starts]
 
-def _windows(ids: list[int], room: int) -> list[list[int]]:
-    """As few windows as hold a long text, and of one length, so that they count alike."""
-    kept = min(len(ids), MAX_WINDOWS * room)
-    count = math.ceil(kept / room)
-    size = math.ceil(kept / count)
-    starts = [(kept - size) * index // (count - 1) for index in range(count)]
-    return [ids[start : start + size] for start in starts]
+
+def markers_of(backend: Any) -> tuple[list[int], list[int]]:
+    """Switch off a library tokenizer's own framing, and return the ids before and after a text."""
+    backend.no_padding()
+    backend.no_truncation()
+    example = backend.encode("a")
+    own = [place for place, special in enumerate(example.special_tokens_mask) if not special]
+    return example.ids[: own[0]], example.ids[own[-1] + 1 :]
+
+
+def write_tokenizer(backend: Any, template: Template, folder: Path) -> None:
+    document = json.loads(backend.to_str())
+    if document["model"]["type"] == "Unigram":
+        # It holds its markers as pieces too. With a space in it, a piece fits no text.
+        pieces = document["model"]["vocab"]
+        for token in document["added_tokens"]:
+            if token["special"] and token["id"] < len(pieces):
+                token["content"] = pieces[token["id"]][0] = f" {token['content']}"
+    text = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
+    (folder / _VOCABULARY_FILE).write_text(text, encoding="utf-8")
+    (folder / _TEMPLATE_FILE).write_bytes(msgspec.json.encode(template))
 
 
 def _clean(text: str, cleaning: Cleaning | None) -> str:
-    """The cleaning that the model was trained with."""
+    """Clean a text as the model's were cleaned in training."""
     if cleaning is None:
         return text
     text = repaired(text)

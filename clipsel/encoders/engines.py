@@ -1,0 +1,211 @@
+"""Finds a model by its name and opens its towers, each prepared once and kept in the cache."""
+
+import logging
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from clipsel.encoders import tower
+from clipsel.encoders.cache import Cache
+from clipsel.encoders.card import HUB_PREFIX, LOCAL_PREFIX, ModelCard
+from clipsel.encoders.encoder import Content, Outcomes
+from clipsel.encoders.tower import OnnxTower, Tower
+from clipsel.errors import UnavailableError, cause
+from clipsel.hardware import give_up_gpu, is_gpu_failure, resolve_device, usable_cores
+from clipsel.items import Modality
+from clipsel.log import Log
+from clipsel.settings import Settings
+
+_VERSION = 3  # of the prepared files and the check
+_MANIFEST = "manifest.json"
+_SAMPLES = {"image": b"P5 1 1 255 \0", "text": "a"}  # a PGM file of one pixel
+_MOST_CORES_FOR_ONE = 4
+
+_log = logging.getLogger(__name__)
+
+
+def locate(name: str, cache: Cache) -> ModelCard:
+    """Download the model if need be, and store its card."""
+    from clipsel.encoders import hub
+
+    with hub.as_unavailable(f"cannot get model {name}"):
+        configs = hub.OPEN_CLIP_CONFIG, hub.SENTENCE_MODULES
+        has_files = name.startswith((HUB_PREFIX, LOCAL_PREFIX))
+        config = hub.model_file(name, *configs) if has_files else Path(hub.OPEN_CLIP_CONFIG)
+        if config is None:
+            raise UnavailableError(f"it has no {' or '.join(configs)} (of sentence-transformers)")
+        if config.name == hub.SENTENCE_MODULES:
+            from clipsel.encoders.sentence_models import read_card
+        else:
+            from clipsel.encoders.open_clip_models import read_card
+        card = read_card(name, cache)
+    cache.store_card(card)
+    return card
+
+
+def with_weights(card: ModelCard, cache: Cache) -> ModelCard:
+    """Download the weights again if they were tidied away."""
+    found = card if os.path.exists(card.weights) else locate(card.id.name, cache)
+    if found.id != card.id:
+        raise UnavailableError(f"the weights of {card.id.name} have changed: run this again")
+    return found
+
+
+def load_model(card: ModelCard, cache: Cache) -> Any:
+    """Load an OpenClipModel or a SentenceModel, which offer the same methods."""
+    from clipsel.encoders import hub
+
+    card = with_weights(card, cache)
+    with hub.as_unavailable(f"cannot load model {card.id.name}"):
+        if card.preprocess is None:
+            from clipsel.encoders.sentence_models import SentenceModel
+
+            return SentenceModel(card)
+        from clipsel.encoders.open_clip_models import OpenClipModel
+
+        return OpenClipModel(card)
+
+
+class Engine(Struct, frozen=True):
+    """An engine is one way to run a tower."""
+
+    runtime: Literal["onnx", "network", "torch"]  # the last runs the model as it was loaded
+    lossy: bool  # int8 on ONNX Runtime, else float16
+    full_decoding: bool = False  # for int8 that leaves no room for the error of a draft
+
+    def start(self, folder: Path, device: str, model: Callable[[], Any], cores: int = 1) -> Tower:
+        """Each runtime is imported only for itself: that is most of a short run."""
+        if self.runtime == "onnx":
+            return OnnxTower(folder, draft=self.lossy and not self.full_decoding, cores=cores)
+        from clipsel.encoders.network import Network
+        from clipsel.encoders.torch_tower import TorchTower
+
+        loaded = Network.load(folder, device) if self.runtime == "network" else model()
+        return TorchTower(loaded, folder, device, lossy=self.lossy)
+
+
+class _Manifest(Struct, frozen=True):
+    engine: Engine
+    files: dict[str, bytes]  # name -> digest
+
+
+class LocalEncoder:
+    """Runs a model in this process, and opens each side when it is first needed.
+
+    Threads may share it. With the device "auto", a GPU that cannot take the model gives way to
+    the CPU.
+    """
+
+    def __init__(
+        self, card: ModelCard, settings: Settings, log: Log, threads: int | None = None
+    ) -> None:
+        self._card, self._settings, self._run_log, self._threads = card, settings, log, threads
+        self._cache, self._opening = Cache(), threading.Lock()
+        self._towers: dict[Modality, Tower] = {}
+        self._model: Any = None
+
+    def encode(self, modality: Modality, contents: Sequence[Content]) -> Iterator[Outcomes]:
+        # One batch on each core beats all cores on one batch, unless items come one by one.
+        cores = min(self._threads or usable_cores(), _MOST_CORES_FOR_ONE)
+        with self._opening:
+            opened = self.tower(modality, cores if len(contents) == 1 else 1)
+        options = self._card.preprocess, self._settings.batch_size, self._threads
+        yield from tower.encode(opened, modality, contents, *options)
+
+    def tower(self, modality: Modality, cores: int) -> Tower:
+        """Return one side of the model. If it is opened now, `cores` will share each batch."""
+        if modality not in self._towers:
+            try:
+                self._towers[modality] = self._open(modality, cores)
+            except RuntimeError as error:
+                if not is_gpu_failure(error) or self._device == "cpu":
+                    raise
+                self._device = give_up_gpu(self._settings.device, error.__cause__ or error)
+                self._towers, self._model = {}, None
+                return self.tower(modality, cores)
+        return self._towers[modality]
+
+    @cached_property
+    def _device(self) -> str:
+        return resolve_device(self._settings.device)
+
+    @cached_property
+    def _scratch(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory()
+
+    def _loaded_model(self) -> Any:
+        if self._model is None:
+            self._model = load_model(self._card, self._cache)
+        return self._model
+
+    def _open(self, modality: Modality, cores: int) -> Tower:
+        held = self._model
+        folder, engine = self._prepared_anywhere(modality)
+        if engine.runtime != "torch":
+            self._model = held  # preparation's gigabytes are not kept
+        opened = engine.start(folder, self._device, self._loaded_model, cores)
+        if self._device != "cpu":  # a GPU shows only at work whether it has the room
+            list(tower.encode(opened, modality, [_SAMPLES[modality]], self._card.preprocess))
+        return opened
+
+    def _prepared_anywhere(self, modality: Modality) -> tuple[Path, Engine]:
+        kind, precision = self._device.partition(":")[0], self._settings.precision
+        name = f"clipsel-{self._card.id.fingerprint[:32]}-{modality}-{kind}-{precision}-{_VERSION}"
+        try:
+            return self._prepared(self._cache.engines / name, modality)
+        except OSError as error:
+            _log.warning("Cannot keep the prepared model in the cache: %s.", cause(error))
+        with suppress(OSError):
+            return self._prepared(Path(self._scratch.name, name), modality)
+        try:  # this writes only a tokenizer
+            return self._prepared(Path(self._scratch.name, name), modality, fast=False)
+        except OSError as error:
+            raise UnavailableError(
+                f"cannot write the prepared model anywhere ({cause(error)}): "
+                "set CLIPSEL_CACHE_DIR to a folder with room"
+            ) from error
+
+    def _prepared(self, folder: Path, modality: Modality, fast: bool = True) -> tuple[Path, Engine]:
+        if (engine := self._stored(folder)) is None:
+            from filelock import FileLock
+
+            self._run_log.begin(f"Preparing the {modality} model (once)")
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{folder}.lock"):  # a second run waits, then finds the work done
+                engine = self._stored(folder) or self._prepare(folder, modality, fast)
+        return folder, engine
+
+    def _stored(self, folder: Path) -> Engine | None:
+        with suppress(OSError, msgspec.DecodeError):
+            manifest = msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=_Manifest)
+            digests = self._cache.file_digests([str(folder / name) for name in manifest.files])
+            if digests == list(manifest.files.values()):
+                return manifest.engine
+        return None
+
+    def _prepare(self, folder: Path, modality: Modality, fast: bool) -> Engine:
+        """The manifest is written last, so an interrupted preparation is just done again."""
+        from clipsel.encoders.preparation import candidates, prepare
+
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        try:
+            tried = candidates(self._device, self._settings.precision) if fast else []
+            model = self._loaded_model()
+            engine = prepare(self._card, model, modality, self._device, tried, folder)
+            digests = self._cache.digests_by_path(sorted(folder.iterdir()))
+            files = {Path(path).name: digest for path, digest in digests.items()}
+            (folder / _MANIFEST).write_bytes(msgspec.json.encode(_Manifest(engine, files)))
+        except BaseException:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        return engine

@@ -1,0 +1,246 @@
+"""Writes a Network as an ONNX graph, in float32 or with 8-bit matrix products."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor
+
+from clipsel.encoders.network import (
+    QUICK_GELU_SLOPE,
+    Activation,
+    Block,
+    Linear,
+    Network,
+    Norm,
+    Patches,
+)
+
+RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
+
+_PAGE = 4096  # aligned weights are mapped into memory, not copied
+_WEIGHT_LEVELS = _ROW_LEVELS = 127
+_ROW_ZERO = np.array(128, np.uint8)
+_WEIGHTS_FILE = "weights.bin"
+# A larger rotation spreads more, and costs more.
+_TOKEN_ROTATION, _HIDDEN_ROTATION = 32, 16
+
+
+class GraphWriter:
+    def __init__(self, weights: BinaryIO, *, quantised: bool) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: list[onnx.TensorProto] = []
+        self._weights, self.quantised = weights, quantised
+
+    def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+        """Add a node. An input is another node's name, or a constant."""
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        name = f"{kind}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, names, [name], **attributes))
+        return name
+
+    def norm(self, x: str, norm: Norm | None) -> str:
+        if norm is None:
+            return x
+        return self.op("LayerNormalization", x, norm.weight, norm.bias, epsilon=norm.epsilon)
+
+    def activate(self, x: str, activation: Activation) -> str:
+        if activation == "quick_gelu":
+            return self.op("QuickGelu", x, alpha=QUICK_GELU_SLOPE, domain=RUNTIME)
+        return self.op("Gelu", x, approximate="tanh" if activation == "gelu_tanh" else "none")
+
+    def linear(self, x: str, *layers: Linear, rotation: int = 1, exact: bool = False) -> list[str]:
+        """Rows x [R, in] through each layer.
+
+        A few channels are far larger than the rest. Rotating rows and weights alike, `rotation`
+        channels at a time, leaves their product unchanged and spreads those channels out, with no
+        calibration data.
+        """
+        if exact or not self.quantised:
+            return [self.op("Gemm", x, each.weight, each.bias, transB=1) for each in layers]
+        width = layers[0].weight.shape[1]
+        matrix = hadamard(math.gcd(width, rotation))
+        if len(matrix) > 1:
+            x = self.op("MatMul", self.op("Reshape", x, [-1, len(matrix)]), matrix)
+            x = self.op("Reshape", x, [-1, width])
+        rows, scale = self._eight_bit_rows(x)
+        outputs = []
+        for layer in layers:
+            levels, step = eight_bit_weights(rotate(layer.weight, matrix))
+            inputs = rows, levels.T, np.float32(1), step, _ROW_ZERO
+            product = self.op("MatMulIntegerToFloat", *inputs, domain=RUNTIME)
+            product = self.op("Mul", product, scale)
+            outputs.append(self.op("Add", product, layer.bias) if layer.bias.any() else product)
+        return outputs
+
+    def _eight_bit_rows(self, x: str) -> tuple[str, str]:
+        """Each row has its own scale [R, 1], so no vector depends on its batch-mates."""
+        low, high = (self.op(kind, x, [1]) for kind in ("ReduceMin", "ReduceMax"))
+        peak = self.op("Max", self.op("Neg", low), high, np.float32(1e-20))
+        scale = self.op("Div", peak, np.float32(_ROW_LEVELS))
+        flat = self.op("Reshape", scale, [-1])
+        zeros = self.op("Expand", _ROW_ZERO, self.op("Shape", flat))
+        return self.op("QuantizeLinear", x, flat, zeros, axis=0), scale
+
+    def _constant(self, value: Any) -> str:
+        array, name = np.asarray(value), f"constant{len(self.constants)}"
+        if array.nbytes < _PAGE:
+            self.constants.append(numpy_helper.from_array(array, name))
+            return name
+        offset = self._weights.seek(math.ceil(self._weights.tell() / _PAGE) * _PAGE)
+        length = self._weights.write(np.ascontiguousarray(array).data)
+        kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+        tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=kind, raw_data=b"")
+        file = Path(self._weights.name).name
+        onnx.external_data_helper.set_external_data(tensor, file, offset, length)
+        tensor.ClearField("raw_data")
+        self.constants.append(tensor)
+        return name
+
+
+def write_graph(network: Network, path: Path, *, quantised: bool) -> None:
+    """The graph takes uint8 pixels [B, H, W, 3], or token ids [B, L]."""
+    with path.with_name(_WEIGHTS_FILE).open("wb") as weights:
+        graph = GraphWriter(weights, quantised=quantised)
+        if isinstance(network.embedding, Patches):
+            given = helper.make_tensor_value_info("input", onnx.TensorProto.UINT8, [None] * 4)
+            tokens = _patches(graph, network.embedding, network.positions)
+        else:
+            given = helper.make_tensor_value_info("input", onnx.TensorProto.INT64, [None] * 2)
+            tokens = _words(graph, network.embedding, network.positions)
+        pooled = _transformer(graph, graph.norm(tokens, network.first_norm), network)
+        result = graph.norm(pooled, network.last_norm)
+        if network.pooling != "token":
+            result = graph.op("Slice", result, [network.pooled_token], [2**31], [1])
+            result = graph.op(f"Reduce{network.pooling.title()}", result, [1], keepdims=0)
+        if network.projection:
+            [result] = graph.linear(result, network.projection, exact=True)
+    output = helper.make_tensor_value_info(result, onnx.TensorProto.FLOAT, [None] * 2)
+    body = helper.make_graph(graph.nodes, "tower", [given], [output], graph.constants)
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid(RUNTIME, 1)]
+    onnx.save(helper.make_model(body, opset_imports=opsets, ir_version=10), path)
+
+
+def _patches(graph: GraphWriter, patches: Patches, positions: Tensor) -> str:
+    op, (down, across), (high, wide) = graph.op, patches.grid, patches.size
+    x = op("Slice", "input", [0, 0], [down * high, across * wide], [1, 2])
+    x = op("Reshape", x, [-1, down, high, across, wide * 3])
+    x = op("Transpose", x, perm=[0, 1, 3, 2, 4])
+    x = op("Reshape", x, [-1, down * across, high * wide * 3])
+    x = op("Sub", op("Cast", x, to=onnx.TensorProto.FLOAT), patches.mean)
+    x = op("MatMul", x, (patches.projection / patches.std).T)
+    class_tokens = len(positions) - down * across
+    return op("Add", op("Pad", x, [0, class_tokens, 0, 0, 0, 0]), positions)
+
+
+def _words(graph: GraphWriter, table: Tensor, positions: Tensor) -> str:
+    op = graph.op
+    rows = op("Gather", table.half() if graph.quantised else table, "input")
+    used = op("Slice", positions, [0], op("Shape", "input", start=1))
+    return op("Add", op("Cast", rows, to=onnx.TensorProto.FLOAT), used)
+
+
+def _transformer(graph: GraphWriter, tokens: str, network: Network) -> str:
+    """Tokens [B, L, W] to the pooled one [B, W]. In between they are rows [B L, W]."""
+    op, width = graph.op, network.positions.shape[1]
+    shape = op("Shape", tokens)
+
+    def pool(rows: str) -> str:
+        return op("Gather", op("Reshape", rows, shape), network.pooled_token, axis=1)
+
+    def project(rows: str, *layers: Linear) -> list[str]:
+        return graph.linear(rows, *layers, rotation=_TOKEN_ROTATION)
+
+    if network.attention_bias is not None:
+        lengths = op("Gather", shape, [1, 1])
+        biases = op("Slice", network.attention_bias, [0, 0], lengths, [2, 3])
+    x = op("Reshape", tokens, [-1, width])
+    for index, block in enumerate(map(_simplified, network.blocks)):
+        last = index == len(network.blocks) - 1 and network.pooling == "token"
+        normed = graph.norm(x, block.attention_norm)
+        residual = normed if network.post_norm else x
+        if isinstance(block.query, Tensor):
+            query = op("Expand", block.query, op("Shape", op("Unsqueeze", pool(x), [1])))
+            key, value = project(normed, block.key, block.value)
+        elif last:
+            query = op("Unsqueeze", *project(pool(normed), block.query), [1])
+            key, value = project(normed, block.key, block.value)
+            residual = pool(residual)
+        else:
+            query, key, value = project(normed, block.query, block.key, block.value)
+            query = op("Reshape", query, shape)
+        heads = [query, op("Reshape", key, shape), op("Reshape", value, shape)]
+        if network.attention_bias is not None:
+            bias = op("Gather", biases, [network.pooled_token], axis=2) if last else biases
+            heads += "", "", bias
+        options = {"num_heads": block.heads, "unidirectional": int(network.causal and not last)}
+        mixed = op(
+            "Reshape", op("MultiHeadAttention", *heads, domain=RUNTIME, **options), [-1, width]
+        )
+
+        exact = _is_sensitive(network, index)
+        [x] = graph.linear(mixed, block.output, exact=exact)
+        if isinstance(block.query, Linear):
+            x = op("Add", residual, x)
+        normed = graph.norm(x, block.mlp_norm)
+        x = normed if network.post_norm else x
+        [hidden] = project(normed, block.up)
+        hidden = graph.activate(hidden, block.activation)
+        x = op("Add", x, *graph.linear(hidden, block.down, rotation=_HIDDEN_ROTATION, exact=exact))
+    return x if network.pooling == "token" else op("Reshape", x, shape)
+
+
+def _is_sensitive(network: Network, index: int) -> bool:
+    """Whether this block's two outputs stay in float32.
+
+    With attention pooling, as in SigLIP, those of the first block and of the pooling make over a
+    third of the whole rounding error, in 4% of the products.
+    """
+    pools_by_attention = isinstance(network.blocks[-1].query, Tensor)
+    return pools_by_attention and index in (0, len(network.blocks) - 1)
+
+
+def _simplified(block: Block) -> Block:
+    """The same function in fewer steps, with the values that attention mixes already rotated."""
+    key, value, output = block.key, block.value, block.output
+    # The key's bias adds the same to each logit, and the value's passes through the average.
+    no_bias = torch.zeros_like(key.bias)
+    bias = output.bias + output.weight @ value.bias
+    head_width = len(value.weight) // block.heads
+    rotation = hadamard(math.gcd(head_width, 64))
+    return replace(
+        block,
+        key=Linear(key.weight, no_bias),
+        value=Linear(rotate(value.weight.T, rotation).T, no_bias),
+        output=Linear(rotate(output.weight, rotation), bias),
+    )
+
+
+def eight_bit_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Levels [out, in], and each row's step [out].
+
+    Without VNNI a CPU adds the products of two neighbours in 16 bits. That holds 255 x 128, so
+    their levels may add up to 128: one more than the bound here, for rounding.
+    """
+    sums = weight.unflatten(1, (-1, 2)).sum(2)
+    peak = torch.maximum(weight.abs().amax(1), sums.abs().amax(1))
+    step = peak.clamp_min(1e-20) / _WEIGHT_LEVELS
+    return (weight / step[:, None]).round().to(torch.int8), step
+
+
+def hadamard(size: int) -> Tensor:
+    """An orthogonal matrix whose entries all have one size."""
+    matrix = torch.ones(1, 1)
+    while len(matrix) < size:
+        matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
+    return matrix / math.sqrt(size)
+
+
+def rotate(rows: Tensor, matrix: Tensor) -> Tensor:
+    """Each run of len(matrix) columns, times the matrix."""
+    return (rows.reshape(-1, len(matrix)) @ matrix).reshape(rows.shape)

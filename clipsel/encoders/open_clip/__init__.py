@@ -1,1 +1,0 @@
-"""open_clip models: loading them, and running them on ONNX Runtime or torch."""

@@ -1,0 +1,289 @@
+"""Finds and loads an open_clip model: the right weights, activation and words, or an error."""
+
+import hashlib
+import io
+import json
+import os
+import struct
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from difflib import get_close_matches
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import open_clip
+import torch
+from msgspec.structs import asdict, replace
+from open_clip.constants import HF_WEIGHTS_NAME
+from open_clip.factory import _find_checkpoint_in_dir, load_state_dict
+from open_clip.model import CLIP
+from open_clip.model_traits import InputMode, traits_from_config
+from open_clip.pretrained import _get_safe_alternatives, download_pretrained
+from open_clip.transform import PreprocessCfg, image_transform_v2, merge_preprocess_dict
+from PIL import Image
+from torch import Tensor
+from torch.func import functional_call
+from torch.overrides import TorchFunctionMode
+
+from clipsel.decoding import Preprocess
+from clipsel.decoding.pictures import model_windows
+from clipsel.encoders import hub
+from clipsel.encoders.cache import Cache
+from clipsel.encoders.card import HUB_PREFIX, ModelCard, local_folder, local_listing
+from clipsel.encoders.encoder import digest_of
+from clipsel.encoders.network import Network
+from clipsel.encoders.open_clip_export import is_causal, read_network, read_tokenizer
+from clipsel.encoders.tokenizer import Template, Tokens
+from clipsel.errors import InputError, UnavailableError, needs_extra
+from clipsel.items import Modality, ModelId
+
+_RANDOM_FILLS = {"normal_", "uniform_", "kaiming_uniform_", "xavier_uniform_", "trunc_normal_"}
+_registry = threading.Lock()  # open_clip has one table of architectures for the whole process
+# safetensors' names for the types, in the order in which it lays them out.
+_TYPES = {
+    torch.int64: "I64",
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.int32: "I32",
+    torch.bfloat16: "BF16",
+    torch.float16: "F16",
+    torch.int16: "I16",
+    torch.int8: "I8",
+    torch.uint8: "U8",
+    torch.bool: "BOOL",
+}
+
+
+class _Release(NamedTuple):
+    config: dict[str, Any]  # as in open_clip_config.json
+    weights: str
+    others: tuple[str, ...] = ()  # the local files that it also depends on
+    former_architecture: dict[str, Any] | None = None  # where pipeline 1 built another
+
+
+def read_card(name: str, cache: Cache) -> ModelCard:
+    """Download the model if need be, and read its identity."""
+    release = _find(name)
+    architecture, preprocess = release.config["model_cfg"], _preprocess(name, release.config)
+    files = cache.digests_by_path([release.weights, *release.others])
+    with hub.as_unavailable(f"cannot load {release.weights}"):
+        tensors = _weights_digest(release.weights, files[release.weights])
+    # The config counts by what it says, not by how its file is laid out.
+    others = [files[path] for path in release.others if Path(path).name != hub.OPEN_CLIP_CONFIG]
+
+    def fingerprint(architecture: dict[str, Any], weights: bytes) -> str:
+        identity = [architecture, preprocess, [weights, *others]]
+        return digest_of(msgspec.json.encode(identity, order="sorted")).hex()
+
+    former = release.former_architecture or architecture
+    return ModelCard(
+        ModelId(name, fingerprint(architecture, tensors)),
+        architecture,
+        preprocess,
+        release.weights,
+        files,
+        local_listing(name),
+        former_fingerprint=fingerprint(former, files[release.weights]),
+        former_activation_differs=former != architecture,
+    )
+
+
+class OpenClipModel:
+    """open_clip's own modules are the reference, and the engine for any architecture."""
+
+    def __init__(self, card: ModelCard) -> None:
+        self._card, paths = card, {}
+        if config := hub.text_model_config(card):
+            _require_transformers()
+            paths["hf_model_name"] = config.parent
+        with (
+            _registered(card, paths) as name,
+            _SkipRandomFills(),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            modules = open_clip.create_model(
+                name, pretrained=card.weights, require_pretrained=True, output_dict=True
+            )
+        self.modules = modules.eval().requires_grad_(False)
+        self.causal = is_causal(self.modules)
+
+    def to(self, target: torch.device) -> "OpenClipModel":
+        self.modules.to(target)
+        return self
+
+    def features(self, batch: Tensor, *, half: bool) -> Any:
+        modules, preprocess = self.modules, self._card.preprocess
+        with torch.autocast(batch.device.type, torch.float16, enabled=half):
+            if preprocess and batch.dtype == torch.uint8:
+                mean, std = torch.tensor([preprocess.mean, preprocess.std], device=batch.device)
+                pixels = (batch / 255 - mean) / std
+                return modules.encode_image(pixels.permute(0, 3, 1, 2).contiguous())
+            if type(modules) is not CLIP or not self.causal:
+                return modules.encode_text(batch)
+            length = batch.shape[1]
+            shortened = {  # this class takes only texts of its whole context
+                "positional_embedding": modules.positional_embedding[:length],
+                "attn_mask": modules.attn_mask[:length, :length],
+            }
+            return functional_call(modules, shortened, kwargs={"text": batch})["text_features"]
+
+    def network(self, modality: Modality) -> Network:
+        return read_network(self.modules, modality, self._card.preprocess)
+
+    def tokenizer(self) -> tuple[Any, Template]:
+        backend, template = read_tokenizer(self._card, self._stock_tokenizer)
+        return backend, replace(template, padding=None) if self.causal else template
+
+    def check_tokens(self, texts: list[str], ours: Tokens) -> None:
+        """Refuse the model unless open_clip gives the short ones of these texts the same ids."""
+        if self._stock_tokenizer is None:
+            return
+        firsts = ours.ids[np.cumsum(ours.counts) - ours.counts]  # [N, context]
+        seen = np.arange(firsts.shape[1]) < ours.lengths[:, None]
+        if ((firsts != self._stock_tokenizer(texts).numpy()) & seen)[ours.counts == 1].any():
+            raise self._unlike_open_clip("tokenize texts")
+
+    def check_resizing(self, pictures: list[bytes]) -> None:
+        """Refuse the model unless open_clip gives these pictures the same pixels."""
+        preprocess: Any = self._card.preprocess
+        unscaled = asdict(preprocess) | {"mean": (0, 0, 0), "std": (1, 1, 1)}
+        transform = image_transform_v2(PreprocessCfg(**unscaled), is_train=False)
+        for picture in pictures:
+            stock = 255 * transform(Image.open(io.BytesIO(picture))).permute(1, 2, 0).numpy()
+            ours = model_windows(picture, preprocess, draft=False).pixels
+            if len(ours) == 1 and not np.allclose(ours, stock, atol=0.5):
+                raise self._unlike_open_clip("resize pictures")
+
+    def _unlike_open_clip(self, action: str) -> UnavailableError:
+        return UnavailableError(
+            f"clipsel cannot {action} as open_clip does for {self._card.id.name}: use another model"
+        )
+
+    @cached_property
+    def _stock_tokenizer(self) -> Any:
+        """Load open_clip's tokenizer, or return None where a plain tokenizer.json says it all."""
+        card, paths = self._card, hub.tiktoken_files(self._card)
+        if folder := hub.tokenizer_folder(card):
+            # Only transformers converts old vocabularies, and knows its models' language tokens.
+            special = {"hf_model_name", "tokenizer_mode"} & card.text_config.keys()
+            if (folder / hub.TOKENIZER).is_file() and not (special or card.has_unusual_tokenizer):
+                return None
+            _require_transformers()
+            paths["hf_tokenizer_name"] = folder
+        with _registered(card, paths) as name:
+            return open_clip.get_tokenizer(name)
+
+
+def _find(name: str) -> _Release:
+    if (folder := local_folder(name)) is not None:
+        weights = _find_checkpoint_in_dir(Path(folder))
+        if weights is None:
+            raise UnavailableError("the folder holds no weights")
+        others = [Path(folder, hub.OPEN_CLIP_CONFIG), *sorted(Path(folder).glob("tokenizer*.json"))]
+        return _Release(hub.read_config(others[0]), weights, tuple(map(str, others)))
+    if name.startswith(HUB_PREFIX):
+        repository = name.removeprefix(HUB_PREFIX)
+        return _Release(
+            hub.read_config(hub.fetch(repository, hub.OPEN_CLIP_CONFIG)), _fetch_weights(repository)
+        )
+    family, _, tag = name.rpartition("/")
+    family = family.replace("/", "-")
+    if not (pretrained := open_clip.get_pretrained_cfg(family, tag)):
+        known = ["/".join(each) for each in open_clip.list_pretrained()]
+        raise InputError(
+            f"unknown model '{name}': give fast, accurate, text, ARCH/TAG, hf-hub:ORG/REPO or "
+            "local-dir:PATH, such as " + ", ".join(get_close_matches(name, known, cutoff=0))
+        )
+    # Some weights were trained with QuickGELU though their architecture does not say so, and
+    # some architectures say so though their weights' entry does not.
+    former = open_clip.get_model_config(family)
+    quick_gelu = former.pop("quick_gelu", False)
+    if pretrained.get("quick_gelu"):
+        former["quick_gelu"] = True
+    architecture = former | {"quick_gelu": True} if quick_gelu else former
+    place = pretrained.get("hf_hub")
+    weights = _fetch_weights(*os.path.split(place)) if place else download_pretrained(pretrained)
+    config = {"model_cfg": architecture, "preprocess_cfg": pretrained}
+    return _Release(config, weights, former_architecture=former)
+
+
+def _fetch_weights(repository: str, filename: str = "") -> str:
+    filename = filename or HF_WEIGHTS_NAME
+    return str(hub.fetch(repository, *_get_safe_alternatives(filename), filename))
+
+
+def _preprocess(name: str, config: dict[str, Any]) -> Preprocess:
+    traits = traits_from_config(config["model_cfg"])
+    if traits.image_input is InputMode.NONE or traits.requires_naflex_data:
+        raise InputError(f"model {name} does not take pictures of one size: choose another")
+    size = config["model_cfg"]["vision_cfg"].get("image_size", 224)
+    fields = merge_preprocess_dict(PreprocessCfg(), config.get("preprocess_cfg", {}))
+    fields["size"] = (size, size) if isinstance(size, int) else size
+    return msgspec.convert(fields, Preprocess)
+
+
+@contextmanager
+def _registered(card: ModelCard, paths: dict[str, Path]) -> Iterator[str]:
+    """Yield a name under which open_clip builds the card's architecture, from local paths alone."""
+    name, own = f"clipsel-{card.id.fingerprint}", deepcopy(card)
+    own.text_config.update({key: str(path) for key, path in paths.items()})
+    with _registry, tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"{name}.json")
+        path.write_text(json.dumps(own.architecture))
+        open_clip.add_model_config(path)
+        yield name
+
+
+def _require_transformers() -> None:
+    with needs_extra("transformers", "its text side"):
+        import transformers  # noqa: F401
+
+
+class _SkipRandomFills(TorchFunctionMode):
+    """A strict load overwrites every parameter, so drawing them at random first is wasted."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        target = args[0] if args else kwargs.get("tensor")
+        if getattr(func, "__name__", "") in _RANDOM_FILLS and isinstance(
+            target, torch.nn.Parameter
+        ):
+            return target
+        return func(*args, **kwargs)
+
+
+def _weights_digest(path: str, file_digest: bytes) -> bytes:
+    """Hash the tensors, in whatever file, as the bare safetensors file that most come in."""
+    ranks = {dtype: rank for rank, dtype in enumerate(_TYPES)}
+    tensors = sorted(
+        load_state_dict(path).items(), key=lambda each: (ranks.get(each[1].dtype, -1), each[0])
+    )
+    header = _header(tensors)
+    with open(path, "rb") as file:
+        if file.read(len(header)) == header:
+            return file_digest
+    digest = hashlib.sha256(header)
+    for _, tensor in tensors:
+        digest.update(tensor.detach().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.digest()
+
+
+def _header(tensors: list[tuple[str, torch.Tensor]]) -> bytes:
+    entries, start = {}, 0
+    for name, tensor in tensors:
+        entries[name] = {
+            "dtype": _TYPES.get(tensor.dtype, str(tensor.dtype)),
+            "shape": tensor.shape,
+            "data_offsets": (start, start + tensor.nbytes),
+        }
+        start += tensor.nbytes
+    text = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    return struct.pack("<Q", len(text)) + text

@@ -1,0 +1,141 @@
+"""Preparation picks the fastest engine that agrees with the model, and writes its files.
+
+The probes are made up, and take no part in building an engine, so they are a fair test of it.
+"""
+
+import io
+import logging
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter
+
+from clipsel.encoders import hub
+from clipsel.encoders.card import ModelCard
+from clipsel.encoders.engines import Engine
+from clipsel.encoders.graph import write_graph
+from clipsel.encoders.tokenizer import Tokenizer, write_tokenizer
+from clipsel.encoders.tower import GRAPH_FILE, encode
+from clipsel.errors import cause
+from clipsel.hardware import is_gpu_failure
+from clipsel.items import Modality, Vectors
+from clipsel.settings import Precision
+
+_LOSSY_MEAN_COSINE, _LOSSY_LEAST_COSINE = 0.998, 0.99
+_EXACT_LEAST_COSINE = 0.99999
+
+_REFERENCE = Engine("torch", lossy=False)
+_FASTEST_FIRST = {
+    "cpu": [
+        Engine("onnx", lossy=True),
+        Engine("onnx", lossy=True, full_decoding=True),
+        Engine("onnx", lossy=False),
+    ],
+    "cuda": [Engine("network", lossy=True), Engine("torch", lossy=True)],
+}
+
+_PROBE_TEXTS = [
+    "cat",
+    "A photo of a red bicycle leaning against a wall.",
+    "Why was I charged twice for one order?",
+    "the quarterly report is due on Friday 14 March",
+    "two children flying a kite on a windy beach",
+    "ERROR 503: upstream timed out after 30.0 s",
+    "Which river is the longest in South America?",
+    "I can't log in, and the reset link doesn't work!!",
+    "an oil painting of a harbour at dusk",
+    "Où est la gare, s'il vous plaît ?",
+    "Stir the onions over a low heat until they turn golden.",
+    "best hiking boots under $100",
+    "東京の夜景 🌃",
+    "A close-up of frost on a spider's web, taken at dawn with a macro lens.",
+    "thanks, that fixed it",
+    "The committee met again to discuss the new bridge, its cost and the delays. " * 8,
+]
+_PROBE_PICTURES = 12
+_PROBE_SIZES = ((1400, 1050), (480, 640), (300, 300))
+
+
+_log = logging.getLogger(__name__)
+
+
+def candidates(device: str, precision: Precision) -> list[Engine]:
+    engines = _FASTEST_FIRST[device.partition(":")[0]]
+    return [engine for engine in engines if precision != "fp32" or not engine.lossy]
+
+
+def prepare(
+    card: ModelCard, model: Any, modality: Modality, device: str, tried: list[Engine], folder: Path
+) -> Engine:
+    """Return the first of `tried` that passes the check, or else the reference."""
+    contents: list[Any] = _probe_pictures() if modality == "image" else _PROBE_TEXTS
+    if modality == "image":
+        model.check_resizing(contents)
+    else:
+        with hub.as_unavailable(f"cannot load the tokenizer of {card.id.name}"):
+            backend, template = model.tokenizer()
+        write_tokenizer(backend, template, folder)
+        model.check_tokens(contents, Tokenizer(folder)(contents))
+    tokenizer_files = set(folder.iterdir())
+
+    @cache
+    def vectors(engine: Engine) -> Vectors:
+        tower = engine.start(folder, device, lambda: model)
+        found = np.full((len(contents), card.width), np.nan, np.float32)
+        for outcomes in encode(tower, modality, contents, card.preprocess):
+            for place, outcome in outcomes.items():
+                found[place] = getattr(outcome, "vector", np.nan)
+        return found
+
+    for engine in tried:
+        try:
+            if engine.runtime == "onnx":
+                write_graph(model.network(modality), folder / GRAPH_FILE, quantised=engine.lossy)
+            elif engine.runtime == "network":
+                model.network(modality).save_in_half(folder)
+            if _agrees((vectors(engine) * vectors(_REFERENCE)).sum(1), engine):
+                return engine
+        except Exception as error:  # an unknown architecture may fail anywhere, in any way
+            if isinstance(error, OSError | MemoryError) or is_gpu_failure(error):
+                raise  # the machine's state of today must not be stored as the model's
+            _log.debug("%s: %s", engine, cause(error))
+        for path in set(folder.iterdir()) - tokenizer_files:
+            path.unlink()
+    return _REFERENCE
+
+
+def _agrees(cosines: Vectors, engine: Engine) -> bool:
+    _log.debug("%s: mean cosine %.6f, least %.6f", engine, cosines.mean(), cosines.min())
+    if engine.lossy:
+        return bool(cosines.mean() >= _LOSSY_MEAN_COSINE and cosines.min() >= _LOSSY_LEAST_COSINE)
+    return bool(cosines.min() >= _EXACT_LEAST_COSINE)
+
+
+def _probe_pictures() -> list[bytes]:
+    """Draw textured scenes in colour and grey, and drawings on white, as JPEG and PNG files."""
+    random, files = np.random.default_rng(0), []
+    for index in range(_PROBE_PICTURES):
+        size, drawing = _PROBE_SIZES[index % len(_PROBE_SIZES)], index % 4 == 3
+        picture = Image.new("RGB", size, "white") if drawing else _clouds(random, size)
+        pen = ImageDraw.Draw(picture)
+        for shape in (pen.ellipse, pen.rectangle) * 3:
+            corners = np.sort(random.random((2, 2)) * size, axis=0).ravel().tolist()
+            colour = tuple(random.integers(256, size=3).tolist())
+            shape(corners, fill=colour, outline="black" if drawing else None, width=3)
+        if not drawing:
+            picture = Image.blend(picture.filter(ImageFilter.SMOOTH), _clouds(random, size), 0.4)
+        file = io.BytesIO()
+        picture.convert("L" if index % 4 == 2 else "RGB").save(file, "PNG" if drawing else "JPEG")
+        files.append(file.getvalue())
+    return files
+
+
+def _clouds(random: np.random.Generator, size: tuple[int, int]) -> Image.Image:
+    """Draw noise with detail at every scale, as in a photo."""
+    picture = Image.fromarray(random.integers(256, size=(2, 2, 3), dtype=np.uint8))
+    for side in (8, 32, 128, 256):
+        detail = Image.fromarray(random.integers(256, size=(side, side), dtype=np.uint8))
+        picture = Image.blend(picture.resize(detail.size), detail.convert("RGB"), 0.25)
+    return picture.resize(size)
