@@ -12,10 +12,9 @@ import numpy as np
 import pytest
 
 import clipsel
-from clipsel.encoders import cache
+from clipsel.encoders import cache, tower
 from clipsel.encoders.cache import Cache
-from clipsel.encoders.open_clip import tower
-from clipsel.encoders.open_clip.onnx_tower import OnnxTower
+from clipsel.encoders.tower import OnnxTower
 from tests.helpers import CLIPSEL, installed, picture_folder, save_model, scene
 
 DATABASE = Path(".cache/vectors-1.sqlite")
@@ -154,6 +153,8 @@ def test_a_stopped_run_resumes(embed, tiny, stop, code):
     run = subprocess.Popen(
         [CLIPSEL, "embed", "t.txt", "--model", tiny, "--batch-size", "1", "-o", "v.npz"],
         stderr=subprocess.PIPE,
+        # The child of a shell's background job would inherit an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while run.poll() is None and not clipsel.cache_info().vectors:
         time.sleep(0.01)
