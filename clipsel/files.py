@@ -38,6 +38,12 @@ def printable_path(path: StrPath) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
+def not_text(encoding: str) -> str:
+    """Say that a source cannot be decoded, and what to do about it."""
+    name = "UTF-8" if encoding == ENCODING else encoding
+    return f"not {name} text: name its encoding with --encoding, such as cp1252 or utf-16"
+
+
 def read_document(path: Path, kind: str) -> str:
     try:
         if path.stat().st_size > MAX_DOCUMENT_BYTES:
