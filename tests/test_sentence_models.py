@@ -21,7 +21,7 @@ TEXTS += ["it is " * 15, "a kitten landed"]
 TOKENIZERS = {
     "bert": "BertTokenizer",
     "distilbert": "BertTokenizer",
-    "mpnet": "MPNetTokenizer",
+    "mpnet": "RobertaTokenizer",  # which pads with 1, as MPNet takes for granted
     "roberta": "RobertaTokenizer",
     "xlm-roberta": "XLMRobertaTokenizer",
 }

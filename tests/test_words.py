@@ -175,7 +175,7 @@ def test_the_vocabulary_is_the_models_own_and_is_cached(tiny, monkeypatch):
     assert np.allclose(unit_rows(first.vectors), unit_rows(stock - stock.mean(0)), atol=1e-3)
     assert first.own_words == ["cat"]
     assert np.array_equal(first.own_vectors[0], first.vectors[first.words.index("cat")])
-    monkeypatch.delattr("clipsel.encoders.open_clip.engines.Engines")
+    monkeypatch.delattr("clipsel.encoders.engines.LocalEncoder.tower")
     assert np.array_equal(loaded().vectors, first.vectors)
 
 
