@@ -16,9 +16,8 @@ from benchmarks.common import print_table
 from clipsel.api.batches import embed_items
 from clipsel.api.space import Space
 from clipsel.api.vocabulary import load_vocabulary
-from clipsel.explaining.change import describe_change
 from clipsel.explaining.shortcuts import cheap_shortcuts, find_shortcuts
-from clipsel.explaining.words import explain_pairs
+from clipsel.explaining.words import describe_change, explain_pairs
 from clipsel.items import Batch, Item, unit_rows
 from clipsel.log import Log
 from clipsel.settings import Settings

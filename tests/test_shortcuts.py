@@ -12,9 +12,8 @@ from sklearn.metrics import roc_auc_score
 from clipsel.api.batches import embed_items
 from clipsel.api.space import Space
 from clipsel.api.vocabulary import load_vocabulary
-from clipsel.explaining.change import describe_change
 from clipsel.explaining.shortcuts import cheap_shortcuts, find_shortcuts
-from clipsel.explaining.words import explain_pairs
+from clipsel.explaining.words import describe_change, explain_pairs
 from clipsel.items import Batch, Item
 from clipsel.log import Log
 from clipsel.render.wording import shortcut_question
@@ -126,7 +125,7 @@ def test_meaningless_labels_seldom_raise_an_alarm(classes, views):
 def test_few_pictures_are_decoded_however_many_there_are(monkeypatch):
     decoded = []
     monkeypatch.setattr(
-        "clipsel.explaining.pictures._measured", lambda item, _: decoded.append(item) or [0] * 4
+        "clipsel.explaining.shortcuts._measured", lambda item, _: decoded.append(item) or [0] * 4
     )
     dot = Image.new("RGB", (4, 4))
     assert named([Item("", str(n % 2), "image", picture=dot) for n in range(2000)]) == []

@@ -11,11 +11,10 @@ from sklearn.metrics import roc_auc_score
 from clipsel.api.space import Space
 from clipsel.api.vocabulary import load_vocabulary
 from clipsel.errors import InputError
-from clipsel.explaining.change import describe_change
-from clipsel.explaining.projection import project
-from clipsel.explaining.sample import Sample
+from clipsel.explaining.maps import project
+from clipsel.explaining.permutation import GroupSample
 from clipsel.explaining.vocabulary import Vocabulary, built_in_words
-from clipsel.explaining.words import explain_pairs
+from clipsel.explaining.words import describe_change, explain_pairs
 from clipsel.items import Batch, Item, Origin, unit_rows
 from clipsel.log import Log
 from clipsel.render.wording import word_list
@@ -78,7 +77,9 @@ def test_own_words_are_always_listed_once(shirts):
 def test_the_auc_is_measured_on_held_out_folds(monkeypatch):
     """There is room for one candidate. Without fold 0 it is "y", so only 1 and 2 measure "x"."""
     monkeypatch.setattr("clipsel.explaining.words._CANDIDATES", 1)
-    monkeypatch.setattr(Sample, "folds", lambda sample, _: sample.batch.vectors[:, 0].astype(int))
+    monkeypatch.setattr(
+        GroupSample, "folds", lambda sample, _: sample.batch.vectors[:, 0].astype(int)
+    )
     said = {0: ["x"] * 10, 1: ["x"] * 4 + ["y"] * 6, 2: ["x"] * 4 + ["y"] * 6}
     batch = texts(a=[text for fold in said.values() for text in fold], b=["z"] * 30)
     batch.vectors[:, 0] = np.tile(np.repeat(list(said), 10), 2)
@@ -106,6 +107,15 @@ def test_groups_that_span_both_classes_are_compared_within():
     [pair] = explain_pairs(Batch.join([before, after]), groups, [("a", "b")], vocabulary(), 0)
     assert "wool" in [word.word for word in pair.words["b"]]
     assert explained(Batch.join([before, after]), vocabulary()).words["b"] == []
+
+
+@pytest.mark.parametrize("count", [12, 400])
+def test_texts_that_differ_in_one_word_within_each_group_get_that_word(count):
+    tickets = [f"ticket {n} about the {WORDS[n % 7]}" for n in range(count)]
+    fixed, failed = ([f"{ticket} {end}" for ticket in tickets] for end in ("works", "failed"))
+    batch, groups = texts(a=fixed, b=failed), np.tile(np.arange(count), 2)
+    [pair] = explain_pairs(batch, groups, [("a", "b")], None, 0)
+    assert [(word.word, word.auc) for word in pair.words["b"]] == [("failed", 1)]
 
 
 @pytest.mark.parametrize("count", [1, 2, 3])

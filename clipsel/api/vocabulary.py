@@ -1,19 +1,21 @@
-"""The vocabulary in the space of a run's model. Its vectors are cached like any text's."""
+"""Embeds the vocabulary with a run's model. Its vectors are cached like any text's."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from clipsel.api.space import Space
 from clipsel.decoding.texts import tidy
+from clipsel.encoders.cache import Cache
 from clipsel.errors import InputError, UnavailableError
 from clipsel.explaining.vocabulary import Vocabulary
-from clipsel.items import Item, Vectors
+from clipsel.items import Item, Modality, Vectors
 from clipsel.log import Log
 
 
 def own_phrases(given: Sequence[str]) -> list[str]:
-    """The user's --words, tidied, each once."""
+    """Tidy the user's --words, and keep each once."""
     phrases = list(dict.fromkeys(map(tidy, given)))
     if "" in phrases:
         raise InputError("--words is empty: give a word or phrase")
@@ -38,3 +40,11 @@ def load_vocabulary(space: Space, extra_phrases: Sequence[str], log: Log) -> Voc
         return np.stack(vectors)
 
     return Vocabulary.embedded(embed, own_phrases(extra_phrases))
+
+
+def vocabulary_at_hand(space: Space, modality: Modality) -> Vocabulary | None:
+    """Return the vocabulary for pictures, if it can be had without a download."""
+    if modality == "image" and space.model and Cache().card(space.model.name):
+        with suppress(UnavailableError):  # such as a text side that needs a missing extra
+            return load_vocabulary(space, (), space.log)
+    return None

@@ -1,23 +1,20 @@
-"""What separates a class from the others, and probably should not."""
+"""Finds what separates a class from the others, and probably should not."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import ExifTags
 
-from clipsel.explaining.sample import (
-    FALSE_ALARM_RATE,
-    SHUFFLES,
-    Floats,
-    Sample,
-    centred_ranks,
-    p_values,
-)
-from clipsel.explaining.texts import length_trait
-from clipsel.explaining.trait import Trait
-from clipsel.explaining.vocabulary import Vocabulary
+from clipsel.decoding.pictures import as_seen, opened
+from clipsel.errors import Unreadable
+from clipsel.explaining.permutation import FALSE_ALARM_RATE, Floats, GroupSample, centred_ranks
+from clipsel.explaining.vocabulary import Vocabulary, text_of
+from clipsel.hardware import thread_pool, usable_cores
 from clipsel.items import Batch, Item
-from clipsel.results.explanation import Shortcut
+from clipsel.results.explanation import Shortcut, ShortcutKind
 
 _LEAST_AUC = 0.7
 _WATERMARK_GAP = 0.035  # a stamp moves a picture by about 0.1, and its subject by under 0.02
@@ -25,122 +22,209 @@ _ITEMS, _PIXELS = 200, 400_000_000  # what a run measures, where each class gets
 _LEAST_PER_CLASS = 12
 _MOST_CLASSES = 200
 _SIZES_TRIED = 8
+_SIDE = 192
+_MARGIN = 0.15  # on each side: left out of colour, brightness and blur, as a border may lie there
+_GREY_CHROMA = 4  # of 255: JPEG leaves this much colour in a grey picture
+_SAME_TONE = 12  # of 255
+_COARSE = 3  # pixels
+_BLOCKS = 4  # each way
+_LEAST_SHARE = 0.15  # the gap in a trait that a picture either has or lacks
+_QUARTER_TURNS = (5, 6, 7, 8)  # EXIF orientations
+
+
+class Trait(NamedTuple):
+    """A trait is measured on each item, and ought not to decide its class."""
+
+    kind: ShortcutKind
+    high: str  # what items with high values are. Of two classes, this side is the one named
+    low: str
+    least_gap: float  # between class means: a smaller one is not worth a question, however sure
+    values: Floats  # [U]; NaN where an item could not be measured
+
+
+class _Header(NamedTuple):
+    width: float = np.nan
+    height: float = np.nan
+    format: str = ""
 
 
 def find_shortcuts(
-    batch: Batch, groups: NDArray[np.integer], vocabulary: Vocabulary | None, seed: int
+    batch: Batch,
+    groups: NDArray[np.integer],
+    vocabulary: Vocabulary | None,
+    seed: int,
+    *,
+    decode: bool = True,
 ) -> list[Shortcut]:
-    """The strongest first. The batch has one modality; only watermarks need the vocabulary."""
-    return _shortcuts(batch, groups, vocabulary, seed, decode=True)
+    """List a batch's shortcuts, the strongest first. Only watermarks need the vocabulary."""
+    found: dict[tuple[str, str], Shortcut] = {}
+    is_pair = len(batch.rows_by("label")) == 2  # what is said of one is then said of the other
+    for trait, name, area in separating_traits(batch, groups, vocabulary, seed, decode=decode):
+        if (strength := round(max(area, 1 - area), 4)) >= _LEAST_AUC:
+            shortcut = Shortcut(trait.kind, name, strength, trait.high if area > 0.5 else trait.low)
+            found.setdefault((trait.kind, "" if is_pair else name), shortcut)
+    return list(found.values())
 
 
 def cheap_shortcuts(batch: Batch, groups: NDArray[np.integer], seed: int = 0) -> list[Shortcut]:
-    """Only size, shape, format and length, for which no picture is decoded."""
-    return _shortcuts(batch, groups, None, seed, decode=False)
+    """Look only at size, shape, format and length, for which no picture is decoded."""
+    return find_shortcuts(batch, groups, None, seed, decode=False)
 
 
-def _shortcuts(
+def separating_traits(
     batch: Batch,
     groups: NDArray[np.integer],
     vocabulary: Vocabulary | None,
     seed: int,
     *,
     decode: bool,
-) -> list[Shortcut]:
-    random = np.random.default_rng(seed)
-    sample, traits = measure(batch, groups, vocabulary, random, decode=decode)
-    found: dict[tuple[str, str], Shortcut] = {}
-    for trait, label, area in separating(sample, traits, random):
-        strength = round(max(area, 1 - area), 4)
-        name, what = sample.classes[label], trait.high if area > 0.5 else trait.low
-        if strength >= _LEAST_AUC:
-            # With two classes, what is said of one is also said of the other.
-            key = trait.kind, name if len(sample.classes) > 2 else ""
-            found.setdefault(key, Shortcut(trait.kind, name, strength, what))
-    return list(found.values())
+) -> list[tuple[Trait, str, float]]:
+    """List each trait and class that stand out beyond chance, with the AUC, the strongest first.
 
-
-def measure(
-    batch: Batch,
-    groups: NDArray[np.integer],
-    vocabulary: Vocabulary | None,
-    random: np.random.Generator,
-    *,
-    decode: bool,
-) -> tuple[Sample, list[Trait]]:
-    """A sample of bounded cost, and such traits as its items have."""
-    by_class = batch.rows_by("label")
+    The class must also lie the trait's least gap from the median class: a class does not stand
+    out because another one does.
+    """
+    random, by_class = np.random.default_rng(seed), batch.rows_by("label")
     drawn = [list(by_class)[place] for place in random.permutation(len(by_class))]
     drawn.sort(key=lambda name: len(by_class[name]) < _LEAST_PER_CLASS)
     classes = sorted(drawn[:_MOST_CLASSES])
     affordable = _affordable(batch.items) if decode else _ITEMS
     per_class = max(_LEAST_PER_CLASS, affordable // len(classes))
-    sample = Sample.of(batch, groups, classes, per_class, random)
-    items, traits = sample.batch.items, []
-    if items[0].modality == "text":
-        return sample, [length_trait(items)]
-    if vocabulary is not None:
-        marks = sample.batch.vectors @ vocabulary.watermark
-        high, low = "marked with a watermark or text", "without a watermark or text"
-        traits.append(Trait("watermark", high, low, _WATERMARK_GAP, marks))
-    if any(map(_has_picture, items)):
-        from clipsel.explaining import pictures  # PIL
-
-        headers = [pictures.header_of(item) for item in items]
-        traits += pictures.header_traits(headers)
-        traits += pictures.pixel_traits(items, headers) if decode else []
-    return sample, traits
-
-
-def separating(
-    sample: Sample, traits: Sequence[Trait], random: np.random.Generator
-) -> list[tuple[Trait, int, float]]:
-    """Each trait and class that stand out beyond chance, with the class's AUC against the rest.
-
-    The strongest come first. The class must also lie the trait's least gap from the median
-    class: a class does not stand out because another one does.
-    """
-    traits = [trait for trait in traits if centred_ranks(trait.values).any()]
-    if not traits or len(sample.classes) < 2:
+    sample = GroupSample.of(batch, groups, classes, per_class, random)
+    traits = [t for t in _traits(sample.batch, vocabulary, decode) if centred_ranks(t.values).any()]
+    if not traits or len(classes) < 2:
         return []
     ranks = np.stack([centred_ranks(trait.values) for trait in traits], 1)  # [U, F]
     counts = np.bincount(sample.labels)
     starts, pairs = np.cumsum(counts) - counts, (counts * (counts.sum() - counts))[:, None]
     areas = 0.5 + np.add.reduceat(ranks, starts) / pairs  # [C, F]
-
-    # Mann-Whitney statistics. The min-P test allows for all classes and traits at once.
-    orders = sample.shuffles(SHUFFLES, random)
-    sums = np.stack([np.add.reduceat(ranks[order], starts) for order in orders])
-    statistics = np.abs(sums) / np.sqrt(pairs)  # [1 + P, C, F]
-    largest = statistics.max(1).T  # [F, 1 + P]
-    least_p = np.min([p_values(each, each) for each in largest], axis=0)  # [1 + P]
-    found = []
-    for place, trait in enumerate(traits):
-        alone = p_values(largest[place], statistics[0, :, place])  # [C]
-        significant = p_values(-least_p, -alone) <= FALSE_ALARM_RATE
-        gaps = _gaps(trait.values, starts) * np.sign(areas[:, place] - 0.5)
-        for label in np.flatnonzero(significant & (gaps >= trait.least_gap)):
-            found.append((trait, int(label), float(areas[label, place])))
+    significant, found = sample.significant(ranks, FALSE_ALARM_RATE, random), []
+    for trait, own_areas, passed in zip(traits, areas.T, significant.T, strict=True):
+        known = np.add.reduceat(~np.isnan(trait.values), starts, dtype=int)
+        means = np.add.reduceat(np.nan_to_num(trait.values), starts) / np.where(
+            known, known, np.nan
+        )
+        # Of two classes, the median one is the lower.
+        gaps = (means - np.nanquantile(means, 0.5, method="lower")) * np.sign(own_areas - 0.5)
+        for label in np.flatnonzero(passed & (gaps >= trait.least_gap)):
+            found.append((trait, classes[label], float(own_areas[label])))
     return sorted(found, key=lambda each: -abs(each[2] - 0.5))
 
 
-def _gaps(values: Floats, starts: NDArray[np.integer]) -> Floats:
-    """Each class's mean less that of the median class, which of two is the lower: [C]."""
-    known = np.add.reduceat(~np.isnan(values), starts, dtype=int)
-    means = np.add.reduceat(np.nan_to_num(values), starts) / np.where(known, known, np.nan)
-    return np.asarray(means - np.nanquantile(means, 0.5, method="lower"))
-
-
 def _affordable(items: Sequence[Item]) -> int:
-    """How many of these to decode, going by the size of a few."""
-    tried = list(filter(_has_picture, items[:: max(1, len(items) // _SIZES_TRIED)]))
-    if not tried:
-        return _ITEMS
-    from clipsel.explaining.pictures import header_of  # PIL
-
-    pixels = np.nansum([header.width * header.height for header in map(header_of, tried)])
+    """Say how many of these to decode, going by the size of a few."""
+    tried = list(map(_header, items[:: max(1, len(items) // _SIZES_TRIED)]))
+    pixels = np.nansum([header.width * header.height for header in tried])
     return int(min(_ITEMS, _PIXELS * len(tried) / max(pixels, 1)))
 
 
-def _has_picture(item: Item) -> bool:
-    return item.modality == "image" and (item.path is not None or item.picture is not None)
+def _traits(batch: Batch, vocabulary: Vocabulary | None, decode: bool) -> list[Trait]:
+    if batch.items[0].modality == "text":
+        lengths = [len(text_of(item)) or np.nan for item in batch.items]
+        return [Trait("length", "longer", "shorter", np.log(1.3), np.log(lengths))]
+    headers, traits = list(map(_header, batch.items)), []
+    if vocabulary is not None:
+        high, low = "marked with a watermark or text", "without a watermark or text"
+        marks = batch.vectors @ vocabulary.watermark
+        traits.append(Trait("watermark", high, low, _WATERMARK_GAP, marks))
+    traits += _header_traits(headers)
+    if decode and any(header.width > 0 for header in headers):
+        traits += _pixel_traits(batch.items, headers)
+    return traits
+
+
+def _header(item: Item) -> _Header:
+    if item.modality != "image" or (item.path is None and item.picture is None):
+        return _Header()
+    with suppress(Unreadable), opened(item.path or item.picture) as image:
+        width, height = image.size
+        with suppress(Exception):  # damaged EXIF leaves the size as it is stored
+            # Without the first test Pillow decodes a whole PNG to look for EXIF.
+            turn = "exif" in image.info and image.getexif()[ExifTags.Base.Orientation]
+            if turn in _QUARTER_TURNS:
+                width, height = height, width
+        return _Header(width, height, "JPEG" if image.format == "MPO" else image.format or "")
+    return _Header()
+
+
+def _header_traits(headers: Sequence[_Header]) -> list[Trait]:
+    widths, heights = np.log([(header.width, header.height) for header in headers]).T
+    aspects = widths - heights
+    traits = [
+        Trait("size", "smaller", "larger", np.log(1.25), -(widths + heights) / 2),
+        Trait("shape", "squarer", "less square", np.log(1.1), -np.abs(aspects)),
+        Trait("shape", "wider", "taller", np.log(1.15), aspects),
+    ]
+    formats = np.array([header.format for header in headers])
+    # The others are compared with one format, which is JPEG if that is among them.
+    for name in sorted(set(formats.tolist()) - {""}, key=lambda name: (name != "JPEG", name))[1:]:
+        values = np.where(formats == "", np.nan, formats == name)
+        traits.append(
+            Trait("format", f"saved as {name}", f"not saved as {name}", _LEAST_SHARE, values)
+        )
+    return traits
+
+
+def _pixel_traits(items: Sequence[Item], headers: Sequence[_Header]) -> list[Trait]:
+    # All at one size, or small pictures would pass for sharp ones.
+    longest = [max(header.width, header.height) for header in headers if header.width > 0]
+    side = min(_SIDE, int(np.quantile(longest, 0.1)))
+    measured = thread_pool(usable_cores()).map(lambda item: _measured(item, side), items)
+    grey, dark, blur, border = np.array(list(measured)).T
+    return [
+        Trait("colour", "grey", "in colour", _LEAST_SHARE, grey),
+        Trait("brightness", "darker", "brighter", 20, dark),
+        Trait("blur", "blurred", "sharper", 0.25, blur),
+        Trait("border", "framed by a border", "without a border", _LEAST_SHARE, border),
+    ]
+
+
+def _measured(item: Item, side: int) -> tuple[float, float, float, float]:
+    try:
+        image = as_seen(item.path or item.picture, side).image
+    except Unreadable:
+        return np.nan, np.nan, np.nan, np.nan
+    tones = np.asarray(image.convert("L"), np.float32)  # [H, W]
+    top, left = (int(_MARGIN * length) for length in tones.shape)
+    middle = np.s_[top : image.height - top, left : image.width - left]
+    red, green, blue = np.asarray(image.convert("RGB"), np.int16)[middle].transpose(2, 0, 1)
+    chroma = np.maximum(np.abs(red - green), np.abs(blue - green))
+    grey = np.mean(chroma > _GREY_CHROMA) < 0.02
+    # The highlights say more about the light than the mean, which follows the subject.
+    brightness = (tones[middle].mean() + 2 * np.quantile(tones[middle], 0.95)) / 3
+    border = any(_has_band(lines) and _has_band(lines[::-1]) for lines in (tones, tones.T))
+    return float(grey), -float(brightness), _blur(tones[middle]), float(border)
+
+
+def _blur(tones: Floats) -> float:
+    """Return the log of coarse detail over fine detail, so that contrast cancels.
+
+    It is that of the median block, so that a sharp stamp does not make a picture sharp.
+    """
+    if min(tones.shape) < 2 * _COARSE + _BLOCKS:
+        return np.nan
+    return float(np.median(np.log(_detail(tones, _COARSE) / _detail(tones, 1))))
+
+
+def _detail(tones: Floats, step: int) -> Floats:
+    """Return each block's root mean square of second differences between pixels so far apart."""
+    height, width = ((length - 2 * _COARSE) // _BLOCKS for length in tones.shape)
+
+    def moved(down: int, right: int) -> Floats:
+        return tones[_COARSE + down :, _COARSE + right :][: height * _BLOCKS, : width * _BLOCKS]
+
+    vertical = moved(-step, 0) + moved(step, 0) - 2 * moved(0, 0)
+    horizontal = moved(0, -step) + moved(0, step) - 2 * moved(0, 0)
+    squares = (np.abs(vertical) + np.abs(horizontal)) ** 2
+    return np.asarray(np.sqrt(squares.reshape(_BLOCKS, height, _BLOCKS, width).mean((1, 3)) + 0.5))
+
+
+def _has_band(lines: Floats) -> bool:
+    """Whether the first lines are of one tone, and end along a straight edge.
+
+    A plain backdrop is of one tone too, but its subject comes in bit by bit.
+    """
+    outer = lines[: len(lines) * 2 // 5 + 1]
+    unlike = np.mean(np.abs(outer - np.median(lines[0])) > _SAME_TONE, axis=1)
+    end = int(np.argmax(unlike > 0.05))
+    return end > 0 and bool(unlike[end : end + 2].max() > 0.6)

@@ -1,22 +1,46 @@
-"""The phrases that pictures are described with, and their directions in a model's space."""
+"""Words serve as features: pictures fit the vocabulary's vectors, and texts hold phrases."""
 
+import re
+from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
+from itertools import compress
 from typing import Self
 
 import numpy as np
 
-from clipsel.items import Vectors, unit_rows
+from clipsel.decoding.texts import read_text
+from clipsel.errors import Unreadable
+from clipsel.explaining.permutation import Floats
+from clipsel.items import Item, Vectors, unit_rows
 
 _PROMPT = "a photo of a {}."
 _WATERMARK_PROMPT = "a watermarked photo of a {}."
 # The two prompts' difference is averaged over these, so that no subject is left in it.
 _SUBJECTS = "dog car building chair meal tree person landscape shoe machine room toy".split()  # noqa: SIM905
+_SYNONYM_COSINE = 0.75  # sweater and sweatshirt have 0.81, oak and elm 0.73
+# A word should be in a class's pictures, and not merely absent from the other's.
+_PRESENCE_WEIGHT, _PRESENT_WORDS = 2.0, 100
+_BEST_FITS = 10
+_SYNONYM_CORRELATION = 0.7
+_LEAST_STEM = 4  # "transfers" says what "transfer" does, but "item" not what "it" does
+_LONGEST_PHRASE = 3
+_LEAST_TEXTS = 3
+_MOST_PHRASES = 2000
+_EXAMPLES = 2
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Japanese and Chinese: each character is a token
+_PUNCTUATION = r"!-&(-/:-@\[-`{-~¡«»¿\u2010-\u2027\u3001-\u3011\uff01-\uff0f\uff1a-\uff1f"
+_LETTER = rf"[^\s'{_PUNCTUATION}{_UNSPACED}]"
+_TOKEN = re.compile(rf"[{_UNSPACED}]|{_LETTER}+(?:'{_LETTER}+)*")
+_NEEDLESS_SPACE = re.compile(f"(?<=[{_UNSPACED}]) (?=[{_UNSPACED}])")
 
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """The phrases that describe pictures, with their directions in one model's space."""
+
     words: list[str]
     vectors: Vectors  # [F, D]: less what all words share
     own_words: list[str]  # the user's
@@ -43,11 +67,110 @@ class Vocabulary:
 
 
 def _evened(vectors: Vectors) -> Vectors:
-    """Halfway to unit length. Left as they are, a few long ones win everywhere; at unit length,
-    vague words count as much as those that the model knows well."""
+    """Scale halfway to unit length, so that neither a few long words nor vague ones win."""
     return np.asarray(vectors / np.sqrt(np.linalg.norm(vectors, axis=1, keepdims=True)))
 
 
 def built_in_words() -> list[str]:
     lines = files(__package__).joinpath("vocabulary.txt").read_text("utf-8").splitlines()
     return [word for line in lines if line and line[0] != "#" for word in line.split(", ")]
+
+
+class PictureLexicon:
+    """Its values [U, F] say how well each word fits each picture."""
+
+    def __init__(self, words: list[str], directions: Vectors, pictures: Vectors) -> None:
+        self.words, self._directions, self._pictures = words, directions, pictures
+        self.values: Floats = pictures @ directions.T
+
+    def merits(self, side: Floats, other: Floats) -> Floats:
+        """Rate how well each word [F] marks a side. The sides are weights [U] that sum to one."""
+        mean = side @ self._pictures
+        difference, presence = unit_rows(np.stack([mean - other @ self._pictures, mean]))
+        fits = self._directions @ presence
+        merits = self._directions @ difference + _PRESENCE_WEIGHT * fits
+        merits[np.argsort(-fits)[_PRESENT_WORDS:]] = -np.inf
+        return np.asarray(merits)
+
+    def alike(self, first: int, second: int) -> bool:
+        one, other = unit_rows(self._directions[[first, second]])
+        return bool(one @ other > _SYNONYM_COSINE)
+
+
+class SubjectLexicon(PictureLexicon):
+    """A word counts only for the pictures that it is among the best fits of.
+
+    This finds a subject that a few of the pictures have, which would drown in the others' noise.
+    """
+
+    def __init__(self, words: list[str], directions: Vectors, pictures: Vectors) -> None:
+        super().__init__(words, directions, pictures)
+        least = np.partition(self.values, -_BEST_FITS, axis=1)[:, [-_BEST_FITS]]
+        self.values = np.maximum(self.values - least, 0)
+
+    def merits(self, side: Floats, other: Floats) -> Floats:
+        return (side - other) @ self.values
+
+
+@dataclass
+class TextLexicon:
+    words: list[str]
+    values: Floats  # [U, F]: one where the text holds the phrase
+    texts: Sequence[str]
+
+    @classmethod
+    def common_in(cls, texts: Sequence[str]) -> Self:
+        """Take the commonest phrases. They are chosen without the labels, so tests stay exact."""
+        held = [_phrases(text) for text in texts]
+        counts = Counter(phrase for phrases in held for phrase in phrases)
+        words = [word for word, count in counts.most_common(_MOST_PHRASES) if count >= _LEAST_TEXTS]
+        words.sort(key=len, reverse=True)  # of phrases that always go together, the longest wins
+        values = np.array([[word in phrases for word in words] for phrases in held], np.float32)
+        return cls([_NEEDLESS_SPACE.sub("", word) for word in words], values, texts)
+
+    @classmethod
+    def of(cls, words: list[str], texts: Sequence[str]) -> Self:
+        wanted = [_spaced(word) for word in words]
+        values = [[word in text for word in wanted] for text in map(_spaced, texts)]
+        return cls(words, np.array(values, np.float32), texts)
+
+    def merits(self, side: Floats, other: Floats) -> Floats:
+        """Rate in standard deviations, or the commonest small words would lead."""
+        return np.asarray((side - other) @ self.values / np.maximum(self.values.std(0), 1e-6))
+
+    def alike(self, first: int, second: int) -> bool:
+        shorter, longer = sorted((_spaced(self.words[word]) for word in (first, second)), key=len)
+        correlation = np.corrcoef(self.values[:, first], self.values[:, second])[0, 1]
+        stem = shorter.rstrip() if len(shorter.strip()) >= _LEAST_STEM else shorter
+        return stem in longer or bool(correlation > _SYNONYM_CORRELATION)
+
+    def examples(self, word: int, side: Floats) -> list[str]:
+        holding = compress(self.texts, self.values[:, word] * side > 0)
+        return sorted(holding, key=len)[:_EXAMPLES]
+
+
+def text_of(item: Item) -> str:
+    """Return an item's text, which is empty for a stored vector or a file that has gone."""
+    if item.path and not item.text:
+        with suppress(Unreadable):
+            return read_text(item.path)
+    return item.text or ""
+
+
+def _tokens(text: str) -> list[str]:
+    return _TOKEN.findall(text.lower().replace("\u2019", "'"))
+
+
+def _spaced(text: str) -> str:
+    """Return a form in which `in` finds whole words only."""
+    return f" {' '.join(_tokens(text))} "
+
+
+def _phrases(text: str) -> dict[str, None]:
+    """List each phrase once, in an order that does not depend on the process's hash seed."""
+    tokens = _tokens(text)
+    return dict.fromkeys(
+        " ".join(tokens[start : start + length])
+        for length in range(1, _LONGEST_PHRASE + 1)
+        for start in range(len(tokens) - length + 1)
+    )

@@ -1,4 +1,4 @@
-"""Rows that count as separate evidence, and the shuffles of their labels that keep to groups."""
+"""One permutation test serves words and shortcuts. Related rows count once in it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,25 +7,24 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from clipsel.items import Batch
+from clipsel.items import Batch, Flags, Indices
 
-Indices = NDArray[np.intp]
 Floats = NDArray[np.floating]
 
 # A run may raise a false alarm 5 times in 100. The margin covers groups that were only estimated.
 FALSE_ALARM_RATE = 0.035
-SHUFFLES = 2000
+_SHUFFLES = 2000
 
 
 @dataclass(frozen=True)
-class Sample:
-    """One row for each group in each class. Groups that span classes have several."""
+class GroupSample:
+    """A sample with one row for each group in each class. Groups that span classes have several."""
 
     batch: Batch
     classes: list[str]
     labels: Indices  # [U], into `classes`
     groups: Indices  # [U], numbered at random
-    spanning: NDArray[np.bool_]  # [U]: the row's group is also in another class
+    spanning: Flags  # [U]: the row's group is also in another class
 
     @classmethod
     def of(
@@ -50,32 +49,38 @@ class Sample:
         spanning = classes_in_group[numbered[kept]] > 1
         return cls(batch.take(kept.tolist()), list(classes), labels, numbered[kept], spanning)
 
-    def shuffles(self, count: int, random: np.random.Generator) -> Indices:
-        """Orders of the rows [1 + count, U], of which the first is the true one.
+    def significant(self, values: Floats, level: float, random: np.random.Generator) -> Flags:
+        """Test which features [U, F] set which class apart from the rest, either way: [C, F].
 
-        The rows of a spanning group change places with each other, and all other rows freely.
+        This is the max-T test of Westfall and Young: a feature must separate a true class better
+        than the best of all features separates any shuffled one. The rows of a spanning group
+        change places with each other, and all other rows freely.
         """
         blocks = np.where(self.spanning, self.groups, -1)
-        orders = np.empty((1 + count, len(blocks)), np.intp)
-        orders[0] = np.arange(len(blocks))
-        noise = random.random((count, len(blocks)))
+        orders = np.tile(np.arange(len(blocks)), (1 + _SHUFFLES, 1))  # the first is the true one
+        noise = random.random((_SHUFFLES, len(blocks)))
         orders[1:, np.argsort(blocks)] = np.argsort(blocks + noise, axis=1)
-        return orders
+        standard = (values - values.mean(0)) / np.maximum(values.std(0), 1e-6)
+        counts = np.bincount(self.labels)
+        if len(counts) == 2:  # one product takes all shuffles, and one class mirrors the other
+            sums = (self.labels[orders].astype(np.float32) @ standard)[:, None]
+        else:
+            starts = np.cumsum(counts) - counts
+            sums = np.stack([np.add.reduceat(standard[order], starts) for order in orders])
+        spreads = np.sqrt(counts * (counts.sum() - counts), dtype=np.float32)[:, None]
+        statistics = np.abs(sums) / spreads  # [1 + P, C, F]
+        largest = np.sort(statistics.max((1, 2), initial=0))
+        beaten = np.searchsorted(largest, statistics[0] * (1 - 1e-4))  # rounding breaks no tie
+        return np.asarray(1 - beaten / len(largest) <= level)
 
     def folds(self, count: int) -> Indices:
-        """Each row's fold [U]. Groups are dealt out whole, one class after another."""
+        """Return each row's fold [U]. Whole groups take turns, one class after another."""
         turns = {group: turn for turn, group in enumerate(dict.fromkeys(self.groups.tolist()))}
         return np.array([turns[group] % count for group in self.groups.tolist()])
 
 
-def p_values(shuffled: Floats, observed: Floats) -> Floats:
-    """The share of `shuffled` [P] that is at least each observed value, rounding aside."""
-    below = np.searchsorted(np.sort(shuffled), observed - 1e-4 * np.abs(observed))
-    return np.asarray(1 - below / len(shuffled))
-
-
 def centred_ranks(values: Floats) -> Floats:
-    """Ranks [U] less their mean. Ties share a rank, and a missing value takes the middle one."""
+    """Return ranks [U] less their mean. Ties share a rank, and a missing value gets zero."""
     known = ~np.isnan(values)
     ordered = np.sort(values[known])
     below = np.searchsorted(ordered, values, "left")
@@ -83,7 +88,7 @@ def centred_ranks(values: Floats) -> Floats:
     return np.where(known, (below - above) / 2, 0.0)
 
 
-def auc(values: Floats, inside: NDArray[np.bool_]) -> float:
-    """The chance that a row inside has a higher value than one outside; ties count half."""
+def auc(values: Floats, inside: Flags) -> float:
+    """Return the chance that a row inside has a higher value than one outside; ties count half."""
     pairs = inside.sum() * (~inside).sum()
     return float(0.5 + centred_ranks(values)[inside].sum() / pairs)

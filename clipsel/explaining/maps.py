@@ -1,0 +1,48 @@
+"""Flat maps of items. They never see the labels, so they cannot invent a separation."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from clipsel.items import Flags, Indices, Vectors, unit_rows
+
+_OVERSAMPLING, _POWER_STEPS = 14, 8
+
+
+def project(vectors: Vectors, dimensions: Sequence[int] | None = None) -> Vectors:
+    """Project rows [N, D] on their first two principal components [N, 2], within -1 and 1.
+
+    Both axes have one scale. With `dimensions`, rows are first cut down and rescaled as by a mask.
+    """
+    rows = vectors if dimensions is None else np.nan_to_num(unit_rows(vectors[:, dimensions]))
+    centred = rows - rows.mean(0)
+    # Subspace iteration (Halko et al.): a full decomposition takes seconds on wide vectors.
+    axes = np.random.default_rng(0).standard_normal((rows.shape[1], 2 + _OVERSAMPLING), np.float32)
+    for _ in range(_POWER_STEPS):
+        axes = np.linalg.qr(centred.T @ (centred @ axes)).Q
+    left, spreads, _ = np.linalg.svd(centred @ axes, full_matrices=False)
+    leading = (left * spreads)[:, :2]
+    points = np.zeros((len(rows), 2), np.float32)
+    points[:, : leading.shape[1]] = leading
+    points *= np.where((points**3).sum(0) < 0, -1, 1)  # an axis's sign is arbitrary: fix it
+    return points / (np.abs(points).max() or np.float32(1))
+
+
+def held_out_map(
+    vectors: Vectors, folds: Indices, masks: Sequence[Flags], like: Vectors
+) -> Vectors:
+    """Project rows [N, D] in folds [N], each under the mask [D] that was chosen without its fold.
+
+    A mask that was chosen on the rows would draw them apart even if their labels were random. The
+    folds' maps are turned to match each other, and the first to match the points `like`.
+    """
+    points, guide = np.zeros_like(like), None
+    for fold, mask in enumerate(masks):
+        own = project(vectors, np.flatnonzero(mask).tolist())
+        # Orthogonal Procrustes. The fold's own rows have no say in it.
+        others = folds != fold
+        left, _, right = np.linalg.svd(own[others].T @ (like if guide is None else guide)[others])
+        own = own @ left @ right / (np.linalg.norm(own) or np.float32(1))
+        guide = own if guide is None else guide + own
+        points[~others] = own[~others]
+    return points / (np.abs(points).max() or np.float32(1))
