@@ -1,4 +1,4 @@
-"""Reading texts, no further than a model could look."""
+"""Reads texts, no further than a model could look."""
 
 import html
 import re
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from clipsel.errors import Unreadable, cause
-from clipsel.files import ENCODING, NOT_UTF8
+from clipsel.files import ENCODING, not_text
 
 MAX_CHARACTERS = 8192  # more than the windows of a CLIP context hold
 _CUT_MARK = "…"
@@ -26,7 +26,7 @@ def tidy(text: str) -> str:
 
 
 def repaired(text: str) -> str:
-    """Without mojibake and HTML entities, as open_clip's tokenizers see it."""
+    """Undo mojibake and HTML entities, as open_clip's tokenizers do."""
     if text.isascii() and text.isprintable() and "&" not in text:  # ftfy would take its time
         return text
     import ftfy
@@ -34,9 +34,9 @@ def repaired(text: str) -> str:
     return html.unescape(html.unescape(ftfy.fix_text(text)))
 
 
-def read_text(path: str) -> str:
+def read_text(path: str, encoding: str = ENCODING) -> str:
     head = ""
-    with _opened(path) as file:
+    with _opened(path, encoding) as file:
         while not _is_full(head) and (block := file.read(MAX_CHARACTERS)):
             head = _continued(head, block)
     if not (text := tidy(head)):
@@ -44,9 +44,9 @@ def read_text(path: str) -> str:
     return text
 
 
-def read_lines(path: str) -> Iterator[tuple[int, str]]:
-    """Each non-empty line, with its number from 1."""
-    with _opened(path) as file:
+def read_lines(path: str, encoding: str = ENCODING) -> Iterator[tuple[int, str]]:
+    """Yield each non-empty line, with its number from 1."""
+    with _opened(path, encoding) as file:
         number = 0
         while line := file.readline(MAX_CHARACTERS):
             number, rest = number + 1, _checked(line)
@@ -67,17 +67,17 @@ def _is_full(head: str) -> bool:
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[TextIO]:
+def _opened(path: str, encoding: str) -> Iterator[TextIO]:
     try:
-        with open(path, encoding=ENCODING) as file:
+        with open(path, encoding=encoding) as file:
             yield file
-    except UnicodeDecodeError as error:
-        raise Unreadable(NOT_UTF8) from error
+    except UnicodeError as error:
+        raise Unreadable(not_text(encoding)) from error
     except OSError as error:
         raise Unreadable(cause(error)) from error
 
 
 def _checked(text: str) -> str:
     if "\0" in text:  # UTF-16 without a mark decodes as UTF-8, with a NUL beside each letter
-        raise Unreadable(f"holds NUL bytes, so it is {NOT_UTF8}")
+        raise Unreadable(f"holds NUL bytes, so it is {not_text(ENCODING)}")
     return text
