@@ -281,3 +281,16 @@ def test_strips_and_the_largest_pictures_fit_in_little_memory(tiny):
     )
     assert done.code == 0, done.err
     assert len(np.load("v.npy")) == 5
+
+
+def test_the_preview_of_a_raw_file_is_never_embedded(cli, tiny, folders):
+    """A DNG has its version tag, and the first picture of a NEF is marked as a reduced copy."""
+    PLAIN.save("red/dng.tif", tiffinfo={50706: bytes([1, 4, 0, 0])})
+    PLAIN.save("red/nef.tif", tiffinfo={254: 1})
+    PLAIN.save("red/whole.tif", tiffinfo={254: 0})
+    cli("embed", "red", "--model", tiny, "-o", "v.npy")
+    Path("red/cached.NEF").write_bytes(Path("red/whole.tif").read_bytes())
+    found = cli("embed", "red", "--model", tiny, "-o", "w.npy", "--json").json
+    skipped = [each["item"] for each in found["skipped"] if "RAW" in each["reason"]]
+    assert skipped == ["red/cached.NEF", "red/dng.tif", "red/nef.tif"]
+    assert len(np.load("w.npy")) == 7

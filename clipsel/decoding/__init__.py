@@ -4,6 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+RAW = "a camera's RAW file, of which only the preview could be read: export it as JPEG or TIFF"
+RAW_SUFFIXES = (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2")
+
 
 class Preprocess(Struct, frozen=True):
     """These settings say how a model wants its pictures."""

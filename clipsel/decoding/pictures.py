@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
-from clipsel.decoding import Preprocess
+from clipsel.decoding import RAW, Preprocess
 from clipsel.errors import Unreadable, cause
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
@@ -111,6 +111,8 @@ def opened(picture: Picture) -> Iterator[Image.Image]:
         raise Unreadable(f"over the limit of {MAX_PIXELS // 10**6} megapixels") from error
     except MemoryError as error:
         raise Unreadable("too large for the memory that is free") from error
+    except Unreadable:
+        raise
     except Exception as error:  # decoders raise many kinds on a damaged file
         raise Unreadable(f"damaged picture ({cause(error).partition(' (')[0]})") from error
 
@@ -124,6 +126,9 @@ def _decoded(picture: Picture, least_side: int | None) -> Iterator[Seen]:
             raise Image.DecompressionBombError
         if 0 in full:
             raise ValueError("it has no pixels")
+        tags = getattr(image, "tag_v2", {})
+        if ExifTags.Base.DNGVersion in tags or tags.get(ExifTags.Base.NewSubfileType, 0) & 1:
+            raise Unreadable(RAW)  # the flag marks a reduced copy of another picture
         # The draft of a HEIC is its embedded preview, which may show something else.
         scalable = ours and image.format in ("JPEG", "MPO")
         drafted = scalable and least_side and image.draft(None, (least_side, least_side))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from msgspec import Struct
 
+from clipsel.decoding import RAW, RAW_SUFFIXES
 from clipsel.decoding.texts import read_text
 from clipsel.encoders.card import ModelCard
 from clipsel.errors import InputError, Unreadable, cause
@@ -72,6 +73,8 @@ def _content_of(item: Item) -> Content:
     if item.modality == "text":
         return item.text or read_text(item.path or "")
     if item.picture is None:
+        if (item.path or "").lower().endswith(RAW_SUFFIXES):  # a cache may hold its preview
+            raise Unreadable(RAW)
         return Path(item.path or "")
     if isinstance(item.picture, bytes):
         return item.picture
