@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+from clipsel.encoders.open_clip.engines import Engines
+from clipsel.encoders.open_clip.models import locate
 
 import clipsel
 from benchmarks.common import print_table
 from benchmarks.timing import photos_in, texts_in
 from clipsel.decoding.pictures import model_windows
 from clipsel.encoders.cache import Cache
-from clipsel.encoders.open_clip.engines import Engines
-from clipsel.encoders.open_clip.models import locate
 from clipsel.hardware import usable_cores
 from clipsel.log import Log
 

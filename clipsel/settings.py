@@ -53,13 +53,13 @@ class Settings(Struct, frozen=True):
     model: Annotated[
         str | None,
         Help(
-            "fast, accurate, an open_clip ARCH/TAG, hf-hub:ORG/REPO or local-dir:PATH. "
+            "fast, accurate, text, an open_clip ARCH/TAG, hf-hub:ORG/REPO or local-dir:PATH. "
             f"Without it: the mask's, the stored vectors' or fast, which is {DEFAULT_MODEL}."
         ),
     ] = None
     device: Annotated[str, Help("auto, cpu, cuda or cuda:N.")] = "auto"
     precision: Annotated[
-        Precision, Help("auto: the fastest engine that agrees with open_clip. fp32: exact.")
+        Precision, Help("auto: the fastest engine that agrees with the model. fp32: exact.")
     ] = "auto"
     batch_size: Annotated[
         _Count | None, Help("Items in one call to the model, in place of the engine's best.")

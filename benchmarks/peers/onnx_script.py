@@ -21,10 +21,10 @@ MEAN, STD = (
 def export(folder):
     import open_clip
     import torch
-
-    from clipsel.encoders.cache import Cache
     from clipsel.encoders.open_clip.models import locate
     from clipsel.encoders.open_clip.tokenizer_export import write_tokenizer
+
+    from clipsel.encoders.cache import Cache
 
     model = open_clip.create_model("ViT-B-32-quickgelu", "openai").eval()
     tokenizer = open_clip.get_tokenizer("ViT-B-32")

@@ -8,7 +8,7 @@ import numpy as np
 from clipsel.api.batches import read_batches
 from clipsel.api.masks import GivenMask, load_mask, mask_file
 from clipsel.api.space import Space
-from clipsel.api.words import vocabulary_at_hand
+from clipsel.api.vocabulary import vocabulary_at_hand
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs, printable_path
 from clipsel.hardware import limit_torch_threads
@@ -55,7 +55,7 @@ def drift(
     space = Space.of(origins, settings, log, embeds=any(side.needs_encoder for side in sides))
 
     # These import torch, which takes seconds: so only once the request is known to be good.
-    from clipsel.explaining.change import describe_change
+    from clipsel.explaining.words import describe_change
     from clipsel.fit.figures import describe
     from clipsel.fit.ranking import rank
     from clipsel.fit.shift import Shift

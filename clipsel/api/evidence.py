@@ -6,10 +6,9 @@ import numpy as np
 
 from clipsel.api.reports import dimension_views, exhibit
 from clipsel.api.space import Space
-from clipsel.api.words import vocabulary_at_hand
+from clipsel.api.vocabulary import vocabulary_at_hand
 from clipsel.errors import InputError
-from clipsel.explaining.held_out_map import held_out_map
-from clipsel.explaining.projection import project
+from clipsel.explaining.maps import held_out_map, project
 from clipsel.explaining.shortcuts import find_shortcuts
 from clipsel.explaining.vocabulary import Vocabulary
 from clipsel.explaining.words import explain_pairs

@@ -9,7 +9,7 @@ import numpy as np
 from clipsel.api.batches import read_batches
 from clipsel.api.masks import GivenMask, load_mask, mask_file
 from clipsel.api.space import Space
-from clipsel.encoders.contents import digest_of
+from clipsel.encoders.encoder import digest_of
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs, printable_path
 from clipsel.items import Batch, ModelId, Skip, unit_rows

@@ -9,7 +9,7 @@ import numpy as np
 from clipsel.api.space import Space
 from clipsel.decoding.pictures import thumbnail
 from clipsel.errors import Unreadable
-from clipsel.explaining.texts import text_of
+from clipsel.explaining.vocabulary import text_of
 from clipsel.files import StrPath, replacing
 from clipsel.items import Batch, Item
 from clipsel.predict.answer_sheet import AnswerSheet
