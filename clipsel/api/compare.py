@@ -70,8 +70,10 @@ def compare(
     asked = open_items(queries, settings, texts)
     taught = open_examples(examples, settings)[0] if examples else None
     inputs = [settings.config, settings.label_file, mask_file(mask)]
-    check_outputs([report], chain(inputs, asked.files(), taught.files() if taught else ()))
-    copier = None if copy_to is None else Copier(copy_to, queries)
+    check_outputs(
+        {"report": report}, chain(inputs, asked.files(), taught.files() if taught else ())
+    )
+    copier = None if copy_to is None else Copier(copy_to, [*queries, *examples])
 
     log = Log(progress, strict=settings.strict)
     predictors, basis, space = _grounds(mask, taught, labels, asked, settings, log)

@@ -47,7 +47,9 @@ def drift(
     """
     settings = resolve_settings(options, DriftOptions)
     sides = [_open_side("reference", reference, settings), _open_side("new", new, settings)]
-    check_outputs([report], chain([settings.config, mask_file(mask)], *(s.files() for s in sides)))
+    check_outputs(
+        {"report": report}, chain([settings.config, mask_file(mask)], *(s.files() for s in sides))
+    )
     used_mask = None if mask is None else load_mask(mask)
     origins = [used_mask.origin] if used_mask else []
     origins += [origin for side in sides for origin in side.origins]

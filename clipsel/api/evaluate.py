@@ -45,7 +45,7 @@ def evaluate(
         raise InputError("--max-drop is measured from another mask: name it with --baseline")
     dataset = open_labelled(sources, settings)
     inputs = [settings.config, mask_file(mask), mask_file(baseline)]
-    check_outputs([report], chain(inputs, dataset.files()))
+    check_outputs({"report": report}, chain(inputs, dataset.files()))
     mask, baseline = load_mask(mask), None if baseline is None else load_mask(baseline)
 
     log = Log(progress, strict=settings.strict)

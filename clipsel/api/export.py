@@ -135,7 +135,7 @@ def _cut(chunk: Columns, dimensions: list[int]) -> Columns:
 
 def check_output(output: StrPath | None, sources: Dataset, *others: StrPath | None) -> None:
     if output is not None:
-        check_outputs([output], chain(others, sources.files()))
+        check_outputs({"vector file": output}, chain(others, sources.files()))
         check_vector_output(output)
 
 

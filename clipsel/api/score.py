@@ -7,13 +7,13 @@ from typing import Unpack
 from clipsel.api.classes import usable
 from clipsel.api.labels import given_labels, words_by_class
 from clipsel.api.space import Space
-from clipsel.files import StrPath, check_outputs, printable_path, replacing
+from clipsel.files import Kind, StrPath, check_outputs, printable_path
 from clipsel.log import Log, Progress
 from clipsel.mask import Mask, default_mask_path
-from clipsel.render.spreadsheet import suspects_csv
 from clipsel.results.score import Overall, Score, TestResult
 from clipsel.settings import LEAST_EXAMPLES, ScoreOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Given, open_examples
+from clipsel.sources.label_files import LabelFile
 
 
 @lists_options
@@ -51,7 +51,9 @@ def score(
     if save and output is None:
         output = default_mask_path(training.classes)
     inputs = chain(training.files(), testing.files() if testing else ())
-    check_outputs([output, suspects, report], chain([settings.config, settings.label_file], inputs))
+    outputs: dict[Kind, StrPath | None] = {"mask": output, "labels": suspects, "report": report}
+    check_outputs(outputs, chain([settings.config, settings.label_file], inputs))
+    suspects_file = None if suspects is None else LabelFile(suspects, missing_ok=True)
     training = usable(training, LEAST_EXAMPLES)
     words = words_by_class(given_labels(labels, settings), training.classes, settings)
     datasets = [training, testing] if testing else [training]
@@ -97,9 +99,16 @@ def score(
     )
     if output is not None:
         mask.save(output)
-    if suspects is not None:
-        with replacing(suspects) as file:
-            file.write(suspects_csv(chain.from_iterable(map(find_suspects, samples, validations))))
+    for sample, validation in zip(samples, validations, strict=True) if suspects_file else ():
+        found = find_suspects(sample, validation)
+        places = {(i.name, i.label, i.text): row for row, i in enumerate(sample.items)}
+        batch = sample.batch.take([places[s.item, s.label, s.text] for s in found])
+        columns: dict[str, list[object]] = {
+            "looks_like": [s.answer for s in found],
+            "probability": [s.probability for s in found],
+        }
+        assert suspects_file is not None
+        suspects_file.add(batch.items, [s.label for s in found], batch.vectors, columns=columns)
     if report is not None:
         from clipsel.api.reports import report_score
 

@@ -9,8 +9,8 @@ from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from typing import TextIO
 
 from clipsel.errors import UnavailableError, cause
+from clipsel.files import plain
 from clipsel.log import Progress
-from clipsel.render.wording import plain
 
 log = logging.getLogger("clipsel")
 

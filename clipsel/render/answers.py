@@ -6,9 +6,9 @@ from typing import Protocol
 
 from rich.cells import cell_len
 
+from clipsel.files import plain
 from clipsel.render import documents, wording
 from clipsel.render.spreadsheet import MOST_COSINE_CLASSES, answers_csv
-from clipsel.render.wording import plain
 from clipsel.results.comparison import UNDECIDED, UNRELATED, Answer, Comparison
 
 _SHOWN_CHARACTERS = 80  # of a text

@@ -8,6 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from clipsel.files import plain
 from clipsel.render import plots, wording
 from clipsel.results.comparison import UNRELATED, Answer, Comparison
 from clipsel.results.drift import Drift
@@ -87,7 +88,7 @@ def _is_narrow(counts: list[list[int]] | None) -> bool:
 def _shown(value: Any) -> Any:
     if type(value) is not str:  # a number, or markup that we made
         return value
-    return wording.plain(_cut(value, _LONGEST_LINE))
+    return plain(_cut(value, _LONGEST_LINE))
 
 
 def _cut(text: str, length: int) -> str:

@@ -7,8 +7,9 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from clipsel.files import plain
 from clipsel.render import wording
-from clipsel.render.wording import plain, shortcut_question, word_list
+from clipsel.render.wording import shortcut_question, word_list
 from clipsel.results.drift import Drift
 from clipsel.results.evaluation import Evaluation
 from clipsel.results.explanation import Explanation

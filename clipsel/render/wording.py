@@ -1,9 +1,9 @@
 """The sentences that the terminal and the HTML report share."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from clipsel.files import plain
 from clipsel.items import Skip
 from clipsel.results.cache_info import CacheInfo
 from clipsel.results.comparison import Comparison
@@ -17,19 +17,12 @@ from clipsel.settings import DEFAULT_MODEL, Rule
 
 NOUNS = {"image": "pictures", "text": "texts", "vector": "vectors"}
 
-# Control characters, line separators, direction overrides and bytes that are not Unicode.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NAMED_FILES, _TALLIED_CLASSES, _SHOWN_CHARACTERS = 3, 10, 100
 EXPLAIN_ADVICE = "clipsel explain says in words what differs, and whether it may be a shortcut."
 SUSPECTS_ADVICE = (
     "Correct the wrong ones (--suspects, then --relabel). Do not delete them: without its hard "
     "items, a set scores higher and answers no better."
 )
-
-
-def plain(text: str) -> str:
-    """Users' text, with anything that a terminal would act on spelled out."""
-    return text if text.isprintable() else _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def metric_name(metric: str) -> str:
