@@ -5,6 +5,8 @@ import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 
+import typer
+
 from clipsel.cli.streams import emit, working
 from clipsel.items import Skip
 from clipsel.render.answers import Layout
@@ -34,13 +36,18 @@ def answer_whole(ask: Ask, layout: Layout, quiet: bool) -> Comparison:
     return result
 
 
-def answer_in_lines(ask: Ask, quiet: bool) -> Comparison:
-    """Each query gets its line at once: the answer, or why there is none."""
+def answer_in_lines(ask: Ask, quiet: bool, *, only_prints: bool) -> Comparison:
+    """Give each query its line at once: the answer, or why there is none.
+
+    A run that only prints ends when its reader has gone, since its input may be endless.
+    """
     stdout = sys.stdout
 
     def write(values: Sequence[object]) -> None:
         with redirect_stdout(stdout):
-            emit(b"".join(encode(value) + b"\n" for value in values))
+            is_read = emit(b"".join(encode(value) + b"\n" for value in values))
+        if only_prints and not is_read:
+            raise typer.Exit
 
     def refuse(skip: Skip) -> None:
         write([{"item": skip.item, "answer": None, "error": skip.reason}])

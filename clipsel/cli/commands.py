@@ -156,7 +156,11 @@ def compare(
         **options,
     )
     layout = JsonLayout() if json else CsvLayout() if csv else TableLayout(sys.stdout.encoding)
-    result = answer_in_lines(ask, quiet) if jsonl else answer_whole(ask, layout, quiet)
+    if jsonl:
+        only_prints = not (copy_to or report or options["expect"] or options["config"])
+        result = answer_in_lines(ask, quiet, only_prints=only_prints)
+    else:
+        result = answer_whole(ask, layout, quiet)
     notes = [wording.caveat(result), *wording.omissions(result.skipped, result.truncated)]
     notes += [f"Label next: {each.item}" for each in result.label_next if csv or jsonl]
     for note in filter(None, notes):

@@ -15,8 +15,8 @@ from clipsel.log import Progress
 log = logging.getLogger("clipsel")
 
 
-def emit(result: str | bytes) -> None:
-    """A reader that has gone, as after `| head`, changes nothing: the gates still decide."""
+def emit(result: str | bytes) -> bool:
+    """Print a result, and say whether anyone still reads. After `| head`, gates still decide."""
     if isinstance(result, str):
         result = result.encode(sys.stdout.encoding, "backslashreplace")
     try:
@@ -26,6 +26,8 @@ def emit(result: str | bytes) -> None:
         _discard(sys.stdout)
         if not _is_closed_pipe(error):
             raise UnavailableError(f"cannot write the result: {cause(error)}") from error
+        return False
+    return True
 
 
 def tell(line: str) -> None:
