@@ -287,3 +287,24 @@ def test_jsonl_answers_each_line_as_it_arrives(picture_mask):
             line = json.loads(run.stdout.readline())
             assert (line["item"], line["answer"]) == (path, answer)
     assert run.returncode == 2
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [["--threshold", 0.9], ["--k", 8], ["--metric", "kl"], ["--label-names"], ["--per-pair"]],
+)
+def test_options_that_shape_a_mask_are_refused_beside_one(cli, mask, flag):
+    assert cli("compare", "a.npy", "-m", mask, *flag).refused("beside --mask", "--min-probability")
+
+
+def test_a_config_file_may_hold_such_options(cli, mask):
+    Path("c.toml").write_text("k = 8")
+    assert cli("compare", "a.npy", "-m", mask, "--config", "c.toml").code == 0
+
+
+def test_endless_input_ends_when_the_reader_has_gone(tiny, folders):
+    clipsel.score(*folders, model=tiny, output="m.json")
+    pipeline = f"yes red/00.png | timeout 100 {CLIPSEL} compare - -m m.json --jsonl | head -1"
+    script = pipeline + "; exit ${PIPESTATUS[1]}"
+    done = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
+    assert (done.returncode, json.loads(done.stdout)["answer"]) == (0, "red")

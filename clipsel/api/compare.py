@@ -25,7 +25,7 @@ from clipsel.predict.answers import Predictors
 from clipsel.predict.novelty import Background
 from clipsel.predict.predictor import Predictor
 from clipsel.results.comparison import UNDECIDED, UNRELATED, Answer, Basis, Comparison
-from clipsel.settings import CompareOptions, Settings, lists_options, resolve_settings
+from clipsel.settings import CompareOptions, FitOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Dataset, Given, open_examples, open_items
 
 
@@ -65,6 +65,8 @@ def compare(
     labels, examples = given_labels(labels, settings), _as_sources(examples)
     if (mask is None) != bool(examples or labels):
         raise InputError("give either --mask, or --examples, --label or both of those")
+    if mask is not None:
+        _refuse_fit_options(options)
     if not queries and not texts:
         raise InputError("nothing to answer: give a file, a folder or --text")
     asked = open_items(queries, settings, texts)
@@ -110,6 +112,16 @@ def compare(
 
         report_comparison(report, result, sheet)
     return result
+
+
+def _refuse_fit_options(options: Mapping[str, object]) -> None:
+    """A mask is already fitted. People take --threshold for a probability."""
+    for name in sorted(FitOptions.__annotations__.keys() - {"seed"}):
+        if options.get(name) not in (None, getattr(Settings(), name)):
+            raise InputError(
+                f"--{name.replace('_', '-')} shapes a new mask, so it does nothing beside --mask: "
+                "give it to clipsel score. To hold back unsure answers, use --min-probability"
+            )
 
 
 def _as_sources(examples: Any) -> list[Given]:
