@@ -1,5 +1,0 @@
-"""The former home of this name."""
-
-from clipsel.explaining.maps import project
-
-__all__ = ["project"]
