@@ -56,7 +56,7 @@ def test_a_model_that_a_draft_misleads_keeps_int8_on_whole_pictures(prepared, fo
 
 
 def test_an_export_that_raises_falls_to_torch(prepared, folders, monkeypatch):
-    monkeypatch.setattr(graph.GraphWriter, "norm", None)
+    monkeypatch.setattr(graph._Graph, "norm", None)
     assert cosines(prepared[0], folders[0], device="cpu").min() > 0.99999
     assert engines() == {("torch", False)}
     assert not list(Path(".cache").rglob("weights.bin"))

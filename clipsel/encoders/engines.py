@@ -25,7 +25,7 @@ from clipsel.items import Modality
 from clipsel.log import Log
 from clipsel.settings import Settings
 
-_VERSION = 3  # of the prepared files and the check
+_VERSION = 4  # of the prepared files and the check
 _MANIFEST = "manifest.json"
 _SAMPLES = {"image": b"P5 1 1 255 \0", "text": "a"}  # a PGM file of one pixel
 _MOST_CORES_FOR_ONE = 4

@@ -21,17 +21,43 @@ from clipsel.encoders.network import (
     Patches,
 )
 
-RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
-
+_RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
+_WEIGHTS_FILE = "weights.bin"
 _PAGE = 4096  # aligned weights are mapped into memory, not copied
 _WEIGHT_LEVELS = _ROW_LEVELS = 127
 _ROW_ZERO = np.array(128, np.uint8)
-_WEIGHTS_FILE = "weights.bin"
 # A larger rotation spreads more, and costs more.
-_TOKEN_ROTATION, _HIDDEN_ROTATION = 32, 16
+_HIDDEN_ROTATION, _TOKEN_ROTATION, _WIDEST_ROTATION = 16, 32, 64
 
 
-class GraphWriter:
+def write_graph(network: Network, path: Path, *, quantised: bool) -> None:
+    """The graph takes uint8 pixels [B, H, W, 3], or token ids [B, L]."""
+    with path.with_name(_WEIGHTS_FILE).open("wb") as weights:
+        graph = _Graph(weights, quantised=quantised)
+        if isinstance(network.embedding, Patches):
+            given = helper.make_tensor_value_info("input", onnx.TensorProto.UINT8, [None] * 4)
+            tokens = _patches(graph, network.embedding, network.positions)
+        else:
+            given = helper.make_tensor_value_info("input", onnx.TensorProto.INT64, [None] * 2)
+            tokens = _words(graph, network.embedding, network.positions)
+        result = _transformer(graph, graph.norm(tokens, network.first_norm), network)
+        result = graph.norm(result, network.last_norm)
+        if network.pooling != "token":
+            result = graph.op("Slice", result, [network.pooled_token], [2**31], [1])
+            result = graph.op(f"Reduce{network.pooling.title()}", result, [1], keepdims=0)
+        if network.projection:
+            [result] = graph.linear(result, network.projection, exact=True)
+    output = helper.make_tensor_value_info(result, onnx.TensorProto.FLOAT, [None] * 2)
+    body = helper.make_graph(graph.nodes, "tower", [given], [output], graph.constants)
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid(_RUNTIME, 1)]
+    model = helper.make_model(body, opset_imports=opsets, ir_version=10)
+    helper.set_model_props(model, {"tokens": str(len(network.positions))})
+    onnx.save(model, path)
+
+
+class _Graph:
+    """Collects nodes, and writes their large constants to the file of weights."""
+
     def __init__(self, weights: BinaryIO, *, quantised: bool) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
@@ -51,11 +77,11 @@ class GraphWriter:
 
     def activate(self, x: str, activation: Activation) -> str:
         if activation == "quick_gelu":
-            return self.op("QuickGelu", x, alpha=QUICK_GELU_SLOPE, domain=RUNTIME)
+            return self.op("QuickGelu", x, alpha=QUICK_GELU_SLOPE, domain=_RUNTIME)
         return self.op("Gelu", x, approximate="tanh" if activation == "gelu_tanh" else "none")
 
     def linear(self, x: str, *layers: Linear, rotation: int = 1, exact: bool = False) -> list[str]:
-        """Rows x [R, in] through each layer.
+        """Pass rows x [R, in] through each layer.
 
         A few channels are far larger than the rest. Rotating rows and weights alike, `rotation`
         channels at a time, leaves their product unchanged and spreads those channels out, with no
@@ -71,12 +97,13 @@ class GraphWriter:
         rows, scale = self._eight_bit_rows(x)
         outputs = []
         for layer in layers:
-            levels, step = eight_bit_weights(rotate(layer.weight, matrix))
-            inputs = rows, levels.T, np.float32(1), step, _ROW_ZERO
-            product = self.op("MatMulIntegerToFloat", *inputs, domain=RUNTIME)
-            product = self.op("Mul", product, scale)
+            product = self.product(rows, scale, *eight_bit_weights(rotate(layer.weight, matrix)))
             outputs.append(self.op("Add", product, layer.bias) if layer.bias.any() else product)
         return outputs
+
+    def product(self, rows: str, scale: Any, levels: Tensor, step: Tensor) -> str:
+        inputs = rows, levels.T, scale, step, _ROW_ZERO
+        return self.op("MatMulIntegerToFloat", *inputs, domain=_RUNTIME)
 
     def _eight_bit_rows(self, x: str) -> tuple[str, str]:
         """Each row has its own scale [R, 1], so no vector depends on its batch-mates."""
@@ -103,50 +130,35 @@ class GraphWriter:
         return name
 
 
-def write_graph(network: Network, path: Path, *, quantised: bool) -> None:
-    """The graph takes uint8 pixels [B, H, W, 3], or token ids [B, L]."""
-    with path.with_name(_WEIGHTS_FILE).open("wb") as weights:
-        graph = GraphWriter(weights, quantised=quantised)
-        if isinstance(network.embedding, Patches):
-            given = helper.make_tensor_value_info("input", onnx.TensorProto.UINT8, [None] * 4)
-            tokens = _patches(graph, network.embedding, network.positions)
-        else:
-            given = helper.make_tensor_value_info("input", onnx.TensorProto.INT64, [None] * 2)
-            tokens = _words(graph, network.embedding, network.positions)
-        pooled = _transformer(graph, graph.norm(tokens, network.first_norm), network)
-        result = graph.norm(pooled, network.last_norm)
-        if network.pooling != "token":
-            result = graph.op("Slice", result, [network.pooled_token], [2**31], [1])
-            result = graph.op(f"Reduce{network.pooling.title()}", result, [1], keepdims=0)
-        if network.projection:
-            [result] = graph.linear(result, network.projection, exact=True)
-    output = helper.make_tensor_value_info(result, onnx.TensorProto.FLOAT, [None] * 2)
-    body = helper.make_graph(graph.nodes, "tower", [given], [output], graph.constants)
-    opsets = [helper.make_opsetid("", 21), helper.make_opsetid(RUNTIME, 1)]
-    onnx.save(helper.make_model(body, opset_imports=opsets, ir_version=10), path)
-
-
-def _patches(graph: GraphWriter, patches: Patches, positions: Tensor) -> str:
+def _patches(graph: _Graph, patches: Patches, positions: Tensor) -> str:
     op, (down, across), (high, wide) = graph.op, patches.grid, patches.size
     x = op("Slice", "input", [0, 0], [down * high, across * wide], [1, 2])
     x = op("Reshape", x, [-1, down, high, across, wide * 3])
     x = op("Transpose", x, perm=[0, 1, 3, 2, 4])
     x = op("Reshape", x, [-1, down * across, high * wide * 3])
-    x = op("Sub", op("Cast", x, to=onnx.TensorProto.FLOAT), patches.mean)
-    x = op("MatMul", x, (patches.projection / patches.std).T)
+    weight = patches.projection / patches.std
+    if graph.quantised:
+        # Pixels are 8-bit already. These weights need 16 bits, so a second product adds the rest.
+        levels, step = eight_bit_weights(weight)
+        parts = (levels, step), eight_bit_weights(weight - levels * step[:, None])
+        x = op("Add", *(graph.product(x, np.float32(1), *part) for part in parts))
+    else:
+        x = op("Sub", op("Cast", x, to=onnx.TensorProto.FLOAT), np.float32(_ROW_ZERO))
+        x = op("MatMul", x, weight.T)
+    x = op("Add", x, weight @ (int(_ROW_ZERO) - patches.mean))
     class_tokens = len(positions) - down * across
     return op("Add", op("Pad", x, [0, class_tokens, 0, 0, 0, 0]), positions)
 
 
-def _words(graph: GraphWriter, table: Tensor, positions: Tensor) -> str:
+def _words(graph: _Graph, table: Tensor, positions: Tensor) -> str:
     op = graph.op
     rows = op("Gather", table.half() if graph.quantised else table, "input")
     used = op("Slice", positions, [0], op("Shape", "input", start=1))
     return op("Add", op("Cast", rows, to=onnx.TensorProto.FLOAT), used)
 
 
-def _transformer(graph: GraphWriter, tokens: str, network: Network) -> str:
-    """Tokens [B, L, W] to the pooled one [B, W]. In between they are rows [B L, W]."""
+def _transformer(graph: _Graph, tokens: str, network: Network) -> str:
+    """Run the blocks on tokens [B, L, W] as rows [B L, W]. A pooled token comes out alone."""
     op, width = graph.op, network.positions.shape[1]
     shape = op("Shape", tokens)
 
@@ -179,40 +191,32 @@ def _transformer(graph: GraphWriter, tokens: str, network: Network) -> str:
             bias = op("Gather", biases, [network.pooled_token], axis=2) if last else biases
             heads += "", "", bias
         options = {"num_heads": block.heads, "unidirectional": int(network.causal and not last)}
-        mixed = op(
-            "Reshape", op("MultiHeadAttention", *heads, domain=RUNTIME, **options), [-1, width]
-        )
+        mixed = op("MultiHeadAttention", *heads, domain=_RUNTIME, **options)
+        mixed = op("Reshape", mixed, [-1, width])
 
-        exact = _is_sensitive(network, index)
-        [x] = graph.linear(mixed, block.output, exact=exact)
+        # With attention pooling, as in SigLIP, the first block and the pooling would make over a
+        # third of the whole rounding error.
+        pools = isinstance(network.blocks[-1].query, Tensor)
+        sensitive = pools and index in (0, len(network.blocks) - 1)
+        [x] = graph.linear(mixed, block.output, exact=sensitive)
         if isinstance(block.query, Linear):
             x = op("Add", residual, x)
         normed = graph.norm(x, block.mlp_norm)
-        x = normed if network.post_norm else x
-        [hidden] = project(normed, block.up)
-        hidden = graph.activate(hidden, block.activation)
-        x = op("Add", x, *graph.linear(hidden, block.down, rotation=_HIDDEN_ROTATION, exact=exact))
+        hidden = graph.activate(project(normed, block.up)[0], block.activation)
+        rotation = _WIDEST_ROTATION if sensitive else _HIDDEN_ROTATION
+        [change] = graph.linear(hidden, block.down, rotation=rotation)
+        x = op("Add", normed if network.post_norm else x, change)
     return x if network.pooling == "token" else op("Reshape", x, shape)
 
 
-def _is_sensitive(network: Network, index: int) -> bool:
-    """Whether this block's two outputs stay in float32.
-
-    With attention pooling, as in SigLIP, those of the first block and of the pooling make over a
-    third of the whole rounding error, in 4% of the products.
-    """
-    pools_by_attention = isinstance(network.blocks[-1].query, Tensor)
-    return pools_by_attention and index in (0, len(network.blocks) - 1)
-
-
 def _simplified(block: Block) -> Block:
-    """The same function in fewer steps, with the values that attention mixes already rotated."""
+    """Rewrite a block in fewer steps, with the values that attention mixes already rotated."""
     key, value, output = block.key, block.value, block.output
     # The key's bias adds the same to each logit, and the value's passes through the average.
     no_bias = torch.zeros_like(key.bias)
     bias = output.bias + output.weight @ value.bias
     head_width = len(value.weight) // block.heads
-    rotation = hadamard(math.gcd(head_width, 64))
+    rotation = hadamard(math.gcd(head_width, _WIDEST_ROTATION))
     return replace(
         block,
         key=Linear(key.weight, no_bias),
@@ -222,7 +226,7 @@ def _simplified(block: Block) -> Block:
 
 
 def eight_bit_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Levels [out, in], and each row's step [out].
+    """Round to levels [out, in], and return them with each row's step [out].
 
     Without VNNI a CPU adds the products of two neighbours in 16 bits. That holds 255 x 128, so
     their levels may add up to 128: one more than the bound here, for rounding.
@@ -234,7 +238,7 @@ def eight_bit_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def hadamard(size: int) -> Tensor:
-    """An orthogonal matrix whose entries all have one size."""
+    """Return an orthogonal matrix whose entries all have one size."""
     matrix = torch.ones(1, 1)
     while len(matrix) < size:
         matrix = torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]), matrix)
@@ -242,5 +246,5 @@ def hadamard(size: int) -> Tensor:
 
 
 def rotate(rows: Tensor, matrix: Tensor) -> Tensor:
-    """Each run of len(matrix) columns, times the matrix."""
+    """Multiply each run of len(matrix) columns by the matrix."""
     return (rows.reshape(-1, len(matrix)) @ matrix).reshape(rows.shape)
