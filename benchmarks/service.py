@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from clipsel.encoders.open_clip.engines import Engines
-from clipsel.encoders.open_clip.models import locate
 
 import clipsel
 from benchmarks.common import print_table
 from benchmarks.timing import photos_in, texts_in
 from clipsel.decoding.pictures import model_windows
 from clipsel.encoders.cache import Cache
+from clipsel.encoders.engines import LocalEncoder, locate
 from clipsel.hardware import usable_cores
 from clipsel.log import Log
+from clipsel.settings import Settings
 
 ITEMS = 40
 
@@ -37,7 +37,7 @@ def main():
     parser.add_argument("--model", default="ViT-B-32/openai")
     arguments = parser.parse_args()
     card = locate(arguments.model, Cache())
-    engines = Engines(card, "cpu", "auto", Cache(), Log(), cores=usable_cores())
+    tower = LocalEncoder(card, Settings(device="cpu"), Log()).tower("image", usable_cores())
     photos = [path.read_bytes() for path in photos_in(arguments.photos)[:ITEMS]]
     pixels = [model_windows(photo, card.preprocess, draft=True).pixels for photo in photos]
 
@@ -48,7 +48,7 @@ def main():
     cases = {
         "a text": (lambda text: for_texts.predict(texts=text), texts_in(arguments.texts, ITEMS)),
         "a photo": (for_photos.predict, photos),
-        "the model's own part of a photo": (engines.tower("image").run, pixels),
+        "the model's own part of a photo": (tower.run, pixels),
     }
     rows = [
         {"case": name} | {f"{n} at once": milliseconds(*case, n) for n in (1, usable_cores())}

@@ -1,137 +1,99 @@
-"""Whole processes with an empty vector cache, against an open_clip script and ONNX Runtime."""
+"""Embedding against the best peers, side by side: steady rates, one new item, and agreement.
+
+SOURCE is a folder of photos, or of .txt files with a text on each line. Each peer runs at the
+settings that were fastest on a part of the items. A peer's steady rate is that of its own loop.
+clipsel's is that of the items that a whole process has more than one with a single item, so it
+includes hashing and caching.
+"""
 
 import argparse
 import os
-import shutil
 import sys
 from itertools import product
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.common import print_table
-from benchmarks.timing import CLIPSEL, fill, median, run, scratch, texts_in
+from benchmarks.timing import CLIPSEL, fill, photos_in, run, scratch, texts_in
+from clipsel.encoders.card import HUB_PREFIX, canonical_name
+from clipsel.items import unit_rows
 
 PEERS = Path(__file__).with_name("peers")
-PHOTOS, LARGE_PHOTOS, TEXTS, TUNING_ITEMS = 400, 40, 300, 32
 
 
-def lines(path, source, count):
-    path.write_text("\n".join(texts_in(source, count)) + "\n")
-    return path
+def peers(model, has_photos, work):
+    """Return each peer's script, its settings in float32, and the settings to choose from."""
+    if model.startswith(HUB_PREFIX + "sentence-transformers/"):
+        name = model.removeprefix(HUB_PREFIX)
+        tried = product((32, 128), [name], ("float32", "bfloat16"))
+        return {"sentence": ((32, name, "float32"), list(tried))}
+    tried = product((16, 64), (0, 2) if has_photos else [0], [model], ["cpu"], ["pure_bf16"])
+    exact = 32, 0, model, "cpu", "fp32"
+    found = {"open_clip": (exact, [exact, *tried])}
+    if has_photos:
+        found["openvino"] = None, list(product((1, 4, 16), [model], [work]))
+    return found
 
 
-def peer(name, *arguments):
-    return run(sys.executable, PEERS / f"{name}_script.py", *arguments)
-
-
-def uncached(*arguments):
-    run(CLIPSEL, "cache", "clear")
-    return run(CLIPSEL, *arguments)
-
-
-def race(name, source, sample, ours, work, repeats):
-    """The peers get the settings that were fastest on the sample. The runs take turns."""
-    output = work / "peer.npy"
-    torch_best = (
-        min(
-            product((16, 64), (0, 1)),
-            key=lambda s: float(peer("open_clip", sample, output, *s).output),
-        )
-        if sample
-        else (1, 0)
-    )
-    onnx_best = (
-        min((4, 16, 64), key=lambda b: float(peer("onnx", work, sample, output, b).output))
-        if sample
-        else 1
-    )
-    contenders = {
-        "open_clip": lambda: peer("open_clip", source, output, *torch_best),
-        "ONNX Runtime fp32": lambda: peer("onnx", work, source, output, onnx_best),
-        "clipsel fp32": lambda: uncached(*ours, "--precision", "fp32"),
-        "clipsel": lambda: uncached(*ours),
-    }
-    rounds = [[start() for start in contenders.values()] for _ in range(repeats)]
-    runs = dict(zip(contenders, map(median, zip(*rounds, strict=True)), strict=True))
-    stock, clipsel = runs["open_clip"], runs["clipsel"]
-    return (
-        {"case": name}
-        | runs
-        | {
-            "times faster": f"{stock.seconds / clipsel.seconds:.1f}",
-            "against its loop alone": f"{float(stock.output) / clipsel.seconds:.1f}"
-            if sample
-            else "",
-        }
-    )
+def inputs(source, count, work):
+    """Write one item, a fifth of the items, and all of them."""
+    counts = 1, count // 5, count
+    if photos_in(source):
+        return [fill(work / str(n), source, n) for n in counts]
+    for n in counts:
+        (work / f"{n}.txt").write_text("\n".join(texts_in(source, n)), encoding="utf-8")
+    return [work / f"{n}.txt" for n in counts]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--photos", type=Path, required=True, help="a folder of ordinary photos")
-    parser.add_argument("--texts", type=Path, required=True, help="a folder of .txt files")
-    parser.add_argument("--large", type=Path, help="a folder of phone photos")
+    parser.add_argument("source", type=Path, metavar="SOURCE")
+    parser.add_argument("--model", default="fast")
+    parser.add_argument("--count", type=int, default=640)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
+    model = canonical_name(arguments.model)
     with scratch() as folder:
         work = Path(folder)
-        photos, mask = fill(work / "photos", arguments.photos, PHOTOS), work / "mask.json"
-        texts, export = lines(work / "texts.txt", arguments.texts, TEXTS), ("-o", work / "ours.npy")
-        one = shutil.copy(next(photos.glob("a/*")), work)
-        peer("onnx", work)
-        first = [
-            run(CLIPSEL, "embed", each, *export)
-            for each in (one, lines(work / "one.txt", arguments.texts, 1))
-        ]
-        run(CLIPSEL, "embed", one, work / "one.txt", *export, "--precision", "fp32")
-        run(CLIPSEL, "score", photos, "-o", mask)
-        os.environ["HF_HUB_OFFLINE"] = "1"  # spares the peer its requests to the hub
+        one, some, many = inputs(arguments.source, arguments.count, work)
 
-        cases = {
-            f"{PHOTOS} photos": (photos, fill(work / "few", arguments.photos, TUNING_ITEMS)),
-            f"{len(texts.read_text().splitlines()):,} texts": (
-                texts,
-                lines(work / "few.txt", arguments.texts, TUNING_ITEMS),
-            ),
-        }
-        if arguments.large:
-            cases[f"{LARGE_PHOTOS} phone photos"] = (
-                fill(work / "large", arguments.large, LARGE_PHOTOS),
-            ) * 2
-        rows = [
-            race(name, *each, ("embed", each[0], *export), work, arguments.repeats)
-            for name, each in cases.items()
-        ]
-        rows += [
-            race(
-                "compare one photo",
-                one,
-                None,
-                ("compare", one, "-m", mask),
-                work,
-                arguments.repeats,
-            )
-        ]
-        print_table("With an empty vector cache", rows)
+        def ours(source):
+            run(CLIPSEL, "cache", "clear")
+            return run(CLIPSEL, "embed", source, "-o", work / "clipsel.npy", "--model", model)
 
-        run(CLIPSEL, "embed", photos, *export)
-        warm = {
-            "import torch": (sys.executable, "-c", "import torch"),
-            "score, 2 x 200": (CLIPSEL, "score", photos, "-o", mask),
-            "score --report": (CLIPSEL, "score", photos, "-o", mask, "--report", work / "r.html"),
-            "drift, 2 x 200": (CLIPSEL, "drift", photos / "a", photos / "b"),
-            "compare, 400": (CLIPSEL, "compare", photos, "-m", mask),
-            "--help": (CLIPSEL, "--help"),
-            "a mistyped path": (CLIPSEL, "score", work / "absent", photos),
-        }
-        rows = [
-            {"case": name, "": median(run(*c, codes=(0, 1, 2)) for _ in range(5))}
-            for name, c in warm.items()
-        ]
-        rows += [
-            {"case": f"first {kind}, with preparation", "": each}
-            for kind, each in zip(("picture", "text"), first, strict=True)
-        ]
-        print_table("With cached vectors; and the first run", rows)
+        def peer(name, source, settings):
+            script, output = PEERS / f"{name}_script.py", work / f"{name}.npy"
+            return run(sys.executable, script, source, output, *settings)
+
+        print(f"clipsel's first run, which prepares the model: {ours(one)}")
+        os.environ["HF_HUB_OFFLINE"] = "1"  # spares the peers their requests to the hub
+        best = {}
+        for name, (exact, tried) in peers(model, one.is_dir(), work).items():
+            if exact:
+                peer(name, many, exact)
+                stock = np.load(work / f"{name}.npy")
+            best[name] = min(tried, key=lambda each: float(peer(name, some, each).output))
+
+        singles, loops = ({name: [] for name in ("clipsel", *best)} for _ in range(2))
+        for _ in range(arguments.repeats):  # the programs take turns
+            singles["clipsel"].append(ours(one))
+            loops["clipsel"].append(ours(many).seconds - singles["clipsel"][-1].seconds)
+            for name, settings in best.items():
+                singles[name].append(peer(name, one, (1, *settings[1:])))
+                loops[name].append(float(peer(name, many, settings).output))
+        rows = []
+        for name, seconds in loops.items():
+            cosines = (unit_rows(np.load(work / f"{name}.npy")) * stock).sum(1)
+            row = {
+                "program": name,
+                "settings": " ".join(str(each) for each in best.get(name, ()) if each != work),
+                "items a second": f"{len(stock) / np.median(seconds):,.1f}",
+                "one new item": sorted(singles[name])[len(seconds) // 2],
+                "cosine to float32: mean, least": f"{cosines.mean():.4f}, {cosines.min():.4f}",
+            }
+            rows.append(row)
+    print_table(f"{model}, {len(stock):,} items", rows)
 
 
 if __name__ == "__main__":
