@@ -1,77 +1,155 @@
-"""Sorting pictures into a folder for each answer. Nothing is overwritten or moved."""
+"""Sorting files into a folder for each answer. Nothing is overwritten or moved."""
 
-import filecmp
 import hashlib
 import logging
 import os
+import re
 import shutil
-from collections.abc import Sequence
-from itertools import count
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from clipsel.errors import InputError, UnavailableError, cause
 from clipsel.files import StrPath
 from clipsel.items import Item
 from clipsel.mask import file_name_of
-from clipsel.results.comparison import Answer
+
+Likeness = tuple[str, str, int]  # of files that may be one: the stem, the suffix and the size
+
+_STEM_BYTES = 200  # leaves room for a number in a name of 255 bytes
 
 _notes = logging.getLogger(__name__)
 
 
 class Copier:
-    def __init__(self, folder: StrPath, queries: Sequence[object]) -> None:
-        self._root = Path(os.path.realpath(folder))
+    """Copies each file once, whole or not at all, with its mode and times."""
+
+    def __init__(self, folder: StrPath, sources: Sequence[object]) -> None:
+        self._given, self._root = os.fspath(folder), Path(os.path.realpath(folder))
         if self._root.exists() and not self._root.is_dir():
             raise InputError(f"--copy-to {folder} is a file: name a folder")
-        for query in queries:
-            named = isinstance(query, str | os.PathLike) and os.path.isdir(query)
-            if named and self._root.is_relative_to(os.path.realpath(str(query))):
-                raise InputError(
-                    f"--copy-to {folder} lies in {query}, where the next run would take the copies "
-                    "for queries: name a folder outside it"
-                )
-        self._told_of_others = False
+        self._sources = {Path(os.path.realpath(each)): each for each in _folders(sources)}
+        self._refuse_source(self._root)
+        self._targets: dict[str, Path] = {}
+        self._numbers = Counter[Path]()  # of the namesakes that were tried
+        # Files that are there are hashed only once another has their name and size.
+        self._unhashed: dict[Likeness, list[Path]] = defaultdict(list)
+        self._hashed: dict[Likeness, dict[bytes, set[Path]]] = defaultdict(dict)
+        self._files, self._others, self._twice = 0, list[str](), list[str]()
+        for path in (*self._root.glob("*"), *self._root.glob("*/*")):
+            if path.is_file() and path.parent not in self._sources:
+                self._remember(path)
 
-    def copy(self, items: Sequence[Item], answers: Sequence[Answer]) -> None:
+    def copy(self, items: Sequence[Item], answers: Sequence[Any]) -> None:
+        """Copy each item into the folder of its answer, or for '' into the folder itself."""
         for item, answer in zip(items, answers, strict=True):
-            if item.path is not None:
-                try:
-                    _copy_into(self._folder_for(answer.answer), Path(item.path))
-                except OSError as error:
-                    raise UnavailableError(f"cannot copy {item.name}: {cause(error)}") from error
-            elif not self._told_of_others:
-                self._told_of_others = True
-                _notes.warning(
-                    "--copy-to leaves out items that are not files, such as %s.", item.name
-                )
+            if item.path is None:
+                self._others = self._others or [item.name]
+                continue
+            self._files += 1
+            try:
+                self._copy(Path(item.path), self._folder_for(getattr(answer, "answer", answer)))
+            except OSError as error:
+                raise UnavailableError(f"cannot copy {item.name}: {cause(error)}") from error
+
+    def finish(self) -> None:
+        """Say what was not copied, and what an earlier run has left under another answer."""
+        if self._others and not self._files:
+            raise InputError(
+                f"--copy-to copies files, and {self._others[0]} is none: use --csv"
+            )
+        if self._others:
+            _notes.warning("--copy-to leaves out what is no file, such as %s.", self._others[0])
+        if self._twice:
+            _notes.warning(
+                "%s file(s) now stand under two answers in %s, such as %s: an earlier run "
+                "answered otherwise. Use a new folder for each run.",
+                *(f"{len(self._twice):,}", self._given, self._twice[0]),
+            )
+
+    def _refuse_source(self, folder: Path) -> None:
+        for source in filter(self._sources.__contains__, (folder, *folder.parents)):
+            raise InputError(
+                f"--copy-to {self._given} lies in {self._sources[source]}, or would fill it, and "
+                "the next run would read the copies too: name a folder outside the sources"
+            )
 
     def _folder_for(self, answer: str) -> Path:
-        name = file_name_of(answer)
-        if name != answer:  # so that a/b and a:b do not share a folder
-            name += "-" + hashlib.sha256(answer.encode()).hexdigest()[:6]
-        folder = self._root / name
-        if folder.is_symlink():
-            raise InputError(
-                f"{folder} is a link, which could lead outside {self._root}: remove it"
-            )
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
+        if answer not in self._targets:
+            name = file_name_of(answer) if answer else ""
+            if name != answer:  # so that a/b and a:b do not share a folder
+                name += "-" + hashlib.sha256(answer.encode()).hexdigest()[:6]
+            folder = self._root / name
+            if folder.is_symlink():
+                raise InputError(
+                    f"{folder} is a link, which could lead outside {self._root}: remove it"
+                )
+            self._refuse_source(folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            self._targets[answer] = folder
+        return self._targets[answer]
+
+    def _copy(self, source: Path, folder: Path) -> None:
+        holders = self._holders(source)
+        if holders - {folder}:
+            self._twice.append(source.name)
+        if folder in holders:
+            return
+        descriptor, draft = tempfile.mkstemp(".part", ".clipsel-", folder)
+        os.close(descriptor)
+        try:
+            shutil.copy2(source, draft)
+            self._remember(next(t for t in self._names(source, folder) if _claim(draft, t)))
+        finally:
+            Path(draft).unlink(missing_ok=True)
+
+    def _names(self, source: Path, folder: Path) -> Iterator[Path]:
+        """Yield the file's own name, and then that with the numbers that were not yet tried."""
+        yield folder / source.name
+        while True:
+            self._numbers[folder / source.name] += 1
+            number = self._numbers[folder / source.name] + 1
+            yield folder / f"{_short(source.stem)}-{number}{source.suffix}"
+
+    def _remember(self, path: Path) -> None:
+        size = path.stat().st_size
+        for stem in {_short(path.stem), _short(re.sub(r"-\d+$", "", path.stem))}:
+            self._unhashed[stem, path.suffix, size].append(path)
+
+    def _holders(self, source: Path) -> set[Path]:
+        """Find the folders that already hold this file, under its name or that with a number."""
+        likeness = _short(source.stem), source.suffix, source.stat().st_size
+        for path in self._unhashed.pop(likeness, ()):
+            self._hashed[likeness].setdefault(_digest(path), set()).add(path.parent)
+        known = self._hashed.get(likeness)
+        return known.get(_digest(source), set()) if known else set()
 
 
-def _copy_into(folder: Path, source: Path) -> None:
-    """A name that another file has gets a number. A file that is already there is left alone."""
-    for number in count(1):
-        target = folder / (source.name if number == 1 else f"{source.stem}-{number}{source.suffix}")
-        try:
-            copy = target.open("xb")
-        except FileExistsError:
-            if target.is_file() and filecmp.cmp(source, target, shallow=False):
-                return
-            continue
-        try:
-            with copy, source.open("rb") as original:
-                shutil.copyfileobj(original, copy)
-        except BaseException:
-            target.unlink()
-            raise
-        return
+def _folders(given: object) -> Iterator[str]:
+    if isinstance(given, str | os.PathLike):
+        yield from filter(os.path.isdir, [os.fspath(given)])
+    elif isinstance(given, Mapping | list | tuple):
+        for each in given.values() if isinstance(given, Mapping) else given:
+            yield from _folders(each)
+
+
+def _claim(draft: str, target: Path) -> bool:
+    """Give a finished copy its name, unless another file has that."""
+    try:
+        os.link(draft, target)
+    except OSError:  # the name is taken, or the disk has no hard links
+        if os.path.lexists(target):
+            return False
+        os.rename(draft, target)
+    return True
+
+
+def _short(stem: str) -> str:
+    return os.fsencode(stem)[:_STEM_BYTES].decode(errors="ignore")
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
