@@ -34,7 +34,7 @@ _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
 
 
 def printable_path(path: StrPath) -> str:
-    """A path as valid Unicode: bytes that are not UTF-8 become \\xNN."""
+    """Return a path as valid Unicode: bytes that are not UTF-8 become \\xNN."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
@@ -55,15 +55,12 @@ def read_document(path: Path, kind: str) -> str:
         raise InputError(f"cannot read {kind} {path}: {cause(error)}") from error
 
 
-def check_outputs(
-    outputs: Mapping[Kind, StrPath | None] | list[StrPath | None], inputs: Iterable[StrPath | None]
-) -> None:
+def check_outputs(outputs: Mapping[Kind, StrPath | None], inputs: Iterable[StrPath | None]) -> None:
     """Refuse an output that cannot be written, or that would replace an input or another kind.
 
     A file of labels is only ever added to, and its own reader checks it.
     """
-    pairs = outputs.items() if isinstance(outputs, Mapping) else [("labels", o) for o in outputs]
-    wanted = [(kind, Path(path)) for kind, path in pairs if path is not None]
+    wanted = [(kind, Path(path)) for kind, path in outputs.items() if path is not None]
     paths = [path for _, path in wanted if not _is_device(path)]
     if len({os.path.realpath(path) for path in paths}) < len(paths):
         raise InputError(f"two outputs go to {paths[0]}: give each its own file")
@@ -104,7 +101,7 @@ def _holds(path: Path, kind: str) -> bool:
 
 @contextmanager
 def replacing(path: StrPath) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete."""
+    """Open a file that takes the place of `path` only once it is complete."""
     with _writing(path):
         if _is_device(path):
             descriptor = _descriptor(path)  # opened anew, a redirected file would be emptied
@@ -126,7 +123,7 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
 
 
 def scratch_file(folder: StrPath | None = None) -> IO[bytes]:
-    """A file that is gone once it is closed."""
+    """Open a file that is gone once it is closed."""
     if folder is not None:
         # On Windows, tempfile takes a folder's refusal for a name that is taken, and tries on.
         probe = _draft_in(Path(folder))
@@ -145,7 +142,7 @@ def _is_device(path: StrPath) -> bool:
 
 
 def _descriptor(path: StrPath) -> int | None:
-    """The open file that a path such as /dev/stdout or /dev/fd/3 stands for."""
+    """Find the open file that a path such as /dev/stdout or /dev/fd/3 stands for."""
     link = Path(path)
     for _ in range(_MOST_LINKS):
         if link.name.isdecimal() and os.path.realpath(link.parent) == os.path.realpath("/dev/fd"):

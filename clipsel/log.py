@@ -1,11 +1,38 @@
-"""What one run skipped and cut, and how far it has come."""
+"""What one run read, skipped and cut, and how far it has come."""
 
 from collections.abc import Callable, Sequence
+
+from msgspec import Struct
 
 from clipsel.errors import InputError
 from clipsel.items import Skip
 
 Progress = Callable[[str, int, int | None], None]  # (stage, done, total if known)
+
+
+class Reading(Struct, frozen=True):
+    """What became of the items of labelled sources. The three counts add up to all of them."""
+
+    fitted: int
+    tested: int
+    left_out: int
+    fitted_splits: list[str]
+    tested_splits: list[str]
+    left_out_splits: list[str]
+    columns: list[str]  # of tables: those that were used
+
+    def __str__(self) -> str:
+        def told(what: str, count: int, splits: list[str]) -> str:
+            return f"{count:,} {what}" + (f" ({', '.join(splits)})" if splits else "")
+
+        shares = [
+            told("fitted on", self.fitted, self.fitted_splits),
+            told("tested on", self.tested, self.tested_splits),
+            told("left out", self.left_out, self.left_out_splits),
+        ]
+        columns = f" Columns: {', '.join(self.columns)}." if self.columns else ""
+        total = self.fitted + self.tested + self.left_out
+        return f"Read {total:,} items: {', '.join(shares[not self.fitted :])}.{columns}"
 
 
 class Log:

@@ -13,7 +13,7 @@ from clipsel.errors import InputError
 from clipsel.log import Log
 from clipsel.settings import Settings
 from clipsel.sources.dataset import open_examples, open_items, open_labelled
-from clipsel.sources.stored import as_items
+from clipsel.sources.records import as_items
 from tests.helpers import cloud, picture_folder, scene
 
 
@@ -65,6 +65,10 @@ def two_classes(*folders):
         (["TRAIN", "valid"], "TEST"),
         (["train", "val"], "test"),
         (["train"], "validation"),
+        (["train"], "dev"),
+        (["training", "validation"], "evaluation"),
+        (["TrainSet"], "Hold-out"),
+        (["train_en", "train_de"], "test_de"),
         (["seg_train/seg_train"], "seg_test/seg_test"),
         (["training_set"], "test_set"),
         (["train_images", "val_images"], "test"),
@@ -75,10 +79,10 @@ def two_classes(*folders):
 def test_split_folders_are_never_classes(fitted, tested, caplog):
     train, test = two_classes(*(f"set/{each}" for each in fitted)), two_classes(f"set/{tested}")
     assert list(map(labels, examples("set"))) == [train, test]
-    assert ("testing on validation" in caplog.text) == tested.startswith("val")
+    assert ("testing on validation" in caplog.text) == tested.startswith(("val", "dev"))
     assert [side.classes for side in examples("set")] == [["cat", "dog"]] * 2
     assert labels(queries("set")) == train | test
-    assert labels(open_labelled(["set"], Settings())) == test and "split of set" in caplog.text
+    assert labels(open_labelled(["set"], Settings())) == test
 
 
 def test_splits_given_one_by_one_or_inside_the_classes():
@@ -132,16 +136,18 @@ def test_a_test_split_without_labels_gives_way_to_validation(caplog):
     sides = examples("set")
     assert list(map(labels, sides)) == [train, val]
     assert "test split of set has no labels" in caplog.text
-    assert skips(sides[0]) == {"set/extra/2.png": "in no class's folder"}
+    assert skips(sides[0]) == {"set": "1 item(s) in 'extra', which is no split that clipsel knows"}
     assert labels(queries("set")) == train | val | {"set/test/1.png": "", "set/extra/2.png": ""}
 
 
-def test_one_split_alone_is_fitted_on():
+def test_a_training_split_alone_is_fitted_on_and_a_test_split_only_by_name():
     train = two_classes("set/train")
     files("set/unlabelled/1.png")
     assert list(map(labels, examples("set"))) == [train, None]
     test = two_classes("only/test")
-    assert list(map(labels, examples("only"))) == [test, None]
+    with pytest.raises(InputError, match=r"no training rows: its splits are \[test\]"):
+        examples("only")
+    assert list(map(labels, examples("only/test"))) == [test, None]
 
 
 def test_splits_without_classes_are_refused(cli):
@@ -149,7 +155,7 @@ def test_splits_without_classes_are_refused(cli):
     write("list.txt", "set/train/1.png\nset/test/1.png\n")
     for given in (["set"], ["set/train", "set/test"]):
         assert cli("score", *given).refused("two or more classes", "has none")
-    assert cli("score", "list.txt").refused("has splits (train, test) but no classes")
+    assert cli("score", "list.txt").refused("two or more classes", "has none")
 
 
 @pytest.mark.parametrize("given", ["set", "set/cat"])
@@ -351,7 +357,7 @@ def test_stdin_as_queries_is_read_as_it_arrives(monkeypatch):
             return arriving.pop(0)
 
     monkeypatch.setattr("sys.stdin", type("Stdin", (), {"buffer": Pipe()}))
-    dataset, log = queries("-"), Log()
+    dataset, log = open_items(["-"], Settings(), live=True), Log()
     dataset = dataset.without({"text": "no texts"})
     assert not any(dataset.files()) and dataset.needs_encoder and dataset.listed_counts() is None
     assert dataset.classes == [] and len(arriving) == 3
@@ -370,7 +376,7 @@ def test_relabel_files_lines_and_rows(caplog):
     write(
         "fixes.csv",
         "\ufeffitem;label;looks_like;probability;text\r\ncat/1.png;dog;dog;0,9;\r\ncat/2.png;;;;\r\n"
-        "dog.txt:2;'-1;;;\"t\nwo\"\r\n;;;;\r\n'-1.csv:0; owl ;;;\r\n"
+        "dog.txt:2;'-1;;;\"two\n\"\r\n;;;;\r\n'-1.csv:0; owl ;;;\r\n"
         "\"'=x;'@y\\x1b\";cat;;;\r\nC:\\new;hen;;;\r\n",
     )
     train, _ = examples("cat", "dog.txt", "-1.csv", "owl.npz", relabel="fixes.csv")
@@ -383,7 +389,7 @@ def test_relabel_files_lines_and_rows(caplog):
         "=x;@y\x1b": "cat",
         "C:\\new": "hen",
     }
-    assert train.classes == ["cat", "dog", "-1", "owl", "hen"] and "fixes.csv" in train.files()
+    assert train.classes == ["cat", "dog", "-1", "owl", "hen"]
     assert "new classes: hen" in caplog.text and "leaves out 1 " in caplog.text
 
 

@@ -125,7 +125,7 @@ def test_quotes_in_a_tsv_that_has_no_quoting_swallow_nothing():
         (
             "t.jsonl",
             b'{"text": "a", "label": [1, 2]}',
-            "'label' in line 1 of t.jsonl holds several",
+            "'label' in t.jsonl holds several",
         ),
     ],
 )
@@ -172,18 +172,18 @@ def test_paths_count_from_the_tables_folder(cli, suffix):
 
 
 def test_split_files_and_a_split_column(suffix):
-    save(f"set/train{suffix}", ["text", "label"], ROWS[:3])
-    save(f"set/Test{suffix}", ["text", "label"], ROWS[3:])
+    save(f"set/train{suffix}", ["text", "label"], ROWS[:2])
+    save(f"set/Test{suffix}", ["text", "label"], ROWS[2:])
     write("set/README.md", "About")
-    splits = ["train", "val", "other", "TEST"]
+    splits = ["train", "val", "Test set", "TEST"]
     save(
         f"t{suffix}",
         ["text", "label", "split"],
         [(*r, s) for r, s in zip(ROWS, splits, strict=True)],
     )
     for given in (["set"], [f"set/Test{suffix}", f"set/train{suffix}"], [f"t{suffix}"]):
-        assert list(map(rows, examples(*given))) == [ROWS[:3], ROWS[3:]]
-        assert rows(open_labelled(given, Settings())) == ROWS[3:]
+        assert list(map(rows, examples(*given))) == [ROWS[:2], ROWS[2:]]
+        assert rows(open_labelled(given, Settings())) == ROWS[2:]
 
 
 def test_several_tables_keep_their_labels_or_are_the_classes():
@@ -236,8 +236,7 @@ def test_a_hugging_face_repository(tiny, folders):
 
 
 def test_a_table_streams_with_progress(suffix, monkeypatch):
-    monkeypatch.setattr("clipsel.sources.lists.CHUNK_ROWS", 200)
-    monkeypatch.setattr("clipsel.sources.parquet_files.CHUNK_ROWS", 200)
+    monkeypatch.setattr("clipsel.sources.columns.CHUNK_ROWS", 200)
 
     def peak(count):
         path = save(f"t{suffix}", ["text", "label"], [(f"row {n}", n % 7) for n in range(count)])

@@ -123,11 +123,11 @@ def with_row(value):
 )
 def test_bad_vectors_get_one_line_and_leave_no_output(cli, mask, rows, words):
     np.save("b.npy", rows)
-    Path("old.npy").write_text("kept")
+    np.save("old.npy", [7.0])
     assert cli("score", "a.npy", "b.npy").refused(words)
     assert cli("compare", "b.npy", "-m", mask, "--json").refused(words)
     assert cli("apply", mask, "b.npy", "-o", "old.npy").refused(words)
-    assert Path("old.npy").read_text() == "kept" and not list(Path().glob(".clipsel*"))
+    assert np.load("old.npy") == [7.0] and not list(Path().glob(".clipsel*"))
 
 
 @pytest.mark.parametrize("name", ["v.npy", "v.npz", "v.parquet"])
@@ -195,7 +195,7 @@ def test_vector_files_that_are_named_as_classes(cli):
     Path("set").mkdir()
     for name in ("old", "new"):
         np.savez(f"{name}.npz", embeddings=cloud(0, 2), labels=["a", "b"])
-        np.savez(f"set/{name}.npz", embeddings=cloud(0, 1), labels=["photos"])
+        np.savez(f"set/{name}.npz", embeddings=cloud(0, 1))
     assert labelled_rows("old.npz", "new.npz") == ["old", "old", "new", "new"]
     assert labelled_rows("old.npz", "new.npz", label_column="labels") == ["a", "b"] * 2
     assert [item.label for item in items(queries("old.npz", "new.npz"))] == ["a", "b"] * 2

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from clipsel.api.space import Space
-from clipsel.items import Batch, Item, Skip, split
+from clipsel.items import Batch, Item, Skip, Vectors, split
 from clipsel.log import Log
 from clipsel.sources.dataset import Dataset
-from clipsel.sources.stored import as_batch
+from clipsel.sources.vector_files import as_batch
 
 _CHUNK_ITEMS = 8192  # the cores and the GPU wait for each other at the end of a chunk
 _CLUSTER_CHUNK_ITEMS = 2**18  # each chunk is one Ray job, which starts its workers anew
 
 
 def read_batches(dataset: Dataset, space: Space, log: Log) -> Iterator[Batch]:
-    """Less what had to be skipped. Stored vectors never pass through the encoder."""
+    """Yield all items that can be read. Stored vectors never pass through the encoder."""
     step = _CLUSTER_CHUNK_ITEMS if space.settings.ray else _CHUNK_ITEMS
     for chunk in dataset.chunks(step, log):
         if isinstance(chunk, list):
@@ -24,16 +24,30 @@ def read_batches(dataset: Dataset, space: Space, log: Log) -> Iterator[Batch]:
             yield as_batch(chunk)
 
 
-def embed_items(items: Sequence[Item], space: Space, log: Log) -> Iterator[Batch]:
-    kept, vectors = [], []
-    for item, outcome in zip(items, space.encoder.encode(items, log), strict=True):
-        if isinstance(outcome, str):
-            log.skip([Skip(item.name, outcome, item.label)])
-            continue
-        kept.append(item)
-        vectors.append(outcome.vector)
-        if outcome.cut:
-            log.truncated.append(item.name)
+def embed_items(entries: Sequence[Item | Skip], space: Space, log: Log) -> Iterator[Batch]:
+    """Embed the items, and log those that fail. A skip that is passed on overtakes no item."""
+    items = [entry for entry in entries if isinstance(entry, Item)]
+    outcomes = iter(space.encoder.encode(items, log) if items else ())
+    kept: list[Item] = []
+    vectors: list[Vectors] = []
+    for entry in entries:
+        if isinstance(entry, Item):
+            outcome = next(outcomes)
+            if not isinstance(outcome, str):
+                kept.append(entry)
+                vectors.append(outcome.vector)
+                if outcome.cut:
+                    log.truncated.append(entry.name)
+                continue
+            entry = Skip(entry.name, outcome, entry.label)
+        if log.on_skip:
+            yield from _batches(kept, vectors)
+            kept, vectors = [], []
+        log.skip([entry])
+    yield from _batches(kept, vectors)
+
+
+def _batches(items: list[Item], vectors: list[Vectors]) -> Iterator[Batch]:
     # The same batches with or without a cluster, so that sums round alike.
-    for own, rows in zip(split(kept, _CHUNK_ITEMS), split(vectors, _CHUNK_ITEMS), strict=True):
+    for own, rows in zip(split(items, _CHUNK_ITEMS), split(vectors, _CHUNK_ITEMS), strict=True):
         yield Batch(own, np.stack(rows))

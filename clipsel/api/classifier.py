@@ -1,7 +1,7 @@
 """clipsel.load: a mask that stays ready to answer, for a service."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -18,12 +18,12 @@ from clipsel.mask import Mask
 from clipsel.predict.answers import answers_of, predict_batch, refusal
 from clipsel.results.comparison import Answer
 from clipsel.settings import LoadOptions, Settings, lists_options, resolve_settings
-from clipsel.sources.naming import is_picture_object
-from clipsel.sources.walking import modality_by_name
+from clipsel.sources.folders import modality_by_name
+from clipsel.sources.layout import is_picture_object
 
 
 class Classifier:
-    """Threads may share it. It writes nothing about its items to disk."""
+    """A mask with its model. Threads may share it, and it writes nothing about items to disk."""
 
     def __init__(self, mask: Mask, settings: Settings) -> None:
         self.mask, self.classes = mask, mask.classes
@@ -31,7 +31,7 @@ class Classifier:
         self._space = Space.of([mask.origin], settings, Log(), embeds=False, remember=False)
 
     def predict(self, items: Any = (), *, texts: Sequence[str] | str = ()) -> list[Answer]:
-        """One Answer for each item and then each text, in their order.
+        """Return one Answer for each item and then each text, in their order.
 
         Args:
             items: A list of paths, PIL images, pictures' bytes or vectors; one such; or [N, D].
@@ -42,7 +42,10 @@ class Classifier:
         """
         given = _as_list(items)
         queries = [self._item(place, each) for place, each in enumerate(given)]
-        queries += map(_text_item, [texts] if isinstance(texts, str) else texts)
+        queries += map(
+            _text_item,
+            [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts,
+        )
         stored = [place for place, item in enumerate(queries) if _is_stored(item)]
         unembedded = [place for place, item in enumerate(queries) if not _is_stored(item)]
         vectors = np.empty((len(queries), self.mask.width), np.float32)
@@ -64,7 +67,8 @@ class Classifier:
                 raise InputError(f"{path[:200]} is not a file. Give a text as predict(texts=[...])")
             return Item(printable_path(path), "", modality_by_name(path), path)
         if is_picture_object(given):
-            return Item(str(place), "", "image", picture=given)
+            picture = bytes(given) if isinstance(given, bytearray | memoryview) else given
+            return Item(str(place), "", "image", picture=picture)
         return Item(str(place), "", self._settings.modality or "vector")
 
     def _unit(self, rows: list[Any]) -> np.ndarray:
@@ -108,15 +112,24 @@ def load(mask: GivenMask, **options: Unpack[LoadOptions]) -> Classifier:
 
 
 def _as_list(items: Any) -> list[Any]:
-    if isinstance(items, str | os.PathLike) or is_picture_object(items):
+    if (
+        isinstance(items, str | os.PathLike)
+        or is_picture_object(items)
+        or not isinstance(items, Iterable)
+    ):
         return [items]
     listed = list(items)
     is_one_vector = bool(listed) and isinstance(listed[0], float | np.floating)
     return [listed] if is_one_vector else listed
 
 
-def _text_item(text: str) -> Item:
-    name = printable_path(text)
+def _text_item(text: object) -> Item:
+    if not isinstance(text, str):
+        raise InputError(f"a text must be a string, not {text!r:.40}: drop the missing ones")
+    try:
+        name = printable_path(text)
+    except UnicodeEncodeError as error:
+        raise InputError(f"a text holds half of a surrogate pair: {text[:40]!a}") from error
     if not tidy(name):
         raise InputError("a text is empty: give some words")
     return Item(name, "", "text", text=tidy(name))

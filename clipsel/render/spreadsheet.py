@@ -1,11 +1,10 @@
 """CSV files for people. Users' text stays text in a spreadsheet."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from clipsel.files import csv_text, guarded
 from clipsel.results.comparison import Answer
-from clipsel.results.figures import Mistake
 
 MOST_COSINE_CLASSES = 3  # with more, the columns of cosines would bury the answer
 
@@ -34,14 +33,3 @@ def answers_csv(answers: Sequence[Answer], *, header: bool) -> bytes:
         for a in answers
     ]
     return csv_text([names, *rows] if header else rows).encode()
-
-
-def suspects_csv(suspects: Iterable[Mistake]) -> bytes:
-    """With a byte order mark, or a spreadsheet would misread names that `relabel` must match."""
-    rows = [
-        [guarded(s.item), guarded(s.label), guarded(s.answer), s.probability, guarded(s.text or "")]
-        for s in suspects
-    ]
-    return csv_text([["item", "label", "looks_like", "probability", "text"], *rows]).encode(
-        "utf-8-sig"
-    )

@@ -1,30 +1,40 @@
-"""All that the user named for one purpose, as one stream of labelled items."""
+"""All that the user named for one purpose, as one stream of records; and which of them count."""
 
 import logging
+import os
+import re
+import unicodedata
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
 
+import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from clipsel.decoding.texts import tidy
 from clipsel.errors import InputError
 from clipsel.files import StrPath, printable_path
 from clipsel.items import Item, Origin, Skip
-from clipsel.log import Log
+from clipsel.log import Log, Reading
 from clipsel.settings import Settings
-from clipsel.sources import lists
-from clipsel.sources.checks import check_labels, too_few_classes
-from clipsel.sources.columns import ITEMS, PATHS, Columns
-from clipsel.sources.corrections import Corrections
-from clipsel.sources.layout import find_layout
-from clipsel.sources.part import Part
-from clipsel.sources.roles import Roles, listed
-from clipsel.sources.rows import Rows
-from clipsel.sources.splits import VALIDATION
-from clipsel.sources.stored import as_items
+from clipsel.sources.columns import (
+    Columns,
+    Roles,
+    column,
+    listed,
+    plain_name,
+    strings,
+    table_of,
+    take,
+)
+from clipsel.sources.folders import HELD_OUT, TEST, TRAIN, VALIDATION, split_in
+from clipsel.sources.label_files import DIGEST, LabelFile
+from clipsel.sources.layout import find_parts
+from clipsel.sources.records import Kind, Part, as_items, kinds
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -32,172 +42,473 @@ if TYPE_CHECKING:
 # A path, an array of vectors, a picture (bytes or PIL), or a list of paths and pictures.
 Data: TypeAlias = Union[StrPath, NDArray[Any], bytes, "Image", Sequence[Any]]
 Given: TypeAlias = Data | Mapping[str, Data]  # a mapping names its classes
+Stratum = tuple[bool, str, str]  # whether held out, modality, label
+Split = tuple[int, str]  # a source's number, and a split of it or ''
 
 _CHUNK_BYTES = 2**27  # of pictures that come from a table
+_LISTED_SKIPS = 1000  # rows without a label; the rest are counted
+_LEAST_WORD = 3  # letters and symbols such as a and A, or C and C., may well be two classes
 
 _notes = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """The records of some parts. Nothing is kept in memory: each use reads them again."""
+
     name: str
-    rows: Rows
+    parts: Sequence[Part]  # all that the sources hold
+    settings: Settings
+    splits: Collection[Split] | None = None  # those whose labelled rows count; None for all rows
+    skipped: list[Skip] = field(default_factory=list)  # what the listing alone rules out
+    spellings: Mapping[str, str] = field(default_factory=dict)  # such as 1 for 1.0
+    corrections: Mapping[Part, Mapping[int, str]] = field(default_factory=dict)  # by row
     refusals: Mapping[str, Skip] = field(default_factory=dict)  # by modality
 
-    @property
+    @cached_property
     def classes(self) -> list[str]:
-        """In the order they were named, or first appear. Empty while stdin is unread."""
-        return self.rows.classes
+        """The classes, in the order in which they were named or first appear."""
+        found = dict.fromkeys(label for _, label in self._counts)
+        named = [p.label for p in self.parts if p.is_class and self._has(p, p.split)]
+        if self.settings.label_from_name is not None or self.corrections:
+            named = [label for label in named if label in found]
+        return [label for label in dict.fromkeys([*named, *found]) if label]
 
     @property
     def origins(self) -> list[Origin]:
-        """Of the stored vectors."""
-        tables = [part.table for part in self.rows.parts if part.table.stored]
+        """Where the stored vectors come from."""
+        tables = [part.table for part in self._used if part.table.stored]
         return [Origin(table.name, table.model, table.shape[1]) for table in tables]
 
     @cached_property
     def needs_encoder(self) -> bool:
-        tables = [part.table for part in self.rows.parts]
-        if not any(not table.stored and table.count != 0 for table in tables):
-            return False
-        if self.rows.live or not self.refusals:
-            return True
-        own = replace(self.rows, parts=[p for p in self.rows.parts if not p.table.stored])
-        return any(modality not in self.refusals for _, modality, _ in own.counts)
-
-    @property
-    def skipped(self) -> list[Skip]:
-        """What the listing alone rules out."""
-        return [skip for part in self.rows.parts for skip in part.skipped]
+        own = [part for part in self._used if not part.table.stored]
+        if not self.refusals or any(part.table.live for part in own):
+            return bool(own)
+        return any(kind not in self.refusals for p in own for _, kind, _ in self._survey(p))
 
     def files(self) -> Iterator[str | None]:
-        """The inputs, which no output may replace. Tables are read as far as this is."""
-        yield self.rows.corrections_path
-        for part in self.rows.parts:
-            yield part.table.path
-            if PATHS in part.table.roles and not part.table.live:
-                for chunk in part.chunks(self.rows.settings, content=False):
-                    yield from chunk.get(PATHS, ())
+        """Yield the inputs, which no output may replace. Tables are read as far as this is."""
+        for table in (part.table for part in self.parts):
+            yield table.path
+            for chunk in table.chunks(False) if "paths" in table.roles and not table.live else ():
+                yield from chunk.get("paths", ())
 
     def listed_counts(self) -> dict[str, Counter[str]] | None:
-        """Modality, class, count; or None with stored vectors, or while stdin is unread."""
-        if self.origins or self.rows.live:
+        """Count each modality's classes; but not with stored vectors, or while stdin is unread."""
+        if any(part.table.stored or part.table.live for part in self._used):
             return None
         counts: dict[str, Counter[str]] = defaultdict(Counter)
-        for (_, modality, label), count in self.rows.counts.items():
+        for (modality, label), count in self._counts.items():
             if modality not in self.refusals:
                 counts[modality][label] += count
         return dict(counts)
 
     def without(self, reasons: Mapping[str, str | None], *, harmless: bool = False) -> Self:
-        """The pictures or texts of each modality that has a reason become skips."""
+        """Skip the pictures or texts of each modality that has a reason."""
         new = {kind: Skip("", reason, "", harmless) for kind, reason in reasons.items() if reason}
         return replace(self, refusals=new | dict(self.refusals))
 
-    def chunks(self, size: int, log: Log) -> Iterator[list[Item] | Columns]:
-        """Lists of at most `size` items to embed, and stored rows, in the order of the input."""
-        log.skip(self.skipped)
-        log.expect(self.rows.size)
-        waiting: list[Item] = []
+    def chunks(self, size: int, log: Log) -> Iterator[list[Item | Skip] | Columns]:
+        """Yield lists of at most `size` items to embed, and stored rows, in the input's order.
+
+        Where the log passes skips on as they come, those stand in their places among the items.
+        """
+        waiting: list[Item | Skip] = []
         waiting_bytes = 0
-        for part, chunk in self.rows.read(log):
+        log.skip(self.skipped)
+        log.expect(self._size)
+        for part, chunk in self._uniform(log):
             if not part.table.stored:
-                items = self._usable(part, chunk, log)
-                waiting += items
-                waiting_bytes += sum(len(i.picture) for i in items if isinstance(i.picture, bytes))
+                entries = self._entries(part, chunk, log)
+                waiting += entries
+                pictures = (getattr(entry, "picture", None) for entry in entries)
+                waiting_bytes += sum(len(each) for each in pictures if isinstance(each, bytes))
             hurried = part.table.stored or part.table.live or waiting_bytes > _CHUNK_BYTES
-            ready = len(waiting) if hurried else len(waiting) - len(waiting) % size
-            if ready:
+            if ready := len(waiting) if hurried else len(waiting) - len(waiting) % size:
                 yield from (waiting[start : start + size] for start in range(0, ready, size))
                 waiting, waiting_bytes = waiting[ready:], 0
             if part.table.stored:
                 yield chunk
-                log.advance("Reading vectors", len(chunk[ITEMS]))
+                log.advance("Reading vectors", len(chunk["items"]))
         if waiting:
             yield waiting
 
-    def _usable(self, part: Part, chunk: Columns, log: Log) -> list[Item]:
-        faults, usable = part.faults(chunk), []
+    def records(self, log: Log, *, content: bool) -> Iterator[tuple[Part, Columns]]:
+        """Yield the rows that count: those of the splits, with a label, sampled and corrected."""
+        seen: Counter[Stratum] = Counter()
+        for part in self._used:
+            start, unlabelled = 0, 0
+            is_whole = self.splits is None or all(self._has(part, kind[0]) for kind in part.survey)
+            for chunk in part.records(content=content):
+                chunk["numbers"] = np.arange(start, start := start + len(chunk["items"]))
+                if not is_whole:
+                    chunk = take(chunk, [self._has(part, split) for split in chunk["splits"]])
+                if self.splits is not None:
+                    labels = strings(chunk["labels"])
+                    chunk["labels"] = column(list(map(self.spellings.get, labels, labels)))
+                    names = strings(chunk["items"][chunk["labels"] == ""])
+                    shown = names[: max(0, _LISTED_SKIPS - unlabelled)]
+                    log.skip([Skip(name, part.lack_of_label()) for name in shown])
+                    unlabelled += len(names)
+                    chunk = take(chunk, chunk["labels"] != "")
+                if self._sample and not part.is_typed:
+                    chunk = take(chunk, [self._is_drawn(kind, seen) for kind in kinds(chunk)])
+                if new := self.corrections.get(part):
+                    old = chunk["numbers"].tolist(), chunk["labels"]
+                    chunk["labels"] = column(list(map(new.get, *old)))
+                    chunk = take(chunk, chunk["labels"] != "")
+                if len(chunk["items"]):
+                    yield part, chunk
+            if (more := unlabelled - _LISTED_SKIPS) > 0:
+                log.skip([Skip(part.table.name, f"{more:,} more items without a label")])
+
+    def _uniform(self, log: Log) -> Iterator[tuple[Part, Columns]]:
+        """Either all chunks have groups or none has, and so with splits: an export needs that."""
+        grouped = self.settings.group_from_name is not None
+        grouped = grouped or any("groups" in part.table.roles for part in self._used)
+        is_split = self.splits is None and any(
+            part.split or "splits" in part.table.roles or any(p.split for p in part.places.values())
+            for part in self._used
+        )
+        for part, chunk in self.records(log, content=True):
+            if grouped:  # an item of no known group is alone in its own
+                names = strings(chunk["items"])
+                groups = strings(chunk["groups"]) if "groups" in chunk else names
+                chunk["groups"] = column(
+                    [g.strip() or n for g, n in zip(groups, names, strict=True)]
+                )
+            if not is_split:
+                del chunk["splits"]
+            yield part, chunk
+
+    def _entries(self, part: Part, chunk: Columns, log: Log) -> list[Item | Skip]:
+        faults, entries = part.faults(chunk), list[Item | Skip]()
         for item, fault in zip(as_items(chunk), faults, strict=True):
-            if fault:
-                log.skip([Skip(item.name, fault, item.label)])
-            elif refusal := self.refusals.get(item.modality):
-                log.skip([Skip(item.name, refusal.reason, item.label, refusal.harmless)])
-            else:
-                usable.append(item)
-        return usable
+            if not fault and item.modality not in self.refusals:
+                entries.append(item)
+                continue
+            why = Skip("", fault) if fault else self.refusals[item.modality]
+            skip = Skip(item.name, why.reason, item.label, why.harmless)
+            entries.append(skip) if log.on_skip else log.skip([skip])
+        return entries
+
+    def _has(self, part: Part, split: str) -> bool:
+        return self.splits is None or (part.source, split) in self.splits
+
+    def _survey(self, part: Part) -> Counter[Kind]:
+        """Count the rows of a part that count, before the sample and the corrections."""
+        counts: Counter[Kind] = Counter()
+        for (split, modality, label), count in part.survey.items():
+            if self.splits is None or (label and self._has(part, split)):
+                counts[split, modality, self.spellings.get(label, label)] += count
+        return counts
+
+    @cached_property
+    def _used(self) -> list[Part]:
+        parts = [part for part in self.parts if part.table.count != 0]
+        if self.splits is None:
+            return parts
+        return [p for p in parts if any(self._has(p, split) for split, _, _ in p.survey)]
+
+    @cached_property
+    def held_out(self) -> str:
+        """The split to test on: test, or else validation, if that has labels; or ''."""
+        return next((split for split in HELD_OUT if split in _labels_by_split(self.parts)), "")
+
+    @cached_property
+    def _strata(self) -> Counter[Stratum]:
+        sizes: Counter[Stratum] = Counter()
+        for part in (each for each in self._used if not each.is_typed):
+            for (split, modality, label), count in self._survey(part).items():
+                sizes[split == self.held_out != "", modality, label] += count
+        return sizes
+
+    @cached_property
+    def _sample(self) -> dict[Stratum, frozenset[int]]:
+        """The places that --max-per-class draws in each class, in and out of the held-out split."""
+        sample, most, seed = {}, self.settings.max_per_class, self.settings.seed
+        for stratum, size in self._strata.items() if most else ():
+            if most and size > most:
+                random = np.random.default_rng([seed, zlib.crc32(ascii(stratum).encode())])
+                sample[stratum] = frozenset(random.choice(size, most, replace=False).tolist())
+        return sample
+
+    def _is_drawn(self, kind: Kind, seen: Counter[Stratum]) -> bool:
+        stratum = kind[0] == self.held_out != "", kind[1], kind[2]
+        seen[stratum] += 1
+        return stratum not in self._sample or seen[stratum] - 1 in self._sample[stratum]
+
+    @cached_property
+    def _counts(self) -> Counter[tuple[str, str]]:
+        """The number of rows that count, by modality and label."""
+        if self.corrections:
+            chunks = self.records(Log(), content=False)
+            return Counter(kind[1:] for _, chunk in chunks for kind in kinds(chunk))
+        counts: Counter[tuple[str, str]] = Counter()
+        for (_, modality, label), size in self._strata.items():
+            counts[modality, label] += min(size, self.settings.max_per_class or size)
+        return counts
+
+    @property
+    def _size(self) -> int:
+        """The number of rows that count, or 0 while stdin is unread."""
+        if any(part.table.live for part in self.parts):
+            return 0
+        if self.splits is None and not self._sample:
+            return sum(part.table.count or part.survey.total() for part in self._used)
+        return self._counts.total() + sum(p.table.count or 0 for p in self.parts if p.is_typed)
 
 
-def open_items(given: Sequence[Given], settings: Settings, texts: Sequence[str] = ()) -> Dataset:
-    """Items to answer, export or test, with such labels as they have. Typed `texts` come last."""
-    layout = find_layout(given, Roles(settings))
-    rows = Rows(layout.parts, settings).sampled()
-    if texts:
-        rows = replace(rows, parts=[*rows.parts, _typed(texts)], surveyed=None)
-    return Dataset(layout.name, rows)
+def open_items(
+    given: Sequence[Given], settings: Settings, texts: Sequence[str] = (), *, live: bool = False
+) -> Dataset:
+    """Open items to answer or export, with such labels as they have. Typed `texts` come last.
+
+    With `live`, each path on stdin is read as it arrives, and so has no split.
+    """
+    live = live and settings.max_per_class is None
+    name, parts = find_parts(given, Roles(settings), live=live)
+    if lines := [printable_path(line) for line in texts]:
+        if not all(map(tidy, lines)):
+            raise InputError("a --text or --label is empty: give some words")
+        parts.append(Part(table_of("", {"items": lines, "texts": lines}), settings, is_typed=True))
+    return Dataset(name, parts, settings, skipped=[s for part in parts for s in part.skipped])
 
 
 def open_examples(
     given: Sequence[Given],
     settings: Settings,
     test: Given | None = None,
-    relabel: StrPath | None = None,
+    relabel: Sequence[StrPath] | StrPath | None = None,
 ) -> tuple[Dataset, Dataset | None]:
-    """Labelled items to fit on, and those to test on, if there are any."""
+    """Open the labelled items to fit on, and those to test on, if there are any."""
     whole = _open_labelled(given, settings)
-    held_out = whole.rows.held_out
-    sides = [replace(whole, rows=whole.rows.side(held_out=False))]
+    sides, held_out = [_training_side(whole)], whole.held_out
+    if not sides[0].classes and _labels_by_split(whole.parts).keys() - {""}:
+        raise _lack_of_split(whole, "training rows", "fit on")
     if test is not None:
         if held_out:
             _notes.warning("The %s split of %s is left out.", held_out, whole.name)
         sides.append(open_labelled([test], settings))
-    elif held_out:
+    elif held_out and not _is_one_named_split(whole):
         if held_out == VALIDATION:
             _notes.warning("%s has no labelled test split: testing on validation.", whole.name)
-        sides.append(replace(whole, rows=whole.rows.side(held_out=True)))
-    if relabel is not None:
-        sides = _corrected(sides, Corrections.read(relabel))
+        sides.append(_held_out_side(whole))
+    sides = _spelled_alike(sides)
+    if paths := [relabel] if isinstance(relabel, str | os.PathLike) else relabel:
+        sides = _corrected(sides, [LabelFile(path) for path in paths])
     if len(sides[0].classes) < 2:
-        raise too_few_classes(whole.name, sides[0].rows)
+        raise _too_few_classes(sides[0])
+    if unseen := [label for label in sides[-1].classes if label not in sides[0].classes]:
+        _notes.warning("These classes stand only among the test items: %s.", listed(unseen))
     return sides[0], sides[1] if len(sides) > 1 else None
 
 
 def open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
-    """Labelled items to judge a mask on: the held-out split, where there are splits."""
+    """Open the labelled items to judge a mask on: the held-out split, where there are splits."""
     whole = _open_labelled(given, settings)
-    if held_out := whole.rows.held_out:
-        _notes.warning("Using the %s split of %s.", held_out, whole.name)
-    return replace(whole, rows=whole.rows.side(held_out=bool(held_out)))
+    if whole.held_out:
+        return _spelled_alike([_held_out_side(whole)])[0]
+    if _labels_by_split(whole.parts).keys() - {""} and not _is_one_named_split(whole):
+        raise _lack_of_split(whole, "labelled test or validation split", "judge")
+    return _spelled_alike([_training_side(whole)])[0]
+
+
+def summarise_reading(
+    training: Dataset | None, fitted: int, testing: Dataset | None, tested: int
+) -> Reading:
+    """Account for all that the sources hold, given how many items were fitted and tested on."""
+    sides = [side for side in (training, testing) if side is not None]
+    parts = dict.fromkeys(part for side in sides for part in side.parts)
+    total = sum(part.survey.total() + part.excluded for part in parts)
+    total += sum(not skip.harmless for part in parts for skip in part.skipped)
+
+    def splits(side: Dataset | None) -> list[str]:
+        found = (kind[0] for part in side._used for kind in side._survey(part)) if side else ()
+        return list(dict.fromkeys(filter(None, found)))
+
+    others = dict.fromkeys(split for part in parts for split, _, _ in part.survey if split)
+    roles = [part.table.roles for side in sides for part in side._used]
+    columns = {name: None for found in roles for name in found.values() if name}
+    left_out = [split for split in others if split not in splits(training) + splits(testing)]
+    return Reading(
+        *(fitted, tested, total - fitted - tested),
+        *(splits(training), splits(testing), left_out, list(columns)),
+    )
 
 
 def _open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
-    layout = find_layout(given, Roles(settings, labelled=True))
-    rows = Rows(layout.parts, settings, labelled=True).sampled()
-    check_labels(layout.name, rows)
-    return Dataset(layout.name, rows)
+    """Open all splits, and refuse labels that cannot be meant before anything is embedded."""
+    name, parts = find_parts(given, Roles(settings, labelled=True), live=False)
+    whole = Dataset(name, parts, settings)
+    bare = _table_without_labels(whole)
+    if not whole.classes or (len(whole.classes) == 1 and bare and not bare.table.stored):
+        raise _too_few_classes(whole)
+    if (pattern := settings.group_from_name) is not None and not any(
+        chunk["groups"].any() for part in parts for chunk in part.records(content=False)
+    ):
+        raise InputError(f"--group-from-name '{pattern}' matches no item's stem")
+    labels = _labels_by_split(parts)
+    for split in HELD_OUT:
+        if split not in labels and any(kind[0] == split for p in parts for kind in p.survey):
+            _notes.warning("The %s split of %s has no labels, and is left out.", split, name)
+    _point_out_doubtful_labels(whole.classes)
+    return whole
 
 
-def _corrected(sides: list[Dataset], corrections: Corrections) -> list[Dataset]:
+def _labels_by_split(parts: Sequence[Part]) -> dict[str, set[str]]:
+    """Find the labels of each split that has any.
+
+    A held-out split whose only label is no class of the others has none: that label, such as -1
+    or images, only fills the place.
+    """
+    labels = defaultdict(set)
+    for split, _, label in (kind for part in parts for kind in part.survey if kind[2]):
+        labels[split].add(_number(label).casefold())
+    classes = labels.get(TRAIN, set()) | labels.get("", set())
+    return {
+        split: own
+        for split, own in labels.items()
+        if split not in HELD_OUT or len(own) > 1 or not classes or own <= classes
+    }
+
+
+def _is_one_named_split(whole: Dataset) -> bool:
+    """Tell whether the user asked for one split by its name, as with test.csv."""
+    splits = {split for part in whole.parts for split, _, _ in part.survey if split}
+    return splits == {split_in(os.path.basename(os.path.abspath(whole.name)))[0]}
+
+
+def _training_side(whole: Dataset) -> Dataset:
+    """Keep the rows that are known to be for training, and list the splits that are not known.
+
+    Those are train; validation, beside a labelled test split; and the rows of no split, where
+    their source has no train.
+    """
+    labels, counts = _labels_by_split(whole.parts), Counter[Split]()
+    for part in whole.parts:
+        counts.update({(part.source, part.split): 0})
+        for (split, _, _), count in part.survey.items():
+            counts[part.source, split] += count
+    known = {TRAIN, VALIDATION} if labels.keys() >= set(HELD_OUT) else {TRAIN}
+    if _is_one_named_split(whole):
+        known = {TRAIN, VALIDATION, TEST}
+    kept = {
+        (source, split)
+        for source, split in counts
+        if split in known or (not split and not counts[source, TRAIN])
+    }
+    parts = [part for part in whole.parts if part.split in known or part.split not in HELD_OUT]
+    skipped = [skip for part in parts for skip in part.skipped]
+    for (source, split), count in counts.items():
+        if count and split not in HELD_OUT and (source, split) not in kept:
+            where = f"'{split}', which is no split that clipsel knows" if split else "no split"
+            skipped.append(Skip(whole.name, f"{count:,} item(s) in {where}"))
+    return replace(whole, splits=kept, skipped=skipped)
+
+
+def _held_out_side(whole: Dataset) -> Dataset:
+    skipped = [s for part in whole.parts if part.split == whole.held_out for s in part.skipped]
+    return replace(whole, splits={(p.source, whole.held_out) for p in whole.parts}, skipped=skipped)
+
+
+def _lack_of_split(whole: Dataset, what: str, verb: str) -> InputError:
+    splits = dict.fromkeys(split for part in whole.parts for split, _, _ in part.survey)
+    return InputError(
+        f"{whole.name} has no {what}: its splits are [{listed(splits)}]. Call them train, "
+        f"validation and test; or, to {verb} one all the same, name its own folder or file"
+    )
+
+
+def _number(label: str) -> str:
+    """Return 1 for 1.0, which pandas writes once a column has had an empty cell."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
+
+
+def _spelled_alike(sides: list[Dataset]) -> list[Dataset]:
+    """Let a number be one class where the sources spell it in two ways."""
+    labels = {label for side in sides for label in side.classes}
+    spellings = {label: _number(label) for label in labels if label != _number(label) in labels}
+    return [replace(side, spellings=spellings) for side in sides] if spellings else sides
+
+
+def _point_out_doubtful_labels(classes: list[str]) -> None:
+    spellings, known = defaultdict(list), set(classes)
+    for label in classes:
+        word = plain_name(unicodedata.normalize("NFKC", label)).rstrip(".")
+        if len(word) >= _LEAST_WORD:
+            spellings[word].append(label)
+    if alike := [label for labels in spellings.values() if len(labels) > 1 for label in labels]:
+        _notes.warning("These are separate classes, though spelled alike: %s.", listed(alike))
+    mixed = [c for c in classes if known.intersection(re.split(r"[\s,;|+]+", c)) - {c}]
+    if len(mixed) > 1 and 3 * len(mixed) >= len(classes):
+        _notes.warning(
+            "Some labels look like several, and each mixture is a class of its own: %s.",
+            listed(f"'{label}'" for label in mixed),
+        )
+
+
+def _table_without_labels(dataset: Dataset) -> Part | None:
+    """Find a table that has columns to choose the labels from."""
+    for part in dataset.parts if dataset.settings.label_from_name is None else ():
+        if "labels" not in part.table.roles and not part.is_class and part.table.spare_columns:
+            return part
+    return None
+
+
+def _too_few_classes(dataset: Dataset) -> InputError:
+    if part := _table_without_labels(dataset):
+        return InputError(
+            f"cannot tell which column of {part.table.name} holds the labels: name one of "
+            f"[{listed(part.table.header)}] with --label-column, or give a source for each class"
+        )
+    labels = _labels_by_split(dataset.parts)
+    if not any(part.survey for part in dataset.parts):
+        way_out = "it holds no items"
+    elif (pattern := dataset.settings.label_from_name) is not None:
+        way_out = f"--label-from-name '{pattern}' must match the files' stems"
+    elif dataset.held_out and len(labels[dataset.held_out]) > 1:
+        way_out = f"its {dataset.held_out} split has more, so name that split's own folder or file"
+    else:
+        way_out = (
+            "give a source for each (such as FOLDER/*.txt), a folder with a subfolder for each, "
+            "a table or vector file with labels, or --label-from-name"
+        )
+    faults = [skip for part in dataset.parts for skip in part.skipped if not skip.harmless]
+    if faults:  # the one that names a flag is most likely the data
+        fault = max(faults, key=lambda skip: "--" in skip.reason)
+        way_out += f". Skipped {fault.item}: {fault.reason}"
+    found = f"only '{dataset.classes[0]}'" if dataset.classes else "none"
+    return InputError(f"two or more classes are needed, and {dataset.name} has {found}: {way_out}")
+
+
+def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
+    """Apply corrected labels. A name that both sides have stands for the training item."""
+    wanted = {name for file in files for name in file.names}
+    content = any(DIGEST.match(row.text) for file in files for row in file.rows)
+    rows, items, vectors = [], list[Item](), list[Any]()
+    for side in sides:
+        whole = replace(side, settings=structs.replace(side.settings, max_per_class=None))
+        for part, chunk in whole.records(Log(), content=content):
+            chunk = take(chunk, [name in wanted for name in strings(chunk["items"])])
+            part.faults(chunk)
+            rows += [(part, number) for number in chunk["numbers"].tolist()]
+            items += as_items(chunk)
+            is_read = content and part.table.stored
+            vectors += list(chunk["embeddings"]) if is_read else [None] * len(chunk["items"])
+        wanted -= {item.name for item in items}
     classes = {label for side in sides for label in side.classes}
-    found = corrections.labels([side.rows.all_names() for side in sides], classes)
-    labels = [label for each in found for label in each.values()]
-    if new := sorted(set(labels) - classes - {""}):
-        _notes.warning("%s brings new classes: %s.", corrections.path, listed(new))
-    if "" in labels:
-        _notes.warning("%s leaves out %d item(s).", corrections.path, labels.count(""))
-    return [
-        replace(side, rows=replace(side.rows, corrections=own, corrections_path=corrections.path))
-        for side, own in zip(sides, found, strict=True)
-    ]
-
-
-def _typed(lines: Sequence[str]) -> Part:
-    """Texts given in place. Each is its own name."""
-    lines = [printable_path(line) for line in lines]
-    if not all(map(tidy, lines)):
-        raise InputError("a --text or --label is empty: give some words")
-    items = [Item(line, "", "text", text=tidy(line)) for line in lines]
-    return Part(lists.table_of_items("", items), is_typed=True)
-
-
-__all__ = ["Data", "Dataset", "Given", "open_examples", "open_items", "open_labelled"]
+    corrections: dict[Part, dict[int, str]] = defaultdict(dict)
+    for file in files:
+        found = file.match(items, vectors)
+        for place, row in found.items():
+            part, number = rows[place]
+            if corrections[part].setdefault(number, row.label) != row.label:
+                raise file.error(row, f"an earlier file gives '{row.item}' another label")
+        labels = [row.label for row in found.values()]
+        if new := sorted(set(labels) - classes - {""}):
+            _notes.warning("%s brings new classes: %s.", file.path, listed(new))
+        if "" in labels:
+            _notes.warning("%s leaves out %d item(s).", file.path, labels.count(""))
+    return [replace(side, corrections=corrections) for side in sides]

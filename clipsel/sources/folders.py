@@ -1,252 +1,277 @@
-"""Finding a folder's splits and classes. Every command reads a folder by this one rule."""
+"""Listing a folder, and the one rule by which the names of folders give splits and classes."""
 
-import logging
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+import stat
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from fnmatch import fnmatch
+from functools import lru_cache
+from itertools import takewhile
+from pathlib import PurePath
+from typing import NamedTuple
 
-from clipsel.errors import InputError, cause
+from clipsel.decoding import RAW_SUFFIXES
+from clipsel.errors import Unreadable, cause
 from clipsel.files import printable_path
-from clipsel.items import Skip
-from clipsel.sources import lists, naming, walking
-from clipsel.sources.columns import GROUPS, LABELS, PATHS, Table, strings
-from clipsel.sources.part import Part
-from clipsel.sources.place import Place
-from clipsel.sources.splits import TRAIN, find_splits
-from clipsel.sources.tables import open_table
-from clipsel.sources.text_tables import METADATA_FILES
+from clipsel.items import Modality, Skip
+from clipsel.sources.columns import string
 
-Entries = list[os.DirEntry[str]]
+TRAIN, VALIDATION, TEST = "train", "validation", "test"
+HELD_OUT = (TEST, VALIDATION)  # in the order in which they are tested on
 
-_RETRIEVAL_FOLDERS = ("img_emb", "text_emb")  # what clip-retrieval writes
-_SAMPLED_FILES = 100
+VECTOR_SUFFIXES = (".npy", ".npz", ".parquet")
+ROW_SUFFIXES = (*VECTOR_SUFFIXES, ".csv", ".tsv", ".jsonl", ".ndjson")
+TEXT_SUFFIXES = (".txt", ".md")
+PICTURE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp"),
+    *(".tif", ".tiff", ".avif", ".avifs", ".heic", ".heif", ".hif"),
+    *(".pbm", ".pgm", ".ppm", ".pnm", ".pfm", ".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx"),
+)
 
-_notes = logging.getLogger(__name__)
-
-
-def open_folder(folder: str, place: Place) -> Iterator[Part]:
-    try:
-        found = walking.entries(folder)
-    except OSError as error:
-        yield place.listed([], [Skip(printable_path(folder), cause(error))], folder)
-        return
-    subfolders, files = _sorted_out(found)
-    if (vectors := _retrieval_folder(folder, subfolders)) is not None:
-        yield from _walked(vectors, walking.entries(vectors), place)
-    elif (metadata := _metadata(files, place)) is not None:
-        yield from _described(folder, found, metadata, place)
-    elif not place.split and (splits := _splits(subfolders, files)):
-        yield from _by_split(folder, found, splits, place)
-    elif place.is_class or _is_partitioned(subfolders):
-        yield from _walked(folder, found, place)
-    elif _only_wraps(folder, subfolders, place):
-        yield from open_folder(subfolders[0].path, place)
-        yield from _beside(folder, files, place)
-    elif subfolders:
-        if place.roles.labelled:
-            naming.refuse_overlap([entry.path for entry in subfolders])
-        for entry in subfolders:
-            yield from open_folder(entry.path, place.of_class(printable_path(entry.name)))
-        yield from _beside(folder, files, place)
-    else:
-        yield from _flat(folder, files, place)
+_MAX_PICTURE_BYTES = 2**31
+_OTHER_FILES = {
+    **dict.fromkeys([".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"], "an archive: unpack it"),
+    **dict.fromkeys([".xlsx", ".xls", ".ods"], "a workbook: save its sheet as CSV UTF-8"),
+    ".json": "JSON: for a table, write one object on each line of a .jsonl file",
+    "": "not a picture: if it is a table, name it as the source, with --text-column and "
+    "--label-column. Without a header, give the columns' numbers, from 1",
+}
+# What file managers, and Spark, leave behind.
+_CLUTTER = re.compile(
+    r"\..*|__macosx|@eadir|\$recycle\.bin|(eh)?thumbs\.db|desktop\.ini|icon\r"
+    r"|_success|_temporary|_(common_)?metadata|_(started|committed)_\w+",
+    re.IGNORECASE | re.DOTALL,
+)
+_ABOUT_THE_FOLDER = re.compile(
+    r"(readme|licen[cs]e|credits)((\.\w+)?\.(txt|md|rst))?|.*mask\.json|.*submission\w*\.csv",
+    re.IGNORECASE,
+)
+_SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training"], TRAIN),
+    **dict.fromkeys(["val", "valid", "validation", "dev"], VALIDATION),
+    **dict.fromkeys(["test", "testing", "eval", "evaluation", "holdout", "heldout"], TEST),
+}
+_WORD = re.compile(r"(?i:h[eo]ld[\W_]?out)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_PLACEHOLDER = re.compile(r"no[ _-]?label|unlabell?ed|unsup", re.IGNORECASE)
+_FILLER = re.compile(r"(?:set|data|split)s?$")
 
 
-def _sorted_out(found: Entries) -> tuple[Entries, Entries]:
-    """The folders to go into, and the rest."""
-    subfolders, files = Entries(), Entries()
-    for entry in found:
-        is_subfolder = walking.is_folder(entry) and not walking.leads_upward(entry)
-        (subfolders if is_subfolder else files).append(entry)
-    return subfolders, files
+class Place(NamedTuple):
+    """What a folder's path says about the files in it."""
+
+    split: str = ""
+    label: str = ""
+    is_split: bool = False  # this very folder is named as the split
 
 
-def _retrieval_folder(folder: str, subfolders: Entries) -> str | None:
-    names = {entry.name for entry in subfolders}
-    for name in (each for each in _RETRIEVAL_FOLDERS if each in names):
-        if "metadata" in names or os.path.isfile(os.path.join(folder, name, f"{name}_0.npy")):
-            return os.path.join(folder, name)
-    return None
+class Listing:
+    """Every file below a folder, as an item, a file of rows or a skip with its reason."""
 
+    def __init__(self, root: str, include: Sequence[str] | None) -> None:
+        self.root, self._include = root, include
+        self.folders: list[str] = []
+        self.items: list[str] = []
+        self.tables: list[str] = []
+        self.skipped: dict[str, Skip] = {}  # by path
+        self.excluded: list[str] = []  # by --include
+        self._walk()
+        # Patterns for pictures leave the tables that label them.
+        if any(map(self._is_included, self.tables)):
+            self.excluded += [path for path in self.tables if not self._is_included(path)]
+            self.tables = list(filter(self._is_included, self.tables))
 
-def _metadata(files: Entries, place: Place) -> Table | None:
-    """A metadata file, if it says anything about the folder's files that is of use here."""
-    for entry in (each for each in files if each.name.lower() in METADATA_FILES):
+    def skip(self, path: str, reason: str, *, harmless: bool = False) -> None:
+        self.skipped[path] = Skip(printable_path(path), reason, "", harmless)
+
+    def _walk(self) -> None:
+        root = PurePath(os.path.realpath(self.root))
+        seen, stack = {root}, [self._entries(self.root)]
+        while stack:
+            if (entry := next(stack[-1], None)) is None:
+                stack.pop()
+            elif os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
+                real = PurePath(os.path.realpath(entry.path))
+                is_hidden = any(part.startswith(".") for part in real.parts[len(root.parts) :])
+                is_walked = real.is_relative_to(root) and not is_hidden
+                # A link upward would also pull in the other classes.
+                if real in seen or (entry.is_symlink() and is_walked) or root.is_relative_to(real):
+                    self.skip(entry.path, "a link back into its own folders", harmless=True)
+                else:
+                    seen.add(real)
+                    stack.append(self._entries(entry.path))
+            else:
+                self._add(entry.path, entry.name)
+
+    def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
+        self.folders.append(folder)
         try:
-            table = open_table(entry.path, place.roles)
-        except InputError:
-            if place.roles.named:
-                raise
-            continue  # it is listed as a skip
-        if PATHS in table.roles and (LABELS in table.roles or GROUPS in table.roles):
-            return table
-    return None
+            with os.scandir(folder) as found:
+                shown = [entry for entry in found if not _CLUTTER.fullmatch(entry.name)]
+            yield from sorted(shown, key=lambda entry: entry.name)
+        except OSError as error:
+            self.skip(folder, cause(error))
+
+    def _add(self, path: str, name: str) -> None:
+        is_table = name.lower().endswith(ROW_SUFFIXES)
+        try:
+            if not is_table and not self._is_included(path):
+                self.excluded.append(path)
+            elif _ABOUT_THE_FOLDER.fullmatch(name):
+                self.skip(path, "describes the folder", harmless=True)
+            elif is_table:
+                _size_of(path)
+                self.tables.append(path)
+            else:
+                check_item(path)
+                self.items.append(path)
+        except Unreadable as error:
+            self.skip(path, str(error))
+
+    def _is_included(self, path: str) -> bool:
+        return is_included(path, self.root, self._include)
 
 
-def _described(folder: str, found: Entries, metadata: Table, place: Place) -> Iterator[Part]:
-    part = place.part(metadata)
-    yield part
-    chunks = part.chunks(place.roles.settings, content=False)
-    named = {os.path.abspath(path) for chunk in chunks for path in chunk[PATHS]}
-    listing = walking.list_entries(folder, [each for each in found if each.path != metadata.path])
-    listing.items = [i for i in listing.items if os.path.abspath(i.path or "") not in named]
-    listing.skipped = [skip for skip in listing.skipped if os.path.abspath(skip.item) not in named]
-    yield _files(folder, listing, place.unlabelled())
-
-
-def _splits(subfolders: Entries, files: Entries) -> dict[str, str]:
-    """Folders; or files, where those say more about labels than the folders do."""
-    folders = find_splits([entry.path for entry in subfolders])
-    if any(map(walking.subfolder_names, folders)):
-        return folders
-    tables = [e.path for e in files if e.name.lower().endswith(walking.ROW_SUFFIXES)]
-    texts = [e.path for e in files if _is_txt(e)]
-    has_pictures = any(e.name.lower().endswith(walking.PICTURE_SUFFIXES) for e in files)
-    found = find_splits(texts)
-    if (has_pictures or subfolders) and not all(map(lists.lists_paths, found)):  # captions
-        found = {}
-    found = find_splits(tables) or found
-    # One such table beside pictures or classes is a stray, and no split.
-    is_alone = len(set(found.values())) == 1
-    if is_alone and (has_pictures or (subfolders and TRAIN not in found.values())):
-        return folders
-    return found or folders
-
-
-def _by_split(folder: str, found: Entries, splits: dict[str, str], place: Place) -> Iterator[Part]:
-    rest = [entry for entry in found if entry.path not in splits]
-    if rest and TRAIN not in splits.values():  # as in cat/, dog/ and test/
-        subfolders, files = _sorted_out(rest)
-        if subfolders and not place.is_class:
-            for entry in subfolders:
-                own = place.of_split(TRAIN).of_class(printable_path(entry.name))
-                yield from open_folder(entry.path, own)
-            rest = files
-        elif not any(map(os.path.isdir, splits)) or place.is_class:
-            yield from _walked(folder, rest, place.of_split(TRAIN))
-            rest = []
-    for path in sorted(splits, key=lambda path: (splits[path] != TRAIN, _numeric_order(path))):
-        own = place.of_split(splits[path])
-        yield from open_folder(path, own) if os.path.isdir(path) else [own.file(path)]
-    if any(map(os.path.isdir, splits)):
-        yield from _beside(folder, rest, place)
-    else:  # such as the pictures that the splits' files list
-        skips = [Skip(printable_path(entry.path), "is no split", "", True) for entry in rest]
-        yield place.unlabelled().listed([], skips, folder)
-
-
-def _is_partitioned(subfolders: Entries) -> bool:
-    """Hive's label=cat folders, which the Parquet reader takes as a column."""
-    if not subfolders or not all("=" in entry.name for entry in subfolders):
-        return False
-    below = (name for _, _, names in os.walk(subfolders[0].path) for name in names)
-    return any(name.lower().endswith(".parquet") for name in below)
-
-
-def _only_wraps(folder: str, subfolders: Entries, place: Place) -> bool:
-    """As data/ around a repository's splits, or the second folder of train/train/."""
-    if len(subfolders) != 1:
-        return False
-    only = subfolders[0]
-    if not os.access(only, os.R_OK):
-        return False
-    inner, files = _sorted_out(walking.entries(only.path))
-    if inner and only.name == os.path.basename(os.path.abspath(folder)):
+def is_included(path: str, root: str, patterns: Sequence[str] | None) -> bool:
+    """Tell whether a file's name, or its path below `root`, matches one of the patterns."""
+    if not patterns:
         return True
-    if not inner and any(naming.is_shard(entry.name) for entry in files):
-        return True
-    if any(entry.name.lower() in METADATA_FILES for entry in files):
-        return True
-    # Splits of bare pictures are those of one class.
-    splits = _splits(inner, files)
-    return any(not os.path.isdir(path) or walking.subfolder_names(path) for path in splits)
+    below = path.removeprefix(os.path.join(root, "")).lower()
+    names = below, os.path.basename(below)
+    return any(fnmatch(name, pattern.lower()) for name in names for pattern in patterns)
 
 
-def _flat(folder: str, files: Entries, place: Place) -> Iterator[Part]:
-    """Without subfolders, each file of rows is a class, unless the rows have labels."""
-    listing = walking.list_entries(folder, files)
-    paths = [item.path or "" for item in listing.items]
-    if paths and not _are_lists(paths):
-        yield _files(folder, listing, place)
+def files_below(root: str, include: Sequence[str] | None) -> Iterator[str]:
+    """Yield the files below a folder that are pictures or texts by their names."""
+    for folder, subfolders, names in os.walk(root or "."):
+        subfolders[:] = sorted(name for name in subfolders if not _CLUTTER.fullmatch(name))
+        for path in (os.path.normpath(os.path.join(folder, name)) for name in sorted(names)):
+            is_item = path.lower().endswith((*PICTURE_SUFFIXES, *TEXT_SUFFIXES))
+            if is_item and is_included(path, os.path.normpath(root), include):
+                yield path
+
+
+def modality_by_name(path: str) -> Modality:
+    return "text" if path.lower().endswith(TEXT_SUFFIXES) else "image"
+
+
+def check_item(path: str) -> None:
+    """Raise Unreadable unless the file is one picture or one text."""
+    size, name = _size_of(path), path.lower()
+    if name.endswith(TEXT_SUFFIXES):
         return
-    parts = [place.file(path) for path in paths] + _row_parts(listing, place)
-    files_of_rows = [part.table.path or "" for part in parts]
-    if not _have_classes(parts) and not any(map(naming.is_shard, files_of_rows)):
-        names = naming.source_names(files_of_rows)
-        parts = [
-            replace(part, label=name, is_class=len(parts) > 1)
-            for part, name in zip(parts, names, strict=True)
-        ]
-    if paths:
-        _notes.warning("Each line of the .txt files in %s is an item.", printable_path(folder))
-    yield from parts
-    yield place.unlabelled().listed([], listing.skipped, folder)
+    if not name.endswith((*PICTURE_SUFFIXES, *RAW_SUFFIXES)):
+        from clipsel.decoding.pictures import is_picture
+
+        if not is_picture(path):
+            suffix = os.path.splitext(name)[1]
+            raise Unreadable(_OTHER_FILES.get(suffix, "not a picture or a .txt or .md text"))
+    if size > _MAX_PICTURE_BYTES:
+        raise Unreadable("over the limit of 2 GB")
 
 
-def _are_lists(paths: list[str]) -> bool:
-    if not all(path.lower().endswith(".txt") for path in paths):
-        return False
-    sample = paths[:_SAMPLED_FILES]
-    return 2 * sum(map(lists.lists_texts, sample)) >= len(sample)
+def _size_of(path: str) -> int:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError) as error:
+        raise Unreadable(cause(error)) from error
+    if not stat.S_ISREG(status.st_mode):  # reading a pipe would wait for ever
+        raise Unreadable("not a regular file")
+    if status.st_size == 0:
+        raise Unreadable("empty file")
+    return status.st_size
 
 
-def _have_classes(parts: list[Part]) -> bool:
-    """Whether the rows of all the parts have labels, and not all the same one."""
-    if not all(LABELS in part.table.roles for part in parts):
-        return False
-    labels: set[str] = set()
-    for chunk in (chunk for part in parts for chunk in part.table.chunks(False)):
-        labels.update(strings(chunk[LABELS]))
-        if len(labels) > 1:
-            return True
-    return len(parts) == 1
+@lru_cache(4096)
+def split_in(name: str) -> tuple[str, str]:
+    """Return the one split that a name has a word for, or '', and the name's other words."""
+    words = [_FILLER.sub("", re.sub(r"[\W_]", "", word).lower()) for word in _WORD.findall(name)]
+    splits = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
+    rest = "".join(word for word in words if word not in _SPLIT_WORDS)
+    return splits.pop() if len(splits) == 1 else "", rest
 
 
-def _walked(folder: str, found: Entries, place: Place) -> Iterator[Part]:
-    """All that is below, as one class."""
-    listing = walking.list_entries(folder, found)
-    if not listing.items:
-        yield from _row_parts(listing, place)
-    yield _files(folder, listing, place)
+def paired_splits(names: Collection[str]) -> dict[str, str]:
+    """Find the splits among names that stand side by side, if they show two different splits.
+
+    One of the two must be a split's word alone, or both must have the same other words. So
+    seg_train beside seg_test is a split, and train_station beside test_tube is not.
+    """
+    found = {name: split_in(name) for name in names if split_in(name)[0]}
+    kinds = set(found.values())
+    rests = [rest for _, rest in kinds]
+    is_paired = len({split for split, _ in kinds}) > 1 and "" in rests
+    if is_paired or len(set(rests)) < len(rests):
+        return {name: split for name, (split, _) in found.items()}
+    return {}
 
 
-def _beside(folder: str, found: Entries, place: Place) -> Iterator[Part]:
-    if found:
-        yield _files(folder, walking.list_entries(folder, found), place.unlabelled())
-
-
-def _row_parts(listing: walking.Listing, place: Place) -> list[Part]:
-    """Takes the files of rows out of the listing. Vector files win over other tables."""
-    vectors = [p for p in listing.row_files if p.lower().endswith(walking.VECTOR_SUFFIXES)]
-    paths = sorted(vectors or listing.row_files, key=_numeric_order)
-    for path in sorted(set(listing.row_files) - set(paths)):
-        listing.skip(path, "a table among vector files")
-    listing.row_files = []
-    tables = [open_table(path, place.roles, may_be_empty=True) for path in paths]
-    return [place.part(table) for table in tables if table.count != 0]
-
-
-def _files(folder: str, listing: walking.Listing, place: Place) -> Part:
-    """The pictures and texts of a listing."""
-    for path in listing.row_files:
-        kind = "a vector file" if path.lower().endswith((".npy", ".npz")) else "a table"
-        reason = f"{kind} among other items: to read it, name it as the source"
-        listing.skip(path, reason, harmless=os.path.basename(path).lower() in METADATA_FILES)
-    items = []
-    for item in listing.items:
-        if item.path and item.path.lower().endswith(".txt") and lists.lists_paths(item.path):
-            reason = "a list of paths: to read it, name it as the source"
-            listing.skip(item.path, reason, harmless=True)
+def _folder_splits(has_subfolders: Mapping[str, bool]) -> dict[str, str]:
+    """Find the splits among sibling folders. What lies beside `train` is a split of its own."""
+    found = paired_splits(has_subfolders)
+    for name, is_deep in () if found else has_subfolders.items():
+        split, rest = split_in(name)
+        if not split or rest:
+            continue
+        # Alone, a split's word is a class among its like, as in bus, car and train.
+        others = [deep for other, deep in has_subfolders.items() if other != name]
+        if split == TRAIN:
+            is_split = is_deep and (len(others) < 2 or not all(others))
         else:
-            items.append(item)
-    return place.listed(items, listing.skipped, folder)
+            is_split = split == TEST or not others or (is_deep and not all(others))
+        if is_split:
+            found[name] = split
+    if TRAIN in found.values():
+        return {name: found.get(name, printable_path(name)) for name in has_subfolders}
+    return found
 
 
-def _is_txt(entry: os.DirEntry[str]) -> bool:
-    return entry.name.lower().endswith(".txt") and not walking.is_about_the_folder(entry.name)
+def find_places(
+    root: str,
+    folders: Collection[str],
+    filled: Collection[str],
+    label: str,
+    split: str = "",
+    level: int = 0,
+) -> dict[str, Place]:
+    """Find the split and the class of each folder below `root`, by its absolute path.
+
+    The class is the first folder on the way (or the last, at `level` -1) that is no split, and
+    that does not merely wrap all the `filled` folders. Without any, `root` is of class `label`.
+    """
+    root, children = os.path.abspath(root), defaultdict[str, set[str]](set)
+    for folder in map(os.path.abspath, folders):
+        while len(folder) > len(root) and os.path.basename(folder):
+            folder, name = os.path.split(folder)
+            children[folder].add(name)
+    places, ways = {root: Place(split)}, defaultdict[str, tuple[str, ...]](tuple)
+    for parent, names in sorted(children.items()):
+        above = places.get(parent, places[root]).split
+        is_deep = {name: os.path.join(parent, name) in children for name in names}
+        splits = {} if above else _folder_splits(is_deep)
+        for name in names:
+            folder = os.path.join(parent, name)
+            is_class = name not in splits and names != {os.path.basename(parent)}  # train/train
+            ways[folder] = (*ways[parent], name) if is_class else ways[parent]
+            places[folder] = Place(splits.get(name, above), "", name in splits)
+    used = [folder for folder in map(os.path.abspath, filled) if ways[folder]]
+    training = [ways[folder] for folder in used if places[folder].split == TRAIN]
+    wrapper = _wrapper(training or [ways[folder] for folder in used])
+    for folder, place in places.items():
+        way = ways[folder]
+        if way[: len(wrapper)] == wrapper[: len(way)]:
+            way = way[len(wrapper) :]
+        places[folder] = place._replace(label=label_of(printable_path(way[level])) if way else "")
+    return places if used else places | {root: Place(split, label)}
 
 
-def _numeric_order(path: str) -> str:
-    """Shards keep their order: 2 before 10."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), path)
+def _wrapper(ways: list[tuple[str, ...]]) -> tuple[str, ...]:
+    """Return the folders that all ways start with, and that hold no items themselves."""
+    levels = zip(*(way[:-1] for way in ways), strict=False)
+    return tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
+
+
+def label_of(cell: object) -> str:
+    """Return a cell or a folder's name as a label. A placeholder such as no_label is none."""
+    label = string(cell).strip()
+    return "" if _PLACEHOLDER.fullmatch(label) else label

@@ -9,19 +9,21 @@ import os
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from clipsel.decoding.texts import read_text
 from clipsel.errors import InputError, Unreadable, cause
 from clipsel.files import NOT_UTF8, StrPath, csv_text, guarded, plain, replacing
 from clipsel.items import Item, Vectors
-from clipsel.sources.roles import listed, plain_name
-from clipsel.sources.text_tables import Sheet
+from clipsel.sources.columns import Columns, Roles, Table, column, listed, plain_name
+from clipsel.sources.text_tables import Sheet, open_sheet
 
 COLUMNS = ("item", "label", "text")
 DIGEST = re.compile(r"\((picture|vector) [0-9a-f]{8}\)")
@@ -54,7 +56,9 @@ class LabelFile:
         """The names of the items that the rows may stand for."""
         return {name for row in self.rows for name in _spellings(row.item)}
 
-    def match(self, items: Sequence[Item], vectors: Vectors | None = None) -> dict[int, LabelRow]:
+    def match(
+        self, items: Sequence[Item], vectors: Sequence[Vectors | None] | Vectors | None = None
+    ) -> dict[int, LabelRow]:
         """Find the row of each item that has one, by the item's place in `items`.
 
         It is enough to pass the items that have one of `names`, with their vectors [N, D] if they
@@ -153,9 +157,9 @@ class LabelFile:
                 row = dict(zip(header, cells, strict=True))
                 label = unguarded(row["label"].strip())
                 self.rows.append(LabelRow(number, row["item"], label, row.get("text", "")))
-            self._cells = list(sheet._cells())
+            self._cells = list(sheet.cells())
             self._delimiter, self._header_row = sheet.delimiter, sheet.header_row
-        except UnicodeDecodeError as error:
+        except UnicodeError as error:
             raise InputError(f"{self.path} is {NOT_UTF8}") from error
         except OSError as error:
             raise InputError(f"cannot read {self.path}: {cause(error)}") from error
@@ -168,6 +172,22 @@ class LabelFile:
             cells = self._cells[row.number - 1]
             cells += [""] * (len(header) - len(cells))
         return [plain_name(name) for name in header]
+
+
+def as_source(table: Table, roles: Roles) -> Table:
+    """Read a table that clipsel wrote as its texts without their guards, or as its pictures."""
+    if "item" not in table.header or table.roles.get("texts") != "text":
+        return table
+    first = next(table.chunks(False), {}).get("texts", [""])[0]
+    if DIGEST.match(first):  # its paths count from where the run was that wrote it
+        settings = structs.replace(roles.settings, text_column=None, path_column="item")
+        table = replace(open_sheet(table.path or "", replace(roles, settings=settings)), folder="")
+    role = "texts" if "texts" in table.roles else "paths"
+
+    def chunks(content: bool) -> Iterator[Columns]:
+        return (c | {role: column(list(map(unguarded, c[role])))} for c in table.chunks(content))
+
+    return replace(table, chunks=chunks)
 
 
 def describe(item: Item, vector: Vectors | None = None) -> str:

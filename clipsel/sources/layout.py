@@ -1,80 +1,94 @@
 """From what the user named to the parts of a data set."""
 
+import itertools
+import logging
 import os
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import groupby
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from clipsel.errors import InputError, cause
+from clipsel.errors import InputError, Unreadable, cause
 from clipsel.files import printable_path
-from clipsel.items import Item, Skip
-from clipsel.sources import lists, naming, walking
-from clipsel.sources.columns import LABELS
-from clipsel.sources.folders import open_folder
-from clipsel.sources.part import Part
-from clipsel.sources.place import Place
-from clipsel.sources.roles import Roles
-from clipsel.sources.splits import find_splits
-from clipsel.sources.tables import open_array
+from clipsel.items import Skip
+from clipsel.sources import folders, text_tables, vector_files
+from clipsel.sources.columns import ADDRESS, Roles, Table, is_metadata, stem_of, table_of
+from clipsel.sources.folders import (
+    HELD_OUT,
+    ROW_SUFFIXES,
+    TRAIN,
+    VECTOR_SUFFIXES,
+    Listing,
+    split_in,
+)
+from clipsel.sources.records import Part
+from clipsel.sources.tables import open_table, with_files
+
+_STDIN = "-"
+_SHARD = re.compile(r"^(part|shard|chunk|(img|text)_emb)[-_.]?\d|\d-of-\d", re.IGNORECASE)
+_SAMPLED_FILES = 100
+
+_notes = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Layout:
-    name: str
-    parts: list[Part]
-
-
-@dataclass(frozen=True)
-class _Source:
+class _Source(NamedTuple):
     data: Any
     name: str
     is_key: bool  # the name is a mapping's key
 
     @property
-    def path(self) -> str | None:
-        return self.data if isinstance(self.data, str) and self.data != lists.STDIN else None
+    def path(self) -> str:
+        return self.data if isinstance(self.data, str) and self.data != _STDIN else ""
 
 
-def find_layout(given: Sequence[Any], roles: Roles) -> Layout:
-    """One source is searched for its classes. Of several, each is a split or a class."""
+def find_parts(given: Sequence[Any], roles: Roles, *, live: bool) -> tuple[str, list[Part]]:
+    """Return the name and the parts of the sources.
+
+    A source that is named as a split, or the only one without labels of its own, is searched for
+    its classes. Otherwise each source is a class.
+    """
     sources = _sources(given)
     if roles.labelled:
         _refuse_repeats(sources)
-    splits = _given_splits([source.path for source in sources if source.path and not source.is_key])
+    blank = Part(table_of("", {"paths": []}), roles.settings)
+    paths = [source.path for source in sources if source.path]
+    files = {path: _open_file(path, blank, roles) for path in paths if not os.path.isdir(path)}
+    labelled = {path for path, part in files.items() if _keeps_labels(part.table, roles)}
+    splits = {}
+    if len(sources) > 1:
+        named = [source.path for source in sources if source.path and not source.is_key]
+        splits = _splits_by_name(
+            {p: files[p].table if p in files else None for p in named}, labelled
+        )
+    several = sum(source.path not in labelled | splits.keys() for source in sources) > 1
     parts = []
-    for source in sources:
-        place = Place(roles, source.name, is_class=len(sources) > 1)
-        if splits and not source.is_key:
-            place = Place(roles, split=splits.get(source.path or "", ""))
-        opened = list(_open(source.data, source.name, place))
-        if source.path and not roles.labelled and all(map(_holds_nothing, opened)):
-            empty = Skip(printable_path(source.path), "holds no pictures, texts or vectors")
-            opened.append(place.listed([], [empty]))
-        settle = _with_key if source.is_key else _with_own_labels
-        parts += [settle(part, source, roles) for part in opened]
-    return Layout(", ".join(source.path or source.name for source in sources), parts)
+    for number, source in enumerate(sources):
+        base = replace(blank, label=source.name, is_class=several, source=number)
+        if source.path in splits or TRAIN in splits.values():
+            base = replace(base, label="", is_class=False, split=splits.get(source.path, ""))
+        if file := files.get(source.path):
+            opened = [replace(base, table=file.table, skipped=file.skipped)]
+        else:
+            opened = list(_open(source.data, source.name, base, roles, live))
+        parts += [_settled(part, source, roles) for part in opened]
+    return ", ".join(source.path or source.name for source in sources), _with_places(parts)
 
 
-def _sources(given: Sequence[Any]) -> list[_Source]:
-    pairs: list[tuple[Any, Any]] = []
-    for each in given:
-        pairs += each.items() if isinstance(each, Mapping) else [(None, each)]
-    data = [_plain(each) for _, each in pairs]
-    return [
-        _Source(own, name, is_key=False) if key is None else _Source(own, str(key), is_key=True)
-        for (key, _), own, name in zip(pairs, data, naming.source_names(data), strict=True)
-    ]
+def is_picture_object(data: Any) -> bool:
+    """Tell bytes or a PIL image, without importing PIL."""
+    return isinstance(data, bytes | bytearray | memoryview) or hasattr(data, "getbands")
 
 
-def _refuse_repeats(sources: list[_Source]) -> None:
-    naming.refuse_overlap([source.path for source in sources if source.path])
-    uses = Counter(source.name for source in sources)
-    if repeated := [name for name, count in uses.items() if count > 1]:
-        raise InputError(f"class '{repeated[0]}' is given twice: each class needs its own source")
+def _is_item_list(data: Any) -> bool:
+    """Tell a list of paths and pictures from rows of numbers."""
+    return isinstance(data, list | tuple) and (
+        not data
+        or any(isinstance(each, str | os.PathLike) or is_picture_object(each) for each in data)
+    )
 
 
 def _plain(data: Any) -> Any:
@@ -83,77 +97,314 @@ def _plain(data: Any) -> Any:
     return os.fspath(data) if isinstance(data, os.PathLike) else data
 
 
-def _given_splits(paths: list[str]) -> dict[str, str]:
-    """Among arguments, one split's name alone is a class."""
-    splits = find_splits(
-        [path for path in paths if not path.lower().endswith(walking.PICTURE_SUFFIXES)]
-    )
-    return splits if len(set(splits.values())) > 1 else {}
+def _sources(given: Sequence[Any]) -> list[_Source]:
+    """Name the sources. Namesakes get as much of their path as tells them apart."""
+    pairs: list[tuple[Any, Any]] = []
+    for each in given:
+        pairs += each.items() if isinstance(each, Mapping) else [(None, each)]
+    data = [_plain(each) for _, each in pairs]
+    options = [_possible_names(each, place) for place, each in enumerate(data)]
+    for _ in range(max(map(len, options), default=0)):
+        uses = Counter(name for name, _ in {(each[0], each[-1]) for each in options})
+        options = [each[1:] if uses[each[0]] > 1 and each[1:] else each for each in options]
+    return [
+        _Source(own, names[0] if key is None else str(key), key is not None)
+        for (key, _), own, names in zip(pairs, data, options, strict=True)
+    ]
 
 
-def _holds_nothing(part: Part) -> bool:
-    return part.table.count == 0 and all(skip.harmless for skip in part.skipped)
+def _possible_names(data: Any, place: int) -> list[str]:
+    if not isinstance(data, str):
+        kind = "picture" if is_picture_object(data) else "list" if _is_item_list(data) else "array"
+        return [f"{kind}{place}"]
+    full = PurePath(printable_path(os.path.abspath(data)))
+    parts = (*full.parts[:-1], full.name if os.path.isdir(data) else full.stem)
+    return ["/".join(parts[-n:]) for n in range(1, len(parts))] + [full.name, str(full)]
 
 
-def _with_key(part: Part, source: _Source, roles: Roles) -> Part:
-    """A mapping's key wins over all other labels, but an export keeps those of stored rows."""
-    is_class = roles.labelled or not part.table.stored
-    skipped = [structs.replace(skip, label=source.name) for skip in part.skipped]
-    return replace(part, label=source.name, is_class=is_class, skipped=skipped)
+def _refuse_repeats(sources: list[_Source]) -> None:
+    real = sorted((PurePath(os.path.realpath(s.path)).parts, s.path) for s in sources if s.path)
+    for (outer_parts, outer), (inner_parts, inner) in itertools.pairwise(real):
+        if inner_parts[: len(outer_parts)] == outer_parts:
+            raise InputError(
+                f"{inner} is, or lies inside, {outer}: each class needs its own source"
+            )
+    uses = Counter(source.name for source in sources)
+    if repeated := [name for name, count in uses.items() if count > 1]:
+        raise InputError(f"class '{repeated[0]}' is given twice: each class needs its own source")
 
 
-def _with_own_labels(part: Part, source: _Source, roles: Roles) -> Part:
+def _keeps_labels(table: Table, roles: Roles) -> bool:
     """Rows keep their own labels, but vectors that are given as a class are that class."""
-    table = part.table
-    if LABELS not in table.roles:
-        return part
-    is_shard = (
-        source.path is not None and table.path == source.path and naming.is_shard(source.path)
-    )
-    is_given_as_class = roles.labelled and table.stored and not is_shard
-    return (
-        part if is_given_as_class and LABELS not in roles.named else replace(part, is_class=False)
-    )
+    is_shard = _SHARD.search(stem_of(table.path or ""))
+    may_be_class = roles.labelled and table.stored and "labels" not in roles.named and not is_shard
+    return "labels" in table.roles and not may_be_class
 
 
-def _open(data: Any, name: str, place: Place) -> Iterator[Part]:
-    if naming.is_picture_object(data):
-        yield place.listed([_picture(name, data)])
-    elif naming.is_item_list(data):
-        yield from _open_list(data, name, place)
+def _settled(part: Part, source: _Source, roles: Roles) -> Part:
+    """A mapping's key wins over all other labels, but an export keeps those of stored rows."""
+    if source.is_key:
+        part = replace(part, label=source.name, is_class=roles.labelled or not part.table.stored)
+    elif _keeps_labels(part.table, roles):
+        part = replace(part, is_class=False)
+    return replace(part, skipped=[structs.replace(s, label=part.label) for s in part.skipped])
+
+
+def _splits_by_name(
+    tables: Mapping[str, Table | None], labelled: Collection[str]
+) -> dict[str, str]:
+    """Find the splits among files of rows, and folders (None), that stand side by side.
+
+    A table that needs no name for its labels is a split if its name has a split's word at all.
+    """
+    names = {
+        path: stem_of(path) if table else os.path.basename(os.path.abspath(path))
+        for path, table in tables.items()
+        if not table or table.path
+    }
+    paired = folders.paired_splits(names.values())
+    texts = [path for path, table in tables.items() if table and table.roles.get("texts") == ""]
+    if len(paired) < len(set(names.values())) and any(names[path] in paired for path in texts):
+        paired = {}  # as in bug.txt, dev.txt and test.txt
+    found = {p: split_in(name)[0] for p, name in names.items() if name in paired or p in labelled}
+    return {path: split for path, split in found.items() if split}
+
+
+def _with_places(parts: list[Part]) -> list[Part]:
+    """Give all lists one tree of their files' folders, which is read as a folder's own would be."""
+    found, counts = set[str](), Counter[Part]()
+    for part in parts:
+        table = part.table
+        is_settled = (part.split or "splits" in table.roles) and "labels" in table.roles
+        if table.lists_files and not (table.live or part.places or is_settled):
+            for paths in (chunk["paths"] for chunk in table.chunks(False)):
+                found.update(os.path.dirname(p) for p in paths if p and not ADDRESS.match(p))
+                counts[part] += len(paths)
+    if not (found := set(map(os.path.abspath, found))):
+        return parts
+    on_one_drive = len({os.path.splitdrive(folder)[0] for folder in found}) == 1
+    root = os.path.commonpath(found) if on_one_drive else os.sep
+    label = printable_path(os.path.basename(root))
+    places = folders.find_places(root, found, found, label, level=-1)
+    return [
+        replace(p, places=places, table=replace(p.table, count=counts[p])) if p in counts else p
+        for p in parts
+    ]
+
+
+def _open(data: Any, name: str, base: Part, roles: Roles, live: bool = False) -> Iterator[Part]:
+    if is_picture_object(data):
+        picture = bytes(data) if isinstance(data, bytearray | memoryview) else data
+        yield replace(base, table=table_of(name, {"items": [name], "pictures": [picture]}))
+    elif _is_item_list(data):
+        yield from _open_list(data, name, base, roles)
     elif not isinstance(data, str):
-        yield place.part(open_array(name, data))
-    elif data == lists.STDIN:
-        live = not place.roles.labelled and place.roles.settings.max_per_class is None
-        yield place.part(lists.open_stdin(live=live))
+        yield replace(base, table=vector_files.open_array(name, data))
+    elif data == _STDIN:
+        yield replace(base, table=with_files(text_tables.open_stdin(roles, live=live), roles))
+    elif os.path.isdir(data):
+        yield from _open_folder(data, base, roles)
     else:
-        try:
-            os.stat(data)
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot read {data}: {cause(error)}") from error
-        yield from open_folder(data, place) if os.path.isdir(data) else [place.file(data)]
+        yield _open_file(data, base, roles)
 
 
-def _open_list(members: Sequence[Any], name: str, place: Place) -> Iterator[Part]:
-    """Files are read as in a list of paths. Anything else is a source in its own right."""
+def _open_list(members: Sequence[Any], name: str, base: Part, roles: Roles) -> Iterator[Part]:
+    """Read files as in a list of paths. Anything else is a source in its own right."""
 
     def is_file(member: Any) -> bool:
-        if not isinstance(member, str):
-            return False
-        return not os.path.isdir(member) and not member.lower().endswith(walking.ROW_SUFFIXES)
+        is_path = isinstance(member, str)
+        return is_path and not os.path.isdir(member) and not member.lower().endswith(ROW_SUFFIXES)
 
     numbered = enumerate(map(_plain, members))
-    for files, run in groupby(numbered, lambda pair: is_file(pair[1])):
+    for files, run in itertools.groupby(numbered, lambda pair: is_file(pair[1])):
         if files:
-            yield place.part(lists.table_of_paths(name, [path for _, path in run]))
+            yield replace(base, table=table_of(name, {"paths": [path for _, path in run]}, ""))
             continue
         for number, member in run:
-            own = place
-            if isinstance(member, str) and not place.is_class and len(members) > 1:
-                own = place.of_class(naming.source_names([member])[0])
-            yield from _open(member, f"{name}:{number}", own)
+            own = base
+            if isinstance(member, str) and not base.is_class and len(members) > 1:
+                own = replace(base, label=_possible_names(member, 0)[0], is_class=True)
+            yield from _open(member, f"{name}:{number}", own, roles)
 
 
-def _picture(name: str, data: Any) -> Item:
-    picture = bytes(data) if isinstance(data, bytearray | memoryview) else data
-    return Item(name, "", "image", picture=picture)
+def _open_file(path: str, base: Part, roles: Roles) -> Part:
+    """Open a file as a source: a .txt is then a list, and not one text."""
+    try:
+        os.stat(path)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {cause(error)}") from error
+    is_table = path.lower().endswith((".txt", *ROW_SUFFIXES))
+    try:
+        try:
+            if not is_table:
+                folders.check_item(path)
+                return replace(base, table=table_of(printable_path(path), {"paths": [path]}))
+        except Unreadable:
+            if PurePath(path).suffix or not roles.named:  # or else flags make a table of it
+                raise
+        if not os.path.isfile(path):  # it is read more than once
+            raise Unreadable("not a regular file")
+        return replace(base, table=open_table(path, roles, path))
+    except Unreadable as error:
+        return replace(base, skipped=[Skip(printable_path(path), str(error))])
+
+
+def _open_folder(root: str, base: Part, roles: Roles) -> Iterator[Part]:
+    """Yield a folder's tables, then its classes with their skips, and then its other files."""
+    listing, name = _list_folder(root, roles), printable_path(root)
+    filled = set(map(os.path.dirname, listing.items or listing.tables))
+    places = folders.find_places(listing.root, listing.folders, filled, base.label, base.split)
+    files = replace(base, places=places, excluded=len(listing.excluded))
+    below = [
+        folder for folder in filled if os.path.abspath(folder) != os.path.abspath(listing.root)
+    ]
+    classes = {files.place(folder).label for folder in below} - {""}
+    if _are_lists(listing.items, may_be=not classes and not base.is_class):
+        _notes.warning("Each line of the .txt files in %s is an item.", name)
+        listing.tables, listing.items = listing.tables + listing.items, []
+    tables = _open_tables(listing, roles, any_name=len(classes) < 2 and not base.is_class)
+
+    labelled = [path for path, own in tables.items() if "labels" in own.roles or own.lists_files]
+    splits, parts = _splits_by_name(tables, labelled), []
+    for path, table in tables.items():
+        split, label, _ = files.place(os.path.dirname(path))
+        if base.is_class or "=" in label:  # a partition such as day=1 is a column
+            label = base.label
+        elif not (classes or path in splits or _SHARD.search(stem_of(path))):
+            label = printable_path(stem_of(path))
+        if split not in HELD_OUT:  # a table in annotations/ leaves the split to its files
+            split = splits.get(path, split if split == TRAIN or not table.lists_files else "")
+        part = replace(base, table=table, label=label, split=split)
+        parts.append(replace(part, places=places) if listing.items else part)
+    yield from sorted(parts, key=lambda part: part.split != TRAIN)
+
+    has_classes = bool(listing.items and classes and not tables)  # even an empty one is a class
+    listed = set(_listed_files(tables.values())) if listing.items else set()
+    skips: dict[tuple[str, str], list[Skip]] = {place[:2]: [] for place in sorted(places.values())}
+    for path, skip in listing.skipped.items():
+        if os.path.abspath(path) not in listed:
+            skips[files.place(os.path.dirname(path))[:2]].append(skip)
+    for (split, label), own in skips.items():
+        part = base if base.is_class else replace(base, label=label, is_class=has_classes)
+        yield replace(part, split=split, skipped=own)
+    if not (roles.labelled or filled) and all(skip.harmless for skip in listing.skipped.values()):
+        yield replace(base, skipped=[Skip(name, "holds no pictures, texts or vectors")])
+
+    paths = [path for path in listing.items if not listed or os.path.abspath(path) not in listed]
+    training = {folder for folder in filled if files.place(folder).split == TRAIN}
+    paths.sort(key=lambda path: os.path.dirname(path) not in training)
+    if not base.is_class and any("labels" in table.roles for table in tables.values()):
+        files = replace(files, label="", is_class=True)  # the tables left these without a label
+    yield replace(files, table=table_of(name, {"paths": paths}))
+
+
+def _list_folder(root: str, roles: Roles) -> Listing:
+    """List a folder, with its lists of paths among the tables. Refuse what would be misread."""
+    for name in ("img_emb", "text_emb"):
+        vectors = os.path.join(root, name)
+        marks = os.path.join(root, "metadata"), os.path.join(vectors, f"{name}_0.npy")
+        if os.path.isdir(vectors) and any(map(os.path.exists, marks)):
+            return _list_folder(vectors, roles)
+    listing = Listing(root, roles.settings.include)
+    if any(os.path.basename(folder) == "_delta_log" for folder in listing.folders):
+        raise InputError(
+            f"{root} holds a Delta Lake table, whose folder keeps deleted rows too: "
+            "write its rows to Parquet first"
+        )
+    texts = [path for path in listing.items if path.lower().endswith(".txt")]
+    if roles.labelled:
+        _check_companions(listing, texts)
+    if lists := set(filter(text_tables.lists_paths, texts)):
+        listing.tables += lists
+        listing.items = [path for path in listing.items if path not in lists]
+    # Shards keep their order: 2 before 10.
+    listing.tables.sort(key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path))
+    return listing
+
+
+def _check_companions(listing: Listing, texts: list[str]) -> None:
+    """Look for files that describe a picture, and would pass for examples of their own."""
+    stems = Counter(
+        os.path.splitext(path)[0]
+        for path in listing.items
+        if folders.modality_by_name(path) == "image"
+    )
+    for path in texts[:_SAMPLED_FILES]:
+        above, found, below = os.path.splitext(path)[0].rpartition(f"labels{os.sep}")
+        if found and f"{above}images{os.sep}{below}" in stems:
+            raise InputError(
+                f"{listing.root} is laid out for object detection, with boxes in labels/, and "
+                "clipsel needs one label for each picture: give a table of paths and labels"
+            )
+    if twins := [stem for stem, count in stems.items() if count > 1]:
+        _notes.warning(
+            "%s pictures have a namesake of another format, such as %s.*. If those are masks or "
+            "copies, choose one kind, as with --include '*.jpg'.",
+            f"{len(twins):,}",
+            printable_path(twins[0]),
+        )
+
+
+def _are_lists(paths: list[str], *, may_be: bool) -> bool:
+    """Tell whether these files have an item on each line."""
+    if not paths or not all(path.lower().endswith(".txt") for path in paths):
+        return False
+    if all(split_in(stem_of(path))[0] and not split_in(stem_of(path))[1] for path in paths):
+        return True
+    sample = paths[:_SAMPLED_FILES]
+    return may_be and 2 * sum(map(text_tables.lists_texts, sample)) >= len(sample)
+
+
+def _open_tables(listing: Listing, roles: Roles, *, any_name: bool) -> dict[str, Table]:
+    """Open a folder's tables: all of one kind if it has no other items, with vector files first.
+
+    Among other items, only those that label them are read. They must be named as metadata or as
+    a split, unless the folder has none such and may use `any_name`.
+    """
+    sure = [path for path in listing.tables if is_metadata(path) or split_in(stem_of(path))[0]]
+    if listing.items:
+        others = [path for path in listing.tables if not path.lower().endswith((".npy", ".npz"))]
+        chosen = sure or (others if any_name and roles.settings.label_from_name is None else [])
+    else:
+        vectors = any(path.lower().endswith(VECTOR_SUFFIXES) for path in sure or listing.tables)
+        chosen = [p for p in listing.tables if p.lower().endswith(VECTOR_SUFFIXES) == vectors]
+    tables, faults, roles = {}, {}, replace(roles, beside_files=bool(listing.items))
+    for path in chosen:
+        try:
+            tables[path] = open_table(path, roles, listing.root)
+        except (InputError, Unreadable) as error:
+            is_needed = is_metadata(path) or (not listing.items and (path in sure or not sure))
+            if is_needed and isinstance(error, InputError):
+                raise
+            faults[path] = str(error)
+    if listing.items:
+        labelling = {p: own for p, own in tables.items() if _labels_files(own, listing, roles)}
+        if not labelling and folders.paired_splits(list(map(stem_of, tables))):
+            for path in [*listing.items, *listing.skipped]:
+                listing.skip(path, "lies beside the tables of the splits", harmless=True)
+            listing.items = []
+            return _open_tables(listing, roles, any_name=any_name)
+        if not sure and len(labelling) > len(set(map(os.path.dirname, labelling))):
+            raise InputError(f"{' and '.join(labelling)} label one folder: name one as the source")
+        tables = labelling
+    for path in (each for each in listing.tables if each not in tables):
+        reason = faults.get(path, "a table among other items: to read it, name it as the source")
+        is_harmless = is_metadata(path) or (path.lower().endswith(".txt") and path not in faults)
+        listing.skip(path, reason, harmless=is_harmless)
+    return {path: table for path, table in tables.items() if table.count != 0}
+
+
+def _labels_files(table: Table, listing: Listing, roles: Roles) -> bool:
+    """Tell whether a table says more about some of the folder's files than their captions."""
+    says_more = (
+        table.roles.keys() & {"labels", "groups", "splits"} or split_in(stem_of(table.name))[0]
+    )
+    may_have_labels = roles.labelled and set(table.spare_columns) - {"text", "caption"}
+    files = set(map(os.path.abspath, listing.items))
+    return bool(says_more or may_have_labels) and not files.isdisjoint(_listed_files([table]))
+
+
+def _listed_files(tables: Iterable[Table]) -> Iterator[str]:
+    for table in (each for each in tables if each.lists_files):
+        for chunk in table.chunks(False):
+            yield from map(os.path.abspath, chunk["paths"])

@@ -18,33 +18,25 @@ from clipsel.errors import InputError
 from clipsel.files import printable_path
 from clipsel.settings import Settings
 from clipsel.sources.columns import (
-    CHUNK_ROWS,
-    GROUPS,
-    ITEMS,
-    LABELS,
-    MODALITIES,
-    PATHS,
-    PICTURES,
-    SPLITS,
-    TEXTS,
-    VECTORS,
     Columns,
+    Roles,
     Table,
     chunk_rows,
     column,
     filled,
     length,
+    listed,
 )
-from clipsel.sources.roles import Roles
 
-_OWN_COLUMNS = {MODALITIES: "modality", GROUPS: "group", SPLITS: "split"}
+_OWN_COLUMNS = {"modalities": "modality", "groups": "group", "splits": "split"}
 _KEY_PREFIX = "clipsel."
 _READ_BUFFER = 2**20  # without one, a whole row group is read at once
 _PICTURE_ROWS = 64
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-def open_parquet(path: str, roles: Roles) -> Table:
+def open_parquet(path: str, roles: Roles, source: str) -> Table:
+    """Open a file that is, or lies in, `source`."""
     with pq.ParquetFile(path) as file:
         schema, count = file.schema_arrow, file.metadata.num_rows
     identity = {
@@ -52,80 +44,85 @@ def open_parquet(path: str, roles: Roles) -> Table:
         for key, value in (schema.metadata or {}).items()
         if key.startswith(_KEY_PREFIX.encode())
     }
-    constants = {name: value for name, value in _partitions(path) if name not in schema.names}
+    constants = {name: cell for name, cell in _partitions(path, source) if name not in schema.names}
     header = [*schema.names, *constants]
     found = _assign(path, schema, header, identity, roles)
-    class_names = _class_names(schema, found.get(LABELS))
-    holds_pictures = PATHS in found and found[PATHS] in _picture_columns(schema)
+    class_names = _class_names(schema, found.get("labels"))
+    holds_pictures = "paths" in found and found["paths"] in _picture_columns(schema)
 
     def chunks(content: bool) -> Iterator[Columns]:
-        heavy = [VECTORS, PATHS] if holds_pictures else [VECTORS]
+        heavy = ["embeddings", "paths"] if holds_pictures else ["embeddings"]
         wanted = {role: name for role, name in found.items() if content or role not in heavy}
-        step = _PICTURE_ROWS if content and holds_pictures else CHUNK_ROWS
+        step = _PICTURE_ROWS if content and holds_pictures else chunk_rows(width)
         names = [name for name in wanted.values() if name not in constants]
-        for batch in _batches(path, names, chunk_rows(width) if width else step):
-            chunk: Columns = {} if content else {VECTORS: np.empty((len(batch), 0))}
+        for batch in _batches(path, names, step):
+            chunk: Columns = {} if content else {"embeddings": np.empty((len(batch), 0))}
             for role, name in wanted.items():
                 if name in constants:
                     chunk[role] = filled(constants[name], len(batch))
-                elif role in (VECTORS, ITEMS) and batch[name].null_count:
+                elif role in ("embeddings", "items") and batch[name].null_count:
                     raise InputError(f"column '{name}' of {path} has empty cells: drop those rows")
-                elif role == VECTORS:
+                elif role == "embeddings":
                     chunk[role] = _matrix(path, batch[name], width)
-                elif role == PATHS and holds_pictures:
+                elif role == "paths" and holds_pictures:
                     chunk |= _pictures(batch[name])
                 else:
                     chunk[role] = _cells(batch[name])
             if class_names:  # -1 stands for no label
-                chunk[LABELS] = column([class_names.get(code) for code in chunk[LABELS].tolist()])
+                chunk["labels"] = column(
+                    [class_names.get(code) for code in chunk["labels"].tolist()]
+                )
             yield chunk
 
     width = 0
-    if VECTORS in found and count:
-        first = next(_batches(path, [found[VECTORS]], 1))[0]
+    if "embeddings" in found and count:
+        first = next(_batches(path, [found["embeddings"]], 1))[0]
         width = len(_storage(first)[0].as_py() or ())
     return Table(
         printable_path(path),
-        [*found, PICTURES] if holds_pictures else found,
+        found | {"pictures": ""} if holds_pictures else found,
         chunks,
         count,
         path,
         header,
-        folder=os.path.dirname(path) if PATHS in found else None,
-        shape=(count, width) if VECTORS in found else (),
+        folder=os.path.dirname(path) if "paths" in found else None,
+        shape=(count, width) if "embeddings" in found else (),
         identity=identity,
     )
 
 
-def with_retrieval_names(table: Table, metadata: str) -> Table:
-    """A clip-retrieval shard, with the `image_path` of its metadata file as the names."""
-    with pq.ParquetFile(metadata) as file:
-        if "image_path" not in file.schema_arrow.names:
-            return table
+def with_metadata(table: Table, path: str, roles: Roles) -> Table:
+    """Give a clip-retrieval shard the names, labels, groups and splits of its metadata file."""
+    with pq.ParquetFile(path) as file:
+        header = file.schema_arrow.names
         if (file.metadata.num_rows,) != table.shape[:1]:
-            raise InputError(f"{metadata} does not have one row for each vector of {table.name}")
+            raise InputError(f"{path} does not have one row for each vector of {table.name}")
+    found = roles.find(path, header, ["items", "labels", "groups", "splits"])
+    if "image_path" in header and "items" not in roles.named:
+        found["items"] = "image_path"
 
     def chunks(content: bool) -> Iterator[Columns]:
-        with pq.ParquetFile(metadata) as file:
-            names, start = file.read(["image_path"])[0], 0
+        with pq.ParquetFile(path) as file:
+            cells, start = file.read(list(found.values())), 0
         for chunk in table.chunks(content):
-            yield chunk | {ITEMS: column(names.slice(start, length(chunk)).to_pylist())}
-            start += length(chunk)
+            own = cells.slice(start, length(chunk))
+            yield chunk | {role: column(own[name].to_pylist()) for role, name in found.items()}
+            start += len(own)
 
-    return replace(table, roles=[VECTORS, ITEMS], chunks=chunks)
+    return replace(table, roles={**table.roles, **found}, chunks=chunks, header=header)
 
 
 def write_parquet(
     file: IO[bytes], chunks: Iterable[Columns], identity: dict[str, str], settings: Settings
 ) -> None:
     names = {
-        VECTORS: settings.vector_column or "embedding",
-        ITEMS: settings.id_column or "id",
-        LABELS: settings.label_column or "label",
+        "embeddings": settings.vector_column or "embedding",
+        "items": settings.id_column or "id",
+        "labels": settings.label_column or "label",
     }
     metadata = {_KEY_PREFIX + key: value for key, value in (identity | names).items()}
     names |= _OWN_COLUMNS
-    repeating = [names[role] for role in (LABELS, MODALITIES, SPLITS)]
+    repeating = [names[role] for role in ("labels", "modalities", "splits")]
     with ExitStack() as stack:
         writer = None
         for chunk in chunks:
@@ -148,36 +145,48 @@ def _assign(
         n for n in lists if pa.types.is_floating(_stored_type(schema.field(n).type).value_type)
     ]
     pictures = _picture_columns(schema)
-    names_items = any(roles.named.get(role) in header for role in (TEXTS, PATHS))
-    names_vectors = VECTORS in roles.named or {"embedding", "embeddings"} & set(header)
-    if VECTORS in identity:  # our own file says which columns it has
-        own = {role: identity.get(role) for role in (VECTORS, ITEMS, LABELS)} | _OWN_COLUMNS
+    names_items = any(roles.named.get(role) in header for role in ("texts", "paths"))
+    if "embeddings" in identity:  # our own file says which columns it has
+        own = {
+            role: identity.get(role) for role in ("embeddings", "items", "labels")
+        } | _OWN_COLUMNS
         asked = {role: name for role, name in roles.named.items() if role in own and name in header}
         found = {role: name for role, name in own.items() if name and name in header} | asked
-    elif not names_items and (names_vectors or (floats and not pictures)):
+    elif not names_items and (
+        roles.find(path, header, ["embeddings"]) or (floats and not pictures)
+    ):
+        # A list of floats beside a text or a path may as well be a box, or a model's scores.
+        if not roles.find(path, header, ["embeddings"]) and roles.find(
+            path, header, ["texts", "paths"]
+        ):
+            raise InputError(
+                f"cannot tell whether {path} holds vectors, texts or pictures: name one of "
+                f"[{listed(header)}] with --vector-column, --text-column or --path-column"
+            )
         found = roles.of_vectors(path, header, floats)
-        if identity and _OWN_COLUMNS[MODALITIES] in header:
-            found[MODALITIES] = _OWN_COLUMNS[MODALITIES]
+        if identity and _OWN_COLUMNS["modalities"] in header:
+            found["modalities"] = _OWN_COLUMNS["modalities"]
     else:
         found = roles.of_items(path, header, pictures)
     for role, name in found.items():
-        if role == VECTORS and name not in lists:
+        if role == "embeddings" and name not in lists:
             raise InputError(f"column '{name}' of {path} does not hold lists of numbers")
-        if role != VECTORS and name in lists:
+        if role != "embeddings" and name in lists:
             raise InputError(f"column '{name}' of {path} holds several values in a row, not one")
     return found
 
 
-def _partitions(path: str) -> Iterator[tuple[str, str | None]]:
-    """The columns that Hive and Spark keep in folders' names, as in label=cat."""
-    for folder in PurePath(os.path.abspath(path)).parent.parts:
+def _partitions(path: str, source: str) -> Iterator[tuple[str, str | None]]:
+    """Yield the columns that Hive and Spark keep in the source's folders, as in label=cat."""
+    above = len(PurePath(os.path.abspath(source)).parent.parts)
+    for folder in PurePath(os.path.abspath(path)).parent.parts[above:]:
         name, is_partition, value = printable_path(folder).partition("=")
         if is_partition:
             yield unquote(name), None if value == _HIVE_NULL else unquote(value)
 
 
 def _class_names(schema: Any, label_column: str | None) -> dict[int, str]:
-    """Of a Hugging Face ClassLabel, whose cells are numbers."""
+    """Return the names of a Hugging Face ClassLabel, whose cells are numbers."""
     with suppress(KeyError, TypeError, ValueError):
         if pa.types.is_integer(schema.field(label_column).type):
             features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
@@ -189,7 +198,7 @@ def _picture_columns(schema: Any) -> list[str]:
     def holds_bytes(kind: Any) -> bool:
         if pa.types.is_struct(kind):
             return any(field.name == "bytes" for field in kind)
-        return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+        return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
     return [field.name for field in schema if holds_bytes(field.type)]
 
@@ -200,9 +209,9 @@ def _batches(path: str, names: list[str], size: int) -> Iterator[Any]:
 
 
 def _pictures(cells: Any) -> Columns:
-    """Bytes, or Hugging Face's {bytes, path}, where the path counts if there are no bytes."""
+    """Read bytes, or Hugging Face's {bytes, path}, whose path counts where it has no bytes."""
     records = [each if isinstance(each, dict) else {"bytes": each} for each in cells.to_pylist()]
-    keys = {PICTURES: "bytes", PATHS: "path"}
+    keys = {"pictures": "bytes", "paths": "path"}
     return {role: column([each.get(key) for each in records]) for role, key in keys.items()}
 
 
@@ -229,7 +238,7 @@ def _matrix(path: str, values: Any, width: int) -> NDArray[Any]:
 
 
 def _conformed(table: Any, schema: Any) -> Any:
-    """A chunk whose labels are all missing has no type for them."""
+    """Cast a chunk to the file's types. One whose labels are all missing has none for them."""
     for field, cells in zip(schema, table.columns, strict=True):
         if cells.type != field.type and cells.null_count < len(cells) and field.type != pa.string():
             raise InputError("the sources' ids or labels differ in type: write them as .npz")

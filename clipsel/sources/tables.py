@@ -1,40 +1,37 @@
-"""Opening any file of rows, with the checks that every format shares."""
+"""Opening any file of rows, and finding the files that its rows name."""
 
 import os
 import re
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from tokenize import TokenError
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from clipsel.errors import ClipselError, InputError, Unreadable, cause
-from clipsel.files import NOT_UTF8
-from clipsel.items import unit_rows
-from clipsel.sources import lists, numpy_files, text_tables
-from clipsel.sources.columns import FORMAT, MAX_WIDTH, VECTORS, Columns, Table
-from clipsel.sources.roles import Roles
-from clipsel.sources.walking import VECTOR_SUFFIXES
+from clipsel.files import not_text
+from clipsel.sources import label_files, text_tables, vector_files
+from clipsel.sources.columns import ADDRESS, Columns, Roles, Table, column, stem_of, strings
+from clipsel.sources.folders import HELD_OUT, VECTOR_SUFFIXES, files_below, split_in
 
-_RETRIEVAL_SHARD = re.compile(r"(?:img|text)_emb_(\d+)\.npy")
+_RETRIEVAL_SHARD = re.compile(r"(?:img|text)_emb_(\d+)\.npy")  # what clip-retrieval writes
 
 
-def open_table(path: str, roles: Roles, *, may_be_empty: bool = False) -> Table:
-    """Its chunks stop with an error if the file is no longer the one that was opened."""
-    with _reading(path):
-        version, table = _version(path), _open(path, roles)
+def open_table(path: str, roles: Roles, source: str) -> Table:
+    """Open a file of rows. Its chunks stop with an error if the file has changed since."""
+
+    def version() -> tuple[int, int, int] | None:
+        status = os.stat(path) if os.path.exists(path) else None
+        return status and (status.st_ino, status.st_size, status.st_mtime_ns)
 
     def check_unchanged() -> None:
-        if not os.path.exists(path) or _version(path) != version:
+        if version() != opened:
             raise InputError(f"{path} changed while it was being read: run again")
 
     def chunks(content: bool) -> Iterator[Columns]:
-        with _reading(path):
+        with _reading(path, roles):
             check_unchanged()
             try:
                 for chunk in table.chunks(content):
@@ -43,93 +40,82 @@ def open_table(path: str, roles: Roles, *, may_be_empty: bool = False) -> Table:
             except Unreadable as error:
                 raise InputError(f"cannot read {path}: {error}") from error
 
+    if path != source and split_in(stem_of(path))[0] in HELD_OUT:
+        roles = replace(roles, labelled=False)  # a contest's test rows come without their labels
+    with _reading(path, roles):
+        opened, table = version(), _read_by_suffix(path, roles, source)
     watched = replace(table, chunks=chunks)
-    if may_be_empty and table.shape[:1] == (0,):
-        return replace(watched, count=0)
-    return _checked(watched) if table.stored else watched
+    if table.stored and (path == source or table.shape[:1] != (0,)):  # Spark writes empty shards
+        return vector_files.at_unit_length(watched)
+    return replace(watched, count=0) if table.stored else with_files(watched, roles)
 
 
-def open_array(name: str, rows: Any) -> Table:
-    try:
-        return _checked(numpy_files.table_of_array(name, np.asarray(rows)))
-    except InputError:
-        raise
-    except ValueError as error:
-        raise InputError(f"{name} is no array of vectors: {cause(error)}") from error
-
-
-def _open(path: str, roles: Roles) -> Table:
+def _read_by_suffix(path: str, roles: Roles, source: str) -> Table:
     suffix = os.path.splitext(path)[1].lower()
     if suffix == ".parquet":
         from clipsel.sources.parquet_files import open_parquet
 
-        return open_parquet(path, roles)
+        return open_parquet(path, roles, source)
     if suffix == ".npz":
-        return numpy_files.open_npz(path, roles)
+        return vector_files.open_npz(path, roles)
     if suffix == ".npy":
-        return _with_names(numpy_files.open_npy(path), path)
-    if suffix in (".csv", ".tsv"):
-        return text_tables.open_sheet(path, roles)
+        folder, name = os.path.split(os.path.abspath(path))
+        shard = _RETRIEVAL_SHARD.fullmatch(name)
+        metadata = shard and os.path.join(folder, "..", "metadata", f"metadata_{shard[1]}.parquet")
+        if metadata and os.path.isfile(metadata):
+            from clipsel.sources.parquet_files import with_metadata
+
+            return with_metadata(vector_files.open_npy(path), os.path.normpath(metadata), roles)
+        return vector_files.open_npy(path)
     if suffix in (".jsonl", ".ndjson"):
         return text_tables.open_json_lines(path, roles)
-    return lists.open_paths(path) if lists.lists_paths(path) else lists.open_lines(path)
+    if suffix == ".txt":
+        return text_tables.open_text(path, roles)
+    return label_files.as_source(text_tables.open_sheet(path, roles), roles)
 
 
-def _with_names(table: Table, path: str) -> Table:
-    folder, name = os.path.split(os.path.abspath(path))
-    if shard := _RETRIEVAL_SHARD.fullmatch(name):
-        metadata = os.path.join(os.path.dirname(folder), "metadata", f"metadata_{shard[1]}.parquet")
-        if os.path.isfile(metadata):
-            from clipsel.sources.parquet_files import with_retrieval_names
+def with_files(table: Table, roles: Roles) -> Table:
+    """Let written paths count from the table's folder; or else find them by name below it."""
+    if (folder := table.folder) is None:
+        return table
+    by_name: dict[str, list[str]] = defaultdict(list)
 
-            return with_retrieval_names(table, metadata)
-    return table
+    def located(written: str) -> str:
+        if not (written := written.strip()) or ADDRESS.match(written):
+            return written
+        path = os.path.join(folder, written)
+        if "\\" in written and not os.path.lexists(path):  # a list that was made on Windows
+            return located(written.replace("\\", "/"))
+        return found_by_name(written) or path if by_name else path
 
-
-def _checked(table: Table) -> Table:
-    """Stored vectors of a shape that can be used, read at unit length."""
-    name, shape, found = table.name, table.shape, table.identity.get("format", FORMAT)
-    if found != FORMAT and found.startswith("clipsel."):
-        raise InputError(f"{name} is from a newer release ({found}): upgrade clipsel")
-    if len(shape) != 2 or 0 in shape:
-        raise InputError(
-            f"{name} has shape {list(shape)}, and vectors need [N, D] with a row for "
-            "each item: save a single vector as vector[None]"
-        )
-    if shape[1] > MAX_WIDTH:
-        raise InputError(
-            f"{name} has {shape[1]} dimensions, over the limit of {MAX_WIDTH}: "
-            "if it is transposed, save it as [N, D]"
-        )
+    def found_by_name(written: str) -> str:
+        above, name = os.path.split(os.path.normpath(written))
+        found = [p for p in by_name.get(name, ()) if os.path.dirname(p).endswith(above)]
+        if len(found) > 1 and (split := split_in(stem_of(table.name))[0]):
+            found = [p for p in found if split_in(os.path.dirname(p)[len(folder) :])[0] == split]
+        if len(found) > 1:
+            raise InputError(
+                f"'{written}' in {table.name} may be {found[0]} or {found[1]}: "
+                "write more of its path, or choose with --include"
+            )
+        return found[0] if found else ""
 
     def chunks(content: bool) -> Iterator[Columns]:
-        start = 0
         for chunk in table.chunks(content):
-            if content:
-                chunk[VECTORS] = _unit(name, chunk[VECTORS], start)
-            start += len(chunk[VECTORS])
+            if "paths" in chunk:
+                chunk["paths"] = column(list(map(located, strings(chunk["paths"]))))
             yield chunk
 
-    return replace(table, chunks=chunks, count=shape[0])
-
-
-def _unit(name: str, rows: NDArray[Any], start: int) -> NDArray[np.float32]:
-    if rows.dtype.kind != "f":
-        raise InputError(f"{name} holds {rows.dtype} values: save the vectors as floats")
-    vectors = unit_rows(rows)
-    if (bad := np.flatnonzero(np.isnan(vectors[:, 0]))).size:
-        fault = "holds NaN or infinity" if rows[bad[0]].any() else "is all zeros"
-        raise InputError(f"row {start + bad[0]} of {name} {fault}: drop it or embed it again")
-    return vectors
-
-
-def _version(path: str) -> tuple[int, int, int]:
-    status = os.stat(path)
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    head = next(chunks(False), {}).get("paths", ()) if table.path and table.lists_files else ()
+    if len(head) and not any(os.path.isfile(path) or ADDRESS.match(path) for path in head):
+        for path in files_below(folder, roles.settings.include):
+            by_name[os.path.basename(path)].append(path)
+            by_name[stem_of(path)].append(path)
+    return replace(table, chunks=chunks)
 
 
 @contextmanager
-def _reading(path: str) -> Iterator[None]:
+def _reading(path: str, roles: Roles) -> Iterator[None]:
     try:
         yield
     except ClipselError:
@@ -139,5 +125,5 @@ def _reading(path: str) -> Iterator[None]:
             raise InputError(
                 f"{path} is damaged or not a vector file ({cause(error)}): save it again"
             ) from error
-        reason = NOT_UTF8 if isinstance(error, UnicodeDecodeError) else cause(error)
+        reason = not_text(roles.encoding) if isinstance(error, UnicodeError) else cause(error)
         raise InputError(f"cannot read {path}: {reason}") from error

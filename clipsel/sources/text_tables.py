@@ -1,24 +1,41 @@
-"""CSV, TSV and JSON Lines, streamed. Every cell stays text: 007 and NA are labels."""
+"""Tables that are text: CSV, TSV, JSON Lines, and lists with a text or a path on each line.
+
+All of them stream, and every cell stays text: 007 and NA are labels.
+"""
 
 import csv
 import json
 import os
-from collections.abc import Collection, Iterator
+import re
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Self
 
-from clipsel.errors import InputError, cause
-from clipsel.files import ENCODING, NOT_UTF8, printable_path
-from clipsel.sources.columns import PATHS, Columns, Table, column
-from clipsel.sources.lists import in_chunks, lists_paths, open_paths
-from clipsel.sources.roles import Roles, plain_name
-
-METADATA_FILES = ("metadata.csv", "metadata.jsonl")
+from clipsel.decoding.texts import read_lines
+from clipsel.errors import InputError, Unreadable, cause
+from clipsel.files import ENCODING, not_text, printable_path
+from clipsel.sources.columns import (
+    Columns,
+    Roles,
+    Table,
+    column,
+    in_chunks,
+    listed,
+    plain_name,
+)
+from clipsel.sources.folders import PICTURE_SUFFIXES, TEXT_SUFFIXES
 
 _DELIMITERS = ",;\t|"
-_HEAD_ROWS = 50
+_HEAD_ROWS, _HEAD_RECORDS, _HEAD_LINES, _HEAD_CHARACTERS = 50, 1000, 20, 2**14
 _MAX_CELL = 2**24
+_LEAST_LINES = 4  # what a class needs
+_PIPE_BYTES = 2**16
+_ONES, _ZEROS = ("1", "1.0", "True"), ("0", "0.0", "False")
+_SUFFIX = "|".join(map(re.escape, (*PICTURE_SUFFIXES, *TEXT_SUFFIXES)))
+_PATH_AND_REST = re.compile(rf'"?(.+?(?:{_SUFFIX}))"?(?:([\s,;]+)(.*))?', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -26,29 +43,46 @@ class Sheet:
     """A delimited file, as a program or a spreadsheet saves it."""
 
     path: str
+    encoding: str
     delimiter: str
     header: list[str]
-    header_row: int  # from 1
+    header_row: int  # from 1, or 0 where there is none
     quoted: bool = True
 
     @classmethod
-    def of(cls, path: str, known: Collection[str]) -> Self:
-        """The delimiter and the header row are those that show most of the `known` names."""
+    def of(cls, path: str, known: Collection[str], encoding: str = ENCODING) -> Self:
+        """Take the delimiter and the header row that show most of the `known` names."""
         csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
-        is_tsv = path.lower().endswith(".tsv")
-        guesses = [cls(path, each, *_header(path, each, known)) for each in _DELIMITERS]
-        sheet = max(guesses, key=lambda each: each._fit(known, "\t" if is_tsv else ","))
+        usual = "," if path.lower().endswith(".csv") else "\t"
+        sheet = max(
+            (cls(path, encoding, each, [], 0)._with_header(known) for each in _DELIMITERS),
+            key=lambda each: (
+                _hits(each.header, known),
+                each.delimiter == usual and len(each.header) > 1,
+                len(each.header),
+            ),
+        )
         if not any(sheet.header):
             raise InputError(f"{path} is empty: a table needs a header and rows")
-        if sheet.delimiter == "\t" and not sheet._parses():  # most programs never quote TSV
-            return replace(sheet, quoted=False)
-        return sheet
+        return replace(sheet, quoted=sheet.delimiter != "\t" or sheet._is_quoted())
+
+    def cells(self, *, strict: bool = True) -> Iterator[list[str]]:
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        errors = "strict" if strict else "replace"
+        with open(self.path, encoding=self.encoding, errors=errors, newline="") as file:
+            yield from csv.reader(
+                file,
+                delimiter=self.delimiter,
+                skipinitialspace=True,
+                quoting=quoting,
+                strict=strict,
+            )
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row that holds something, with its number as a spreadsheet shows it."""
+        """Yield each row that holds something, with its number as a spreadsheet shows it."""
         width, number = len(self.header), self.header_row
         try:
-            for number, cells in islice(enumerate(self._cells(), 1), self.header_row, None):
+            for number, cells in islice(enumerate(self.cells(), 1), self.header_row, None):
                 if len(cells) != width:
                     if "".join(cells[width:]).strip():
                         raise InputError(
@@ -64,102 +98,244 @@ class Sheet:
                 "put the cell in double quotes, and double those inside it"
             ) from error
 
-    def _cells(self) -> Iterator[list[str]]:
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        return _reader(self.path, self.delimiter, quoting=quoting, strict=True)
-
-    def _parses(self) -> bool:
+    def _with_header(self, known: Collection[str]) -> Self:
+        """Find the header among the first rows. A title may stand above it."""
         try:
-            return all(True for _ in self._cells())
+            head = list(islice(self.cells(strict=False), _HEAD_ROWS))
         except csv.Error:
-            return False
+            return self
+        rows = [(row, number) for number, row in enumerate(head, 1) if "".join(row).strip()]
+        if rows and "\0" in "".join(rows[0][0]):
+            raise InputError(f"{self.path} holds NUL bytes, so it is {not_text(self.encoding)}")
+        sure = [each for each in rows if _hits(each[0], known) > 1]
+        first = [each for each in rows[:1] if _hits(each[0], known)]
+        wide = [each for each in rows if sum(map(bool, each[0])) > 1]
+        named = [each for each in rows if _hits(each[0], known)]
+        header, number = (sure or first or wide or named or rows or [([], 0)])[0]
+        return replace(self, header=header, header_row=number)
 
-    def _fit(self, known: Collection[str], usual: str) -> tuple[int, bool, int]:
-        is_usual = self.delimiter == usual and len(self.header) > 1
-        return _hits(self.header, known), is_usual, len(self.header)
+    def _is_quoted(self) -> bool:
+        """Tell whether a TSV file has quoting. Most have none, and a quote must swallow no row."""
+        tabs = len(self.header) - 1
+        with suppress(csv.Error):
+            for cells in self.cells():
+                first, *more = re.split("[\r\n]", "\t".join(cells))
+                if more and first.count("\t") == more[-1].count("\t") == tabs:
+                    return False
+            return True
+        return False
 
 
 def open_sheet(path: str, roles: Roles) -> Table:
     known = roles.known_names()
-    sheet = Sheet.of(path, known)
-    if not _hits(sheet.header, known) and lists_paths(path):  # it has no header
-        return open_paths(path)
-    found = _assign(path, sheet.header, roles)
-    places = {role: sheet.header.index(name) for role, name in found.items()}
-
-    def chunks(_: bool) -> Iterator[Columns]:
-        for rows in in_chunks(sheet.rows()):
-            yield {role: column([row[at] for _, row in rows]) for role, at in places.items()}
-
-    return _table(path, sheet.header, found, chunks)
+    sheet = Sheet.of(path, known, roles.encoding)
+    starts_with_path = roles.named.get("labels") != "1" and roles.named.get("paths", "1") == "1"
+    has_header = _hits(sheet.header, known) > roles.by_number
+    if not has_header and starts_with_path and "texts" not in roles.named and lists_paths(path):
+        return open_paths(path, roles)
+    if not has_header and roles.by_number:
+        numbers = [str(number + 1) for number in range(len(sheet.header))]
+        sheet = replace(sheet, header=numbers, header_row=0)
+    try:
+        return _table(path, sheet.header, lambda: (row for _, row in sheet.rows()), roles)
+    except InputError as error:
+        with open(path, encoding=roles.encoding, errors="surrogateescape") as file:
+            if any(re.search("[\udc80-\udcff]", line) for line in file):  # say both at once
+                raise InputError(f"{error}. It is also {not_text(roles.encoding)}") from error
+        raise
 
 
 def open_json_lines(path: str, roles: Roles) -> Table:
-    head = islice(_records(path), 20 * _HEAD_ROWS)
+    def records() -> Iterator[tuple[int, dict[str, Any]]]:
+        with open(path, encoding=roles.encoding) as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    record = json.loads(line)  # unlike msgspec, it takes the NaN that Python writes
+                except (ValueError, RecursionError):
+                    record = None
+                if isinstance(record, dict):
+                    yield number, record
+                elif line.strip():
+                    raise InputError(
+                        f"line {number} of {path} is not one JSON object: write one on each line"
+                    )
+
+    def rows() -> Iterator[list[Any]]:
+        seen = set(header)
+        for number, record in records():
+            if not seen.issuperset(record):
+                late = [key for key in record if key not in seen]
+                if found := Roles(roles.settings).known_names().intersection(map(plain_name, late)):
+                    raise InputError(
+                        f"'{min(found)}' first appears in line {number} of {path}: "
+                        f"give that key in one of the first {_HEAD_RECORDS:,} records too"
+                    )
+                seen.update(late)
+            yield list(map(record.get, header))
+
+    head = islice(records(), _HEAD_RECORDS)
     header = list(dict.fromkeys(key for _, record in head for key in record))
     if not header:
         raise InputError(f"{path} is empty: a table needs one JSON object on each line")
-    found = _assign(path, header, roles)
+    return _table(path, header, rows, roles)
 
-    def cell(number: int, record: dict[str, Any], name: str) -> Any:
-        if isinstance(value := record.get(name), list | dict):
-            raise InputError(f"'{name}' in line {number} of {path} holds several values, not one")
-        return value
+
+def _table(
+    path: str, header: list[str], rows: Callable[[], Iterator[list[Any]]], roles: Roles
+) -> Table:
+    found = roles.of_items(path, header)
+    places = {role: header.index(name) for role, name in found.items()}
+    spare = [at for at, name in enumerate(header) if name not in ("", "id", *found.values())]
+    is_one_hot = "labels" not in found and _is_one_hot(islice(rows(), _HEAD_RECORDS), spare)
+
+    def hot_column(row: list[Any]) -> str:
+        names = [header[at] for at in spare if str(row[at]).strip() in _ONES]
+        return names[0] if len(names) == 1 else ""
 
     def chunks(_: bool) -> Iterator[Columns]:
-        cells = ([cell(*each, name) for name in found.values()] for each in _records(path))
-        for rows in in_chunks(cells):
-            yield dict(zip(found, map(column, zip(*rows, strict=True)), strict=True))
+        for some in in_chunks(rows()):
+            chunk = {role: column([row[at] for row in some]) for role, at in places.items()}
+            for role, cells in chunk.items():
+                if not {list, dict}.isdisjoint(map(type, cells)):
+                    raise InputError(f"'{found[role]}' in {path} holds several values, not one")
+            yield chunk | {"labels": column(list(map(hot_column, some)))} if is_one_hot else chunk
 
-    return _table(path, header, found, chunks)
-
-
-def _assign(path: str, header: list[str], roles: Roles) -> dict[str, str]:
-    describes_pictures = os.path.basename(path).lower() in METADATA_FILES
-    return roles.of_items(path, header, ["file_name"] if describes_pictures else [])
-
-
-def _table(path: str, header: list[str], found: dict[str, str], chunks: Any) -> Table:
-    folder = os.path.dirname(path) if PATHS in found else None
-    return Table(printable_path(path), found, chunks, path=path, header=header, folder=folder)
+    folder = os.path.dirname(path) if "paths" in found else None
+    own = found | {"labels": listed(header[at] for at in spare)} if is_one_hot else found
+    return Table(printable_path(path), own, chunks, path=path, header=header, folder=folder)
 
 
-def _reader(path: str, delimiter: str, **options: Any) -> Iterator[list[str]]:
-    with open(path, encoding=ENCODING, newline="") as file:
-        yield from csv.reader(file, delimiter=delimiter, skipinitialspace=True, **options)
-
-
-def _header(path: str, delimiter: str, known: Collection[str]) -> tuple[list[str], int]:
-    """The header's cells, and its row from 1. A title may stand above it."""
-    try:
-        head = list(islice(_reader(path, delimiter), _HEAD_ROWS))
-    except csv.Error:
-        return [], 0
-    rows = [(row, number) for number, row in enumerate(head, 1) if "".join(row).strip()]
-    if rows and "\0" in "".join(rows[0][0]):
-        raise InputError(f"{path} holds NUL bytes, so it is {NOT_UTF8}")
-    sure = [each for each in rows if _hits(each[0], known) > 1]
-    first = [each for each in rows[:1] if _hits(each[0], known)]
-    wide = [each for each in rows if sum(map(bool, each[0])) > 1]
-    named = [each for each in rows if _hits(each[0], known)]
-    return (sure or first or wide or named or rows or [([], 0)])[0]
+def _is_one_hot(rows: Iterable[list[Any]], places: list[int]) -> bool:
+    """Tell whether these columns hold only 0 and 1, and at most one 1 in a row."""
+    marks = ([str(row[at]).strip() for at in places] for row in rows)
+    return len(places) > 1 and all(
+        [mark for mark in row if mark not in _ZEROS] in ([], *([one] for one in _ONES))
+        for row in marks
+    )
 
 
 def _hits(row: list[str], known: Collection[str]) -> int:
     return len({name for name in map(plain_name, row) if name in known})
 
 
-def _records(path: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    with open(path, encoding=ENCODING) as file:
-        for number, line in enumerate(file, 1):
-            if not line.strip():
-                continue
-            try:
-                record = json.loads(line)  # unlike msgspec, it takes the NaN that Python writes
-            except (ValueError, RecursionError):
-                record = None
-            if not isinstance(record, dict):
-                raise InputError(
-                    f"line {number} of {path} is not one JSON object: write one on each line"
-                )
-            yield number, record
+def open_text(path: str, roles: Roles) -> Table:
+    """Open a .txt file as a list of paths or of texts. Raise Unreadable where it is no text."""
+    if roles.by_number and all("\t" in line for line in _head(path) if line):
+        return open_sheet(path, roles)
+    if lists_paths(path):
+        return open_paths(path, roles)
+    name, count = printable_path(path), sum(1 for _ in read_lines(path, roles.encoding))
+    if not count:
+        raise Unreadable("holds no text")
+
+    def chunks(_: bool) -> Iterator[Columns]:
+        for lines in in_chunks(read_lines(path, roles.encoding)):
+            names = [f"{name}:{number}" for number, _ in lines]
+            yield {"items": column(names), "texts": column([text for _, text in lines])}
+
+    return Table(name, {"items": "", "texts": ""}, chunks, count, path)
+
+
+def open_paths(path: str, roles: Roles) -> Table:
+    def groups() -> Iterator[list[str]]:
+        with open(path, encoding=roles.encoding, errors="surrogateescape") as file:
+            yield from in_chunks(file)
+
+    table = _list(printable_path(path), _head(path), groups, os.path.dirname(path), roles)
+    return replace(table, path=path)
+
+
+def open_stdin(roles: Roles, *, live: bool) -> Table:
+    """Open the paths on stdin. A live table reads nothing yet, and never waits to fill a chunk."""
+    if live:
+        return replace(_list("stdin", [], _arriving_lines, "", roles), live=True)
+    lines = [line for arrived in _arriving_lines() for line in arrived]
+    return _list("stdin", lines[:_HEAD_LINES], lambda: in_chunks(lines), "", roles)
+
+
+def _list(
+    name: str, head: list[str], groups: Callable[[], Iterator[list[str]]], folder: str, roles: Roles
+) -> Table:
+    """Make a table of lines that hold a path, and then perhaps a label or several columns."""
+    named = {role: n for role, n in roles.named.items() if role in ("labels", "groups")}
+    places = {role: int(number) - 1 for role, number in named.items() if number.isdecimal()}
+    widest = max((_cells(line, folder, bool(places)) for line in head), key=len, default=[])
+    if len(widest) == 2 and "labels" not in places:
+        places["labels"] = 1
+    places = {role: at for role, at in places.items() if 0 < at < len(widest)} | {"paths": 0}
+    header = [f"{number}: {cell}" for number, cell in enumerate(widest, 1)]
+    by_spaces = len(widest) > 2
+
+    def chunks(_: bool) -> Iterator[Columns]:
+        for lines in groups():
+            if rows := [_cells(line, folder, by_spaces) for line in lines if line.strip()]:
+                yield {
+                    role: column([row[at] if at < len(row) else "" for row in rows])
+                    for role, at in places.items()
+                }
+
+    found = {role: header[at] if by_spaces else "" for role, at in places.items()}
+    return Table(name, found, chunks, header=header if by_spaces else (), folder=folder)
+
+
+def _cells(line: str, folder: str, by_spaces: bool) -> list[str]:
+    """Split a line at what follows its path. A single space parts columns only `by_spaces`."""
+    line = line.strip()
+    found = _PATH_AND_REST.fullmatch(line)
+    if found and not found[3]:
+        return [found[1]]
+    if os.path.isfile(os.path.join(folder, line)):  # as in "a.jpg copy.png"
+        return [line]
+    if not found:
+        found = re.fullmatch(r"(\S+)(\s+)(.*)", line)
+        if not found or not os.path.isfile(os.path.join(folder, found[1])):
+            return [line]
+    path, gap, rest = found.groups()
+    cells: Sequence[str] = [rest]
+    if delimiter := gap.strip(" ")[:1]:
+        cells = next(csv.reader([rest], delimiter=delimiter, skipinitialspace=True))
+    elif by_spaces or len(gap) > 1:
+        cells = re.split(" {2,}" if len(gap) > 1 else " +", rest)
+    return [path, *(printable_path(cell.strip('"')) for cell in cells)]
+
+
+def lists_paths(path: str) -> bool:
+    """Tell whether most of a file's first lines name files, be those there or not."""
+    folder, lines = os.path.dirname(path), [line for line in _head(path) if line]
+    return 2 * sum(_names_a_file(line, folder) for line in lines) > len(lines)
+
+
+def lists_texts(path: str) -> bool:
+    """Tell whether a file has a text on each line: prose is shorter, or has paragraphs."""
+    lines = _head(path)
+    return len(lines) >= _LEAST_LINES and all(lines)
+
+
+def _head(path: str) -> list[str]:
+    with suppress(OSError), open(path, encoding=ENCODING, errors="surrogateescape") as file:
+        lines = [file.readline(_HEAD_CHARACTERS) for _ in range(_HEAD_LINES)]
+        return [line.strip() for line in "".join(lines).strip().split("\n")]
+    return []
+
+
+def _names_a_file(line: str, folder: str) -> bool:
+    found = _PATH_AND_REST.fullmatch(line)
+    if not found:  # a bare word is a text, even where a file has that name
+        first = line.split()[0]
+        is_address = first == line and "://" in line
+        return is_address or ("/" in first and os.path.isfile(os.path.join(folder, first)))
+    # A sentence may end in a file's name, but has spaces before any slash.
+    is_one_word = " " not in re.split(r"[/\\]", found[1])[0]
+    return is_one_word or os.path.isfile(os.path.join(folder, found[1]))
+
+
+def _arriving_lines() -> Iterator[list[str]]:
+    if sys.stdin is None:
+        raise InputError("'-' reads paths from stdin, which is closed")
+    rest = b""
+    while block := sys.stdin.buffer.read1(_PIPE_BYTES):  # type: ignore[union-attr]
+        *lines, rest = re.split(rb"[\r\n\0]", rest + block)
+        if len(rest) > _PIPE_BYTES:
+            raise InputError("stdin holds no list of paths: give one path on each line")
+        yield [os.fsdecode(line).lstrip("\ufeff") for line in lines]
+    yield [os.fsdecode(rest).lstrip("\ufeff")]

@@ -1,10 +1,15 @@
-""".npy and .npz files, streamed. numpy's own loader reads a whole array into memory."""
+"""Stored vectors: read at unit length, and written out.
+
+.npy and .npz files are streamed here, as numpy's own loader reads a whole array into memory.
+"""
 
 import math
+import os
 import shutil
 import zipfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,28 +17,34 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from clipsel.errors import InputError
-from clipsel.files import printable_path, scratch_file
-from clipsel.items import split
+from clipsel.errors import InputError, cause
+from clipsel.files import StrPath, printable_path, replacing, scratch_file
+from clipsel.items import Batch, ModelId, split, unit_rows
 from clipsel.settings import Settings
-from clipsel.sources.columns import (
-    FORMAT,
-    MODALITIES,
-    VECTORS,
-    Columns,
-    Table,
-    chunk_rows,
-    identity_of,
-    strings,
-)
-from clipsel.sources.roles import Roles
+from clipsel.sources.columns import FORMAT, Columns, Roles, Table, chunk_rows, column, strings
+from clipsel.sources.folders import VECTOR_SUFFIXES
+from clipsel.sources.records import as_items
+
+_MAX_WIDTH = 4096  # selection keeps dozens of [D, D] matrices
+_IDENTITY = ("format", "model", "fingerprint")
+_EXPORTED = {
+    "items": "name",
+    "labels": "label",
+    "modalities": "modality",
+    "groups": "group",
+    "splits": "split",
+}
 
 
-def table_of_array(name: str, rows: NDArray[Any]) -> Table:
+def open_array(name: str, given: Any) -> Table:
     def chunks(_: bool) -> Iterator[Columns]:
-        return ({VECTORS: part} for part in split(rows, chunk_rows(rows.shape[1])))
+        return ({"embeddings": part} for part in split(rows, chunk_rows(rows.shape[1])))
 
-    return Table(name, [VECTORS], chunks, shape=rows.shape)
+    try:
+        rows = np.asarray(given)
+    except ValueError as error:
+        raise InputError(f"{name} is no array of vectors: {cause(error)}") from error
+    return at_unit_length(Table(name, {"embeddings": ""}, chunks, shape=rows.shape))
 
 
 def open_npy(path: str) -> Table:
@@ -44,9 +55,9 @@ def open_npy(path: str) -> Table:
     def chunks(content: bool) -> Iterator[Columns]:
         with open(path, "rb") as file:
             vectors = _read_rows(file, chunk_rows(shape[-1])) if content else _no_rows(shape)
-            yield from ({VECTORS: rows} for rows in vectors)
+            yield from ({"embeddings": rows} for rows in vectors)
 
-    return Table(printable_path(path), [VECTORS], chunks, path=path, shape=shape)
+    return Table(printable_path(path), {"embeddings": ""}, chunks, path=path, shape=shape)
 
 
 def open_npz(path: str, roles: Roles) -> Table:
@@ -55,18 +66,18 @@ def open_npz(path: str, roles: Roles) -> Table:
         headers = {name: _header(archive.open(f"{name}.npy")) for name in names}
         identity = {
             name: str(npy.read_array(archive.open(f"{name}.npy")))
-            for name in identity_of(None)
+            for name in _IDENTITY
             if name in headers and headers[name][0] == () and headers[name][2].kind == "U"
         }
     matrices = [name for name in names if len(headers[name][0]) == 2]
     if identity.get("format") == FORMAT:  # our own names; the options are then for other files
-        found = Roles(Settings()).of_vectors(path, names, matrices) | {MODALITIES: MODALITIES}
+        found = Roles(Settings()).of_vectors(path, names, matrices) | {"modalities": "modalities"}
     else:
         found = roles.of_vectors(path, names, matrices or names)
     found = {role: name for role, name in found.items() if name in headers}
-    shape = headers[found[VECTORS]][0]
+    shape = headers[found["embeddings"]][0]
     for role, name in list(found.items()):
-        fits = role == VECTORS or headers[name][0] == shape[:1]
+        fits = role == "embeddings" or headers[name][0] == shape[:1]
         if not fits and role not in roles.named and name not in ("items", "id", "labels", "label"):
             del found[role]  # such as the names of the classes, or the file's own split
             continue
@@ -77,14 +88,14 @@ def open_npz(path: str, roles: Roles) -> Table:
     def chunks(content: bool) -> Iterator[Columns]:
         with zipfile.ZipFile(path) as archive, ExitStack() as stack:
             files = {role: archive.open(f"{name}.npy") for role, name in found.items()}
-            if content and headers[found[VECTORS]][1]:  # stored by column: the file must seek
+            if content and headers[found["embeddings"]][1]:  # stored by column: the file must seek
                 unpacked = stack.enter_context(scratch_file())
-                shutil.copyfileobj(files[VECTORS], unpacked)
+                shutil.copyfileobj(files["embeddings"], unpacked)
                 unpacked.seek(0)
-                files[VECTORS] = unpacked
+                files["embeddings"] = unpacked
             readers = {role: _read_rows(f, chunk_rows(shape[-1])) for role, f in files.items()}
             if not content:
-                readers[VECTORS] = _no_rows(shape)
+                readers["embeddings"] = _no_rows(shape)
             for values in zip(*readers.values(), strict=True):
                 yield dict(zip(readers, values, strict=True))
 
@@ -92,14 +103,96 @@ def open_npz(path: str, roles: Roles) -> Table:
     return Table(name, found, chunks, path=path, header=names, shape=shape, identity=identity)
 
 
-def write_npy(file: IO[bytes], chunks: Iterable[Columns], folder: Path) -> None:
+def at_unit_length(table: Table) -> Table:
+    """Refuse vectors of a shape that cannot be used, and scale the others as they are read."""
+    name, shape, found = table.name, table.shape, table.identity.get("format", FORMAT)
+    if found != FORMAT and found.startswith("clipsel."):
+        raise InputError(f"{name} is from a newer release ({found}): upgrade clipsel")
+    if len(shape) != 2 or 0 in shape:
+        raise InputError(
+            f"{name} has shape {list(shape)}, and vectors need [N, D] with a row for "
+            "each item: save a single vector as vector[None]"
+        )
+    if shape[1] > _MAX_WIDTH:
+        raise InputError(
+            f"{name} has {shape[1]} dimensions, over the limit of {_MAX_WIDTH}: "
+            "if it is transposed, save it as [N, D]"
+        )
+
+    def chunks(content: bool) -> Iterator[Columns]:
+        start = 0
+        for chunk in table.chunks(content):
+            if content:
+                chunk["embeddings"] = _unit(name, chunk["embeddings"], start)
+            start += len(chunk["embeddings"])
+            yield chunk
+
+    return replace(table, chunks=chunks, count=shape[0])
+
+
+def _unit(name: str, rows: NDArray[Any], start: int) -> NDArray[np.float32]:
+    if rows.dtype.kind != "f":
+        raise InputError(f"{name} holds {rows.dtype} values: save the vectors as floats")
+    vectors = unit_rows(rows)
+    if (bad := np.flatnonzero(np.isnan(vectors[:, 0]))).size:
+        fault = "holds NaN or infinity" if rows[bad[0]].any() else "is all zeros"
+        raise InputError(f"row {start + bad[0]} of {name} {fault}: drop it or embed it again")
+    return vectors
+
+
+def as_batch(chunk: Columns) -> Batch:
+    return Batch(as_items(chunk), chunk["embeddings"])
+
+
+def as_columns(batch: Batch) -> Columns:
+    """Make columns of a batch, whose items all have a group and a split if the first has."""
+    return {"embeddings": batch.vectors} | {
+        role: column([getattr(item, field) for item in batch.items])
+        for role, field in _EXPORTED.items()
+        if getattr(batch.items[0], field, None) is not None
+    }
+
+
+def check_vector_output(path: StrPath) -> None:
+    if not os.fspath(path).lower().endswith(VECTOR_SUFFIXES):
+        raise InputError(f"output {os.fspath(path)} must end in .npz, .npy or .parquet")
+
+
+def write_vectors(
+    path: StrPath, chunks: Iterable[Columns], model: ModelId | None, settings: Settings
+) -> int:
+    """Write a .npy, .npz or .parquet file, and return its number of rows."""
+    count = 0
+
+    def counted(chunk: Columns) -> Columns:
+        nonlocal count
+        count += len(chunk["embeddings"])
+        return {role: chunk[role] for role in ("embeddings", *_EXPORTED) if role in chunk}
+
+    name, model = os.fspath(path).lower(), model or ModelId("", "")
+    identity = dict(zip(_IDENTITY, (FORMAT, model.name, model.fingerprint), strict=True))
+    chunks = map(counted, chunks)
+    folder = Path(path).parent  # for scratch files: the temporary folder may be small
+    with replacing(path) as file:
+        if name.endswith(".parquet"):
+            from clipsel.sources.parquet_files import write_parquet
+
+            write_parquet(file, chunks, identity, settings)
+        elif name.endswith(".npz"):
+            _write_npz(file, chunks, identity, folder)
+        else:
+            _write_npy(file, chunks, folder)
+    return count
+
+
+def _write_npy(file: IO[bytes], chunks: Iterable[Columns], folder: Path) -> None:
     with _Spool(folder) as spool:
         for chunk in chunks:
-            spool.add(chunk[VECTORS])
+            spool.add(chunk["embeddings"])
         spool.write_to(file)
 
 
-def write_npz(
+def _write_npz(
     file: IO[bytes], chunks: Iterable[Columns], identity: dict[str, str], folder: Path
 ) -> None:
     with ExitStack() as stack:
@@ -107,7 +200,7 @@ def write_npz(
         for chunk in chunks:
             spools = spools or {name: stack.enter_context(_Spool(folder)) for name in chunk}
             for name, values in chunk.items():
-                spools[name].add(values if name == VECTORS else np.array(strings(values), str))
+                spools[name].add(values if name == "embeddings" else np.array(strings(values), str))
         # A bare ZipInfo has a fixed date, so the same vectors give the same bytes.
         with zipfile.ZipFile(file, "w") as archive:
             for name, spool in spools.items():
@@ -143,7 +236,7 @@ class _Spool(ExitStack):
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    """The shape, whether it is stored by column, and the type."""
+    """Read an array's shape, whether it is stored by column, and its type."""
     first_version = npy.read_magic(file) == (1, 0)
     return (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(file)
 
@@ -163,8 +256,8 @@ def _read_rows(file: IO[bytes], step: int) -> Iterator[NDArray[Any]]:
         count = min(step, length - first)
         if by_column and rest:
             columns = []
-            for column in range(rest[0]):
-                file.seek(start + (column * length + first) * dtype.itemsize)
+            for place in range(rest[0]):
+                file.seek(start + (place * length + first) * dtype.itemsize)
                 columns.append(_read_exactly(file, count, dtype))
             yield np.stack(columns, axis=1)
         else:
@@ -172,7 +265,7 @@ def _read_rows(file: IO[bytes], step: int) -> Iterator[NDArray[Any]]:
 
 
 def _no_rows(shape: tuple[int, ...]) -> Iterator[NDArray[Any]]:
-    """Chunks of the same lengths as the vectors', [n, 0]."""
+    """Make empty chunks of the same lengths as the vectors', [n, 0]."""
     step = chunk_rows(shape[-1])
     return (np.empty((min(step, shape[0] - first), 0)) for first in range(0, shape[0], step))
 
