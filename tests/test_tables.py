@@ -175,7 +175,7 @@ def test_split_files_and_a_split_column(suffix):
     save(f"set/train{suffix}", ["text", "label"], ROWS[:2])
     save(f"set/Test{suffix}", ["text", "label"], ROWS[2:])
     write("set/README.md", "About")
-    splits = ["train", "val", "Test set", "TEST"]
+    splits = ["train", "Train 2", "Test set", "EVAL"]
     save(
         f"t{suffix}",
         ["text", "label", "split"],
