@@ -71,10 +71,14 @@ class Settings(Struct, frozen=True):
         Help("What bare vectors stand for; for apply and drift, also which modality to use."),
     ] = None
     vector_column: Annotated[str | None, Help("The vectors' column in Parquet or .npz.")] = None
-    text_column: Annotated[str | None, Help("A table's column of texts.")] = None
+    text_column: Annotated[
+        str | None, Help("A table's column of texts, by name or number from 1.")
+    ] = None
     path_column: Annotated[str | None, Help("A table's column of picture paths or bytes.")] = None
     id_column: Annotated[str | None, Help("The column of the items' names.")] = None
-    label_column: Annotated[str | None, Help("The column of the labels.")] = None
+    label_column: Annotated[
+        str | None, Help("The column of the labels, by name or number from 1.")
+    ] = None
     group_column: Annotated[
         str | None, Help("The column that marks related items, such as frames of one video.")
     ] = None

@@ -69,7 +69,7 @@ def compare(
         _refuse_fit_options(options)
     if not queries and not texts:
         raise InputError("nothing to answer: give a file, a folder or --text")
-    asked = open_items(queries, settings, texts)
+    asked = open_items(queries, settings, texts, live=True)
     taught = open_examples(examples, settings)[0] if examples else None
     inputs = [settings.config, settings.label_file, mask_file(mask)]
     check_outputs(
@@ -88,8 +88,10 @@ def compare(
     for batch in read_batches(answerable(asked, predictors), space, log):
         found = sheet.answer(batch)
         if copier is not None:
-            copier.copy(batch.items, found)
+            copier.copy(batch.items, [each.answer for each in found])
         (on_answers or answers.extend)(found)
+    if copier is not None:
+        copier.finish()
 
     unanswered = [skip for skip in log.skipped[skipped_examples:] if not skip.harmless]
     if not sheet.tally.total():

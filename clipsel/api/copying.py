@@ -57,9 +57,7 @@ class Copier:
     def finish(self) -> None:
         """Say what was not copied, and what an earlier run has left under another answer."""
         if self._others and not self._files:
-            raise InputError(
-                f"--copy-to copies files, and {self._others[0]} is none: use --csv"
-            )
+            raise InputError(f"--copy-to copies files, and {self._others[0]} is none: use --csv")
         if self._others:
             _notes.warning("--copy-to leaves out what is no file, such as %s.", self._others[0])
         if self._twice:

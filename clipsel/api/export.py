@@ -19,9 +19,9 @@ from clipsel.predict.answers import answering_modality
 from clipsel.results.export import Export
 from clipsel.selection import Selection
 from clipsel.settings import ApplyOptions, EmbedOptions, Settings, lists_options, resolve_settings
-from clipsel.sources.columns import ITEMS, MODALITIES, VECTORS, Columns
+from clipsel.sources.columns import Columns
 from clipsel.sources.dataset import Dataset, Given, open_items
-from clipsel.sources.stored import as_batch, as_columns, check_vector_output, write_vectors
+from clipsel.sources.vector_files import as_batch, as_columns, check_vector_output, write_vectors
 
 
 @lists_options
@@ -110,14 +110,14 @@ def _of_modality(source: Dataset, modality: str, log: Log, settings: Settings) -
         modality = settings.modality or modality
     for chunk in source.chunks(1, log):
         assert not isinstance(chunk, list)
-        own = np.isin(chunk[MODALITIES], [modality, "vector"])
+        own = np.isin(chunk["modalities"], [modality, "vector"])
         if not own.all() and not settings.modality:
-            found = chunk[MODALITIES][~own][0]
+            found = chunk["modalities"][~own][0]
             way_out = f"score such examples, or leave those rows out with --modality {modality}"
             if modality == "vector":
                 way_out = f"if its examples were {found} too, say so with --modality {found}"
             raise InputError(
-                f"{chunk[ITEMS][~own][0]} is {found}, and the mask is for {modality}: {way_out}"
+                f"{chunk['items'][~own][0]} is {found}, and the mask is for {modality}: {way_out}"
             )
         dropped += int((~own).sum())
         if own.any():
@@ -127,10 +127,10 @@ def _of_modality(source: Dataset, modality: str, log: Log, settings: Settings) -
 
 
 def _cut(chunk: Columns, dimensions: list[int]) -> Columns:
-    vectors = unit_rows(chunk[VECTORS].take(dimensions, axis=1))
+    vectors = unit_rows(chunk["embeddings"].take(dimensions, axis=1))
     if (empty := np.isnan(vectors[:, 0])).any():
-        raise InputError(f"{chunk[ITEMS][empty][0]} is zero in every kept dimension: drop it")
-    return chunk | {VECTORS: vectors}
+        raise InputError(f"{chunk['items'][empty][0]} is zero in every kept dimension: drop it")
+    return chunk | {"embeddings": vectors}
 
 
 def check_output(output: StrPath | None, sources: Dataset, *others: StrPath | None) -> None:

@@ -24,7 +24,7 @@ def score(
     output: StrPath | None = None,
     save: bool = False,
     suspects: StrPath | None = None,
-    relabel: StrPath | None = None,
+    relabel: Sequence[StrPath] | StrPath | None = None,
     report: StrPath | None = None,
     progress: Progress | None = None,
     **options: Unpack[ScoreOptions],
@@ -39,7 +39,7 @@ def score(
         output: The mask file to write.
         save: Without `output`, write the mask to `<a>-vs-<b>.mask.json`.
         suspects: A CSV file to write, with every example whose label looks wrong.
-        relabel: Such a file, corrected: its labels replace those of the sources.
+        relabel: Such files, corrected: their labels replace those of the sources.
         report: An HTML file to write.
         progress: Takes (stage, done, total).
 

@@ -75,7 +75,8 @@ def score(
         str | None, Option(metavar="FILE.csv", help="Write every label that looks wrong.")
     ] = None,
     relabel: Annotated[
-        str | None, Option(metavar="FILE.csv", help="Take the labels of such a file, corrected.")
+        list[str] | None,
+        Option(metavar="FILE.csv", help="Take the labels of such a file, corrected."),
     ] = None,
     report: Report = None,
     json: Json = False,
