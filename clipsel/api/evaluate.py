@@ -16,7 +16,7 @@ from clipsel.mask import Mask
 from clipsel.predict.scorecard import Scorecard
 from clipsel.results.evaluation import Baseline, Evaluation
 from clipsel.settings import EvaluateOptions, Settings, lists_options, resolve_settings
-from clipsel.sources.dataset import Dataset, Given, open_labelled
+from clipsel.sources.dataset import Dataset, Given, open_labelled, summarise_reading
 
 
 @lists_options
@@ -51,6 +51,7 @@ def evaluate(
     log = Log(progress, strict=settings.strict)
     card = _answer(dataset, mask, settings, log)
     result = replace(card.evaluation(), skipped=log.skipped, truncated=log.truncated)
+    result = replace(result, read=summarise_reading(None, 0, dataset, result.count))
     if baseline is not None:
         # Each mask brings its own model, so a change of model can be gated too.
         own_settings = replace(settings, model=None) if baseline.model else settings

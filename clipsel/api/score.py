@@ -12,7 +12,7 @@ from clipsel.log import Log, Progress
 from clipsel.mask import Mask, default_mask_path
 from clipsel.results.score import Overall, Score, TestResult
 from clipsel.settings import LEAST_EXAMPLES, ScoreOptions, Settings, lists_options, resolve_settings
-from clipsel.sources.dataset import Given, open_examples
+from clipsel.sources.dataset import Given, open_examples, summarise_reading
 from clipsel.sources.label_files import LabelFile
 
 
@@ -86,7 +86,9 @@ def score(
     mask = Mask.joined(masks)
     tested = judge_on_test(testing, mask, samples, overall, space) if testing else None
 
+    fitted_count = sum(sum(each.counts) for each in overall)
     result = Score(
+        read=summarise_reading(training, fitted_count, testing, tested.count if tested else 0),
         mask=mask,
         mask_path=None if output is None else printable_path(output),
         rule=settings.rule,

@@ -28,6 +28,7 @@ def score_text(result: Score) -> str:
 
 
 def _score_parts(result: Score, block: str) -> Iterator[RenderableType]:
+    yield _line(str(result.read), "dim")
     for overall in result.overall:
         yield from _modality(result, overall, block)
     yield from map(_line, wording.omissions(result.skipped, result.truncated))
@@ -53,6 +54,7 @@ def evaluation_text(result: Evaluation) -> str:
 
 
 def _evaluation_parts(result: Evaluation) -> Iterator[RenderableType]:
+    yield _line(str(result.read), "dim")
     shown = result.classes
     if len(shown) > _MOST_CONFUSION_CLASSES:
         by_recall = sorted(

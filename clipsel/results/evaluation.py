@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from clipsel.items import Skip
+from clipsel.log import Reading
 from clipsel.results.figures import Confusion, Mistake
 
 
@@ -34,6 +35,7 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     errors: list[Mistake]  # the most confident first
     error_count: int  # with those past the end of the list
     unknown_labels: dict[str, int]  # that the mask does not know: their items are not scored
+    read: Reading | None = None  # None within a Score, which has its own
     baseline: Baseline | None = None
     skipped: list[Skip] = []
     truncated: list[str] = []

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from clipsel.items import Modality, Skip
+from clipsel.log import Reading
 from clipsel.mask import Mask
 from clipsel.results.evaluation import Evaluation
 from clipsel.results.explanation import Shortcut
@@ -72,6 +73,7 @@ class Score:
 
     mask: Mask
     mask_path: str | None
+    read: Reading
     rule: Rule
     overall: list[Overall]  # one for each modality
     results: list[PairResult]  # every pair of classes; under a shared mask, the most confused
