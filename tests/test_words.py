@@ -180,8 +180,7 @@ def test_the_vocabulary_is_the_models_own_and_is_cached(tiny, monkeypatch):
         return load_vocabulary(space, [" cat\n", "cat"], Log())
 
     first = loaded()
-    prompted = stock_vectors(tiny, texts=[f"a photo of a {word}." for word in first.words])
-    stock = unit_rows(prompted + stock_vectors(tiny, texts=first.words))
+    stock = stock_vectors(tiny, texts=[f"a photo of a {word}." for word in first.words])
     assert np.allclose(unit_rows(first.vectors), unit_rows(stock - stock.mean(0)), atol=1e-3)
     assert first.own_words == ["cat"]
     assert np.array_equal(first.own_vectors[0], first.vectors[first.words.index("cat")])

@@ -52,15 +52,14 @@ class Vocabulary:
         """`embed` turns texts into unit vectors [N, D]."""
         words, own = built_in_words(), list(dict.fromkeys(own_words))
         parts = [
-            words + own,
             [_PROMPT.format(word) for word in words + own],
             [_PROMPT.format(subject) for subject in _SUBJECTS],
             [_WATERMARK_PROMPT.format(subject) for subject in _SUBJECTS],
         ]
         vectors = embed([text for part in parts for text in part])
         ends = np.cumsum([len(part) for part in parts])
-        bare, prompted, plain, marked = np.split(vectors, ends[:-1])
-        built_in, asked = np.split(unit_rows(bare + prompted), [len(words)])
+        prompted, plain, marked = np.split(vectors, ends[:-1])
+        built_in, asked = np.split(prompted, [len(words)])
         shared = built_in.mean(0)
         [watermark] = unit_rows((marked - plain).mean(0, keepdims=True))
         return cls(words, _evened(built_in - shared), own, _evened(asked - shared), watermark)
