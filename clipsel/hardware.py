@@ -1,4 +1,4 @@
-"""The cores and the GPU that this process may use."""
+"""Finds the cores and the GPU that this process may use."""
 
 import ctypes
 import logging
@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 @cache
 def usable_cores() -> int:
-    """Within the affinity mask and the container's quota."""
+    """Count the cores within the affinity mask and the container's quota."""
     from joblib import cpu_count
 
     return int(cpu_count())
@@ -27,7 +27,7 @@ def usable_cores() -> int:
 
 @cache
 def thread_pool(threads: int) -> ThreadPoolExecutor:
-    """Its threads start as they are needed, and then last: a GPU keeps state for each."""
+    """Return a pool whose threads start as needed, and then last: a GPU keeps state for each."""
     return ThreadPoolExecutor(threads, thread_name_prefix="clipsel")
 
 
@@ -45,7 +45,7 @@ def limit_torch_threads() -> None:
 
 @cache
 def resolve_device(wanted: str) -> str:
-    """'cpu' or 'cuda:N'. Without a GPU driver, torch is not imported to find that out."""
+    """Return 'cpu' or 'cuda:N'. Without a GPU driver, torch is not imported for that."""
     if wanted == "cpu":
         return "cpu"
     count, index = _gpu_count(), int(wanted.partition(":")[2] or 0)
@@ -61,7 +61,7 @@ def resolve_device(wanted: str) -> str:
 
 
 def give_up_gpu(wanted: str, error: BaseException) -> str:
-    """'cpu', unless a GPU was asked for by name."""
+    """Return 'cpu', unless a GPU was asked for by name."""
     if wanted != "auto":
         raise UnavailableError(
             f"--device {wanted}: the GPU cannot be used ({cause(error)}). Use --device cpu"

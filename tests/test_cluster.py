@@ -16,6 +16,7 @@ from clipsel.api.space import Space
 from clipsel.items import Item
 from clipsel.log import Log
 from clipsel.settings import Settings
+from tests import test_sentence_models as sentences
 from tests.helpers import CLIPSEL, installed, picture_folder, save_model, scene, stock_vectors
 from tests.mock_hub import TEXTS, publish, serving
 from tests.ray_cluster import ADDRESS, head, two_nodes, wait_until, worker_node
@@ -143,6 +144,14 @@ def test_workers_need_no_hub(site, family):
         Path("t.txt").write_text("\n".join(TEXTS), encoding="utf-8")
         found = clipsel.embed("t.txt", model="hf-hub:org/model", precision="fp32", ray=ADDRESS)
     assert found.batch.vectors == pytest.approx(stock_vectors(local, texts=TEXTS), abs=1e-4)
+
+
+def test_a_sentence_model(site):
+    folder = site[0] / "sentences"
+    model = sentences.save_sentence_model(folder)
+    Path("t.txt").write_text("\n".join(TEXTS), encoding="utf-8")
+    found = clipsel.embed("t.txt", model=model, precision="fp32", ray=ADDRESS)
+    assert found.batch.vectors == pytest.approx(sentences.stock_vectors(folder, TEXTS), abs=1e-4)
 
 
 def test_pictures_in_memory(job):

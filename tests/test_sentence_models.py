@@ -124,6 +124,7 @@ def test_each_window_of_a_long_text_has_the_prompt_and_the_models_own_length():
 def test_from_the_hub_with_older_weights_and_then_without_it(tmp_path):
     with serving(tmp_path / "hub", tmp_path / "hub-cache") as hub:
         save_sentence_model(folder := hub.folder / "org/model")
+        identity = embedded(f"local-dir:{folder}").model.fingerprint
         expected, weights = stock_vectors(folder, TEXTS), folder / "model.safetensors"
         tensors = {f"bert.{key}": tensor for key, tensor in load_file(weights).items()}
         torch.save(tensors, folder / "pytorch_model.bin")
@@ -132,7 +133,7 @@ def test_from_the_hub_with_older_weights_and_then_without_it(tmp_path):
             hub.requests.clear()
             clipsel.cache_clear(everything=True)
             assert embedded("hf-hub:org/model").batch.vectors == pytest.approx(expected, abs=1e-4)
-        assert not hub.requests
+        assert not hub.requests and embedded("hf-hub:org/model").model.fingerprint == identity
 
 
 def test_other_settings_make_another_model():
@@ -173,6 +174,8 @@ def test_pictures_are_refused(cli, folders):
 def test_the_text_preset():
     sentences, options = SAMPLES / "sentences", ("--model", "text")
     assert installed("embed", sentences / "puppy.txt", *options, "-o", "v.npy").code == 0
+    # Stored masks hold this identity.
+    assert clipsel.embed(sentences, model="text").model.fingerprint.startswith("c1cc3064fa520b72")
     texts = (sentences / "puppy.txt").read_text().splitlines()
     expected = stock_vectors("sentence-transformers/all-MiniLM-L6-v2", texts)
     assert (np.load("v.npy") * expected).sum(1).min() > 0.998

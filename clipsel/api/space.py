@@ -1,4 +1,4 @@
-"""The one model that all of a run's vectors come from."""
+"""A run has one embedding space: all of its vectors come from one model."""
 
 import logging
 import threading
@@ -21,6 +21,8 @@ _notes = logging.getLogger(__name__)
 
 
 class Space:
+    """The embedding space of a run, with the encoder that adds new items to it."""
+
     def __init__(
         self, origins: Sequence[Origin], settings: Settings, log: Log, *, remember: bool = True
     ) -> None:
@@ -39,7 +41,7 @@ class Space:
         embeds: bool,
         remember: bool = True,
     ) -> Self:
-        """Refuses a mismatch before the slow work.
+        """Refuse vectors of two models, before the slow work.
 
         `embeds`: some items have no vector yet. Without `remember`, nothing about the items is
         cached, and threads may share the encoder.
@@ -59,7 +61,7 @@ class Space:
 
     @property
     def model(self) -> ModelId | None:
-        """None where some vectors are of unknown origin."""
+        """Return the model, or None where some vectors are of unknown origin."""
         models = [origin.model for origin in self.origins]
         if None in models and not self.settings.model:
             return None
@@ -127,7 +129,7 @@ def _check_agreement(origins: Sequence[Origin], log: Log) -> None:
 
 
 def _current_fingerprints(models: list[ModelId], log: Log) -> list[str]:
-    """Where they differ, one may be the former fingerprint of the other's weights."""
+    """Return today's fingerprints: where two differ, one may be the other's former one."""
     current = {}
     if len({model.fingerprint for model in models}) > 1:
         names = {model.name for model in models}

@@ -15,18 +15,10 @@ from clipsel.files import ENCODING
 
 OPEN_CLIP_CONFIG, SENTENCE_MODULES = "open_clip_config.json", "modules.json"
 TOKENIZER, TEXT_MODEL_CONFIG = "tokenizer.json", "config.json"
-_VOCABULARIES = (
-    *(TOKENIZER, "vocab.json", "vocab.txt"),
-    *("spiece.model", "sentencepiece.bpe.model", "tokenizer.model"),
-)
-
-TOKENIZER_SETTINGS = "tokenizer_config.json"
-_COMPANIONS = (
-    TEXT_MODEL_CONFIG,
-    TOKENIZER_SETTINGS,
-    "special_tokens_map.json",
-    "added_tokens.json",
-)
+TOKENIZER_SETTINGS, _MARKERS = "tokenizer_config.json", "special_tokens_map.json"
+_COMPANIONS = (TEXT_MODEL_CONFIG, TOKENIZER_SETTINGS, _MARKERS, "added_tokens.json")
+_PIECES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
+_VOCABULARIES = (TOKENIZER, "vocab.json", "vocab.txt", *_PIECES)
 _SLOW_FILES = (*_VOCABULARIES[1:], "merges.txt")  # needed only without a tokenizer.json
 _TIKTOKEN_KEYS = ("tiktoken_bpe_path", "tiktoken_config_path")
 

@@ -3,6 +3,8 @@
 The ONNX graph is written from it too. Shapes: B items, L tokens, W the transformer's width.
 """
 
+import hashlib
+import json
 from dataclasses import dataclass, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +16,10 @@ from torch.nn import functional
 Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu"]
 QUICK_GELU_SLOPE = 1.702
 _NETWORK_FILE = "network.pt"
+# safetensors' names for the types, in the order in which it lays them out.
+_TYPES = {torch.int64: "I64", torch.float64: "F64", torch.float32: "F32", torch.int32: "I32"}
+_TYPES |= {torch.bfloat16: "BF16", torch.float16: "F16", torch.int16: "I16", torch.int8: "I8"}
+_TYPES |= {torch.uint8: "U8", torch.bool: "BOOL"}
 
 
 @dataclass
@@ -148,6 +154,27 @@ class Network:
             approximation = {"gelu": "none", "gelu_tanh": "tanh"}[block.activation]
             hidden = functional.gelu(hidden, approximate=approximation)
         return (normed if self.post_norm else x) + _linear(hidden, block.down)
+
+
+def weights_digest(tensors: dict[str, Tensor]) -> bytes:
+    """Hash weights as a bare safetensors file, so that the file they came in does not matter.
+
+    The library's own writer would hold several copies of them in memory.
+    """
+    ranks = {dtype: rank for rank, dtype in enumerate(_TYPES)}
+    names = sorted(tensors, key=lambda name: (ranks.get(tensors[name].dtype, -1), name))
+    entries, end = {}, 0
+    for name in names:
+        tensor = tensors[name]
+        start, end = end, end + tensor.nbytes
+        kind = _TYPES.get(tensor.dtype, str(tensor.dtype))
+        entries[name] = {"dtype": kind, "shape": tensor.shape, "data_offsets": (start, end)}
+    header = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
+    header += b" " * (-len(header) % 8)
+    digest = hashlib.sha256(len(header).to_bytes(8, "little") + header)
+    for name in names:
+        digest.update(tensors[name].detach().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.digest()
 
 
 def _linear(x: Tensor, layer: Linear) -> Tensor:

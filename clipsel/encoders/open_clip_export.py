@@ -59,7 +59,7 @@ def _text(model: Any) -> Network:
         embedding=tower.token_embedding.weight,
         positions=tower.positional_embedding,
         first_norm=None,
-        blocks=[_open_clip_block(block) for block in tower.transformer.resblocks],
+        blocks=[_block(block) for block in tower.transformer.resblocks],
         causal=is_causal(model),
         pooled_token=0 if pool == "first" else -1,
         last_norm=_norm(tower.ln_final),
@@ -76,7 +76,7 @@ def _open_clip_vision(tower: Any, preprocess: Preprocess) -> Network:
         embedding=_patches(tower.conv1, tower.grid_size, preprocess),
         positions=positions,
         first_norm=_optional_norm(tower.ln_pre),
-        blocks=[_open_clip_block(block) for block in tower.transformer.resblocks],
+        blocks=[_block(block) for block in tower.transformer.resblocks],
         causal=False,
         pooled_token=0,
         last_norm=_norm(tower.ln_post),
@@ -93,7 +93,7 @@ def _timm_vision(tower: Any, preprocess: Preprocess) -> Network:
     positions[class_tokens:] += _linear(convolution).bias
     if trunk.cls_token is not None:
         positions[0] += trunk.cls_token.flatten()
-    blocks = [_timm_block(block) for block in trunk.blocks]
+    blocks = [_block(block) for block in trunk.blocks]
     if trunk.attn_pool:
         blocks.append(_attention_pool(trunk.attn_pool, trunk.norm))
     return Network(
@@ -108,38 +108,19 @@ def _timm_vision(tower: Any, preprocess: Preprocess) -> Network:
     )
 
 
-def _open_clip_block(block: Any) -> Block:
+def _block(block: Any) -> Block:
     attention, mlp = block.attn, block.mlp
-    query, key, value = _split(Linear(attention.in_proj_weight, attention.in_proj_bias), 3)
-    return Block(
-        attention_norm=_norm(block.ln_1),
-        query=query,
-        key=key,
-        value=value,
-        heads=attention.num_heads,
-        output=_linear(attention.out_proj, block.ls_1),
-        mlp_norm=_norm(block.ln_2),
-        up=_linear(mlp.c_fc),
-        activation=_activation(mlp.gelu),
-        down=_linear(mlp.c_proj, block.ls_2),
-    )
-
-
-def _timm_block(block: Any) -> Block:
-    attention, mlp = block.attn, block.mlp
-    query, key, value = _split(_linear(attention.qkv), 3)
-    return Block(
-        attention_norm=_norm(block.norm1),
-        query=query,
-        key=key,
-        value=value,
-        heads=attention.num_heads,
-        output=_linear(attention.proj, block.ls1),
-        mlp_norm=_norm(block.norm2),
-        up=_linear(mlp.fc1),
-        activation=_activation(mlp.act),
-        down=_linear(mlp.fc2, block.ls2),
-    )
+    if hasattr(attention, "qkv"):  # timm's names
+        joined, norms = _linear(attention.qkv), (block.norm1, block.norm2)
+        output, down = _linear(attention.proj, block.ls1), _linear(mlp.fc2, block.ls2)
+        up, activation = mlp.fc1, mlp.act
+    else:
+        joined = Linear(attention.in_proj_weight, attention.in_proj_bias)
+        norms, up, activation = (block.ln_1, block.ln_2), mlp.c_fc, mlp.gelu
+        output, down = _linear(attention.out_proj, block.ls_1), _linear(mlp.c_proj, block.ls_2)
+    query, key, value = _split(joined, 3)
+    attending = _norm(norms[0]), query, key, value, attention.num_heads, output
+    return Block(*attending, _norm(norms[1]), _linear(up), _activation(activation), down)
 
 
 def _attention_pool(pool: Any, norm: Any) -> Block:

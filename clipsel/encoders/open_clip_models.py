@@ -1,10 +1,8 @@
 """Finds and loads an open_clip model: the right weights, activation and words, or an error."""
 
-import hashlib
 import io
 import json
 import os
-import struct
 import tempfile
 import threading
 import warnings
@@ -38,7 +36,7 @@ from clipsel.encoders import hub
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.card import HUB_PREFIX, ModelCard, local_folder, local_listing
 from clipsel.encoders.encoder import digest_of
-from clipsel.encoders.network import Network
+from clipsel.encoders.network import Network, weights_digest
 from clipsel.encoders.open_clip_export import is_causal, read_network, read_tokenizer
 from clipsel.encoders.tokenizer import Template, Tokens
 from clipsel.errors import InputError, UnavailableError, needs_extra
@@ -46,19 +44,6 @@ from clipsel.items import Modality, ModelId
 
 _RANDOM_FILLS = {"normal_", "uniform_", "kaiming_uniform_", "xavier_uniform_", "trunc_normal_"}
 _registry = threading.Lock()  # open_clip has one table of architectures for the whole process
-# safetensors' names for the types, in the order in which it lays them out.
-_TYPES = {
-    torch.int64: "I64",
-    torch.float64: "F64",
-    torch.float32: "F32",
-    torch.int32: "I32",
-    torch.bfloat16: "BF16",
-    torch.float16: "F16",
-    torch.int16: "I16",
-    torch.int8: "I8",
-    torch.uint8: "U8",
-    torch.bool: "BOOL",
-}
 
 
 class _Release(NamedTuple):
@@ -74,7 +59,7 @@ def read_card(name: str, cache: Cache) -> ModelCard:
     architecture, preprocess = release.config["model_cfg"], _preprocess(name, release.config)
     files = cache.digests_by_path([release.weights, *release.others])
     with hub.as_unavailable(f"cannot load {release.weights}"):
-        tensors = _weights_digest(release.weights, files[release.weights])
+        tensors = weights_digest(load_state_dict(release.weights))
     # The config counts by what it says, not by how its file is laid out.
     others = [files[path] for path in release.others if Path(path).name != hub.OPEN_CLIP_CONFIG]
 
@@ -190,9 +175,8 @@ def _find(name: str) -> _Release:
         return _Release(hub.read_config(others[0]), weights, tuple(map(str, others)))
     if name.startswith(HUB_PREFIX):
         repository = name.removeprefix(HUB_PREFIX)
-        return _Release(
-            hub.read_config(hub.fetch(repository, hub.OPEN_CLIP_CONFIG)), _fetch_weights(repository)
-        )
+        config = hub.read_config(hub.fetch(repository, hub.OPEN_CLIP_CONFIG))
+        return _Release(config, _fetch_weights(repository))
     family, _, tag = name.rpartition("/")
     family = family.replace("/", "-")
     if not (pretrained := open_clip.get_pretrained_cfg(family, tag)):
@@ -252,38 +236,7 @@ class _SkipRandomFills(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         target = args[0] if args else kwargs.get("tensor")
-        if getattr(func, "__name__", "") in _RANDOM_FILLS and isinstance(
-            target, torch.nn.Parameter
-        ):
+        is_fill = getattr(func, "__name__", "") in _RANDOM_FILLS
+        if is_fill and isinstance(target, torch.nn.Parameter):
             return target
         return func(*args, **kwargs)
-
-
-def _weights_digest(path: str, file_digest: bytes) -> bytes:
-    """Hash the tensors, in whatever file, as the bare safetensors file that most come in."""
-    ranks = {dtype: rank for rank, dtype in enumerate(_TYPES)}
-    tensors = sorted(
-        load_state_dict(path).items(), key=lambda each: (ranks.get(each[1].dtype, -1), each[0])
-    )
-    header = _header(tensors)
-    with open(path, "rb") as file:
-        if file.read(len(header)) == header:
-            return file_digest
-    digest = hashlib.sha256(header)
-    for _, tensor in tensors:
-        digest.update(tensor.detach().contiguous().view(-1).view(torch.uint8).numpy().data)
-    return digest.digest()
-
-
-def _header(tensors: list[tuple[str, torch.Tensor]]) -> bytes:
-    entries, start = {}, 0
-    for name, tensor in tensors:
-        entries[name] = {
-            "dtype": _TYPES.get(tensor.dtype, str(tensor.dtype)),
-            "shape": tensor.shape,
-            "data_offsets": (start, start + tensor.nbytes),
-        }
-        start += tensor.nbytes
-    text = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
-    text += b" " * (-len(text) % 8)
-    return struct.pack("<Q", len(text)) + text

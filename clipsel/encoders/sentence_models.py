@@ -18,7 +18,7 @@ from clipsel.encoders import hub
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.card import ModelCard, local_listing
 from clipsel.encoders.encoder import digest_of
-from clipsel.encoders.network import Activation, Block, Linear, Network, Norm
+from clipsel.encoders.network import Activation, Block, Linear, Network, Norm, weights_digest
 from clipsel.encoders.tokenizer import Template, Tokens, markers_of
 from clipsel.errors import InputError, UnavailableError
 from clipsel.items import Modality, ModelId
@@ -129,7 +129,8 @@ def read_card(name: str, cache: Cache) -> ModelCard:
     tokenizer = find(body + hub.TOKENIZER)
     weights = find(body + "model.safetensors", body + "pytorch_model.bin")
     files = cache.digests_by_path(paths)
-    identity = msgspec.json.encode([architecture, files[str(weights)], files[str(tokenizer)]])
+    tensors = weights_digest(_read_tensors(str(weights)))
+    identity = msgspec.json.encode([architecture, tensors, files[str(tokenizer)]])
     return ModelCard(
         ModelId(name, digest_of(identity).hex()),
         msgspec.to_builtins(architecture),
@@ -180,12 +181,16 @@ class SentenceModel:
         """There is nothing to compare: the tokenizer is the model's own file."""
 
 
-def _read_network(path: str, own: _Architecture, first_pooled: int) -> Network:
-    config = own.transformer
+def _read_tensors(path: str) -> dict[str, Tensor]:
     is_safe = path.endswith(".safetensors")
     stored = load_file(path) if is_safe else torch.load(path, "cpu", weights_only=True)
     prefix = next(key for key in stored if "word_embeddings" in key).partition("embeddings")[0]
-    tensors = {key.removeprefix(prefix): value.float() for key, value in stored.items()}
+    weights = {key: value for key, value in stored.items() if value.is_floating_point()}
+    return {key.removeprefix(prefix): value.float() for key, value in weights.items()}
+
+
+def _read_network(path: str, own: _Architecture, first_pooled: int) -> Network:
+    config, tensors = own.transformer, _read_tensors(path)
 
     def linear(name: str) -> Linear:
         return Linear(tensors[f"{name}.weight"], tensors[f"{name}.bias"])
