@@ -49,7 +49,11 @@ bench-accuracy: .venv/.bench
 	$(BIN)/python -m benchmarks.drift $(DATA) --pairs $(PAIRS) --splits 20
 
 bench-speed: .venv/.bench
-	$(BIN)/python -m benchmarks.speed --photos $(PHOTOS) --texts $(TEXTS) $(if $(LARGE),--large $(LARGE))
+	$(BIN)/python -m benchmarks.speed $(PHOTOS)
+	$(BIN)/python -m benchmarks.speed $(PHOTOS) --model accurate --count 120
+	$(BIN)/python -m benchmarks.speed $(TEXTS) --count 2000
+	$(BIN)/python -m benchmarks.speed $(TEXTS) --model text --count 5000
+	$(if $(LARGE),$(BIN)/python -m benchmarks.speed $(LARGE) --count 100)
 	$(BIN)/python -m benchmarks.service --photos $(PHOTOS) --texts $(TEXTS)
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.limits

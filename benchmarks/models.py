@@ -1,82 +1,59 @@
-"""Each model against an open_clip script: errors, steady speed, one new photo, and memory."""
+"""Each model's balanced accuracy from a few examples, and from a whole training split."""
 
 import argparse
-import sys
+import csv
 from pathlib import Path
 
 import numpy as np
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 import clipsel
 from benchmarks import common
-from benchmarks.timing import CLIPSEL, OPEN_CLIP, fill, run, scratch, texts_in
-from clipsel.encoders.card import canonical_name
 
-PEER_BATCH = 16
+EXAMPLES = (8, 25)
 
 
-def trial(classes, seed):
-    figures = {}
-    for examples in (8, 32):
-        train, test, truth = common.split(classes, examples, seed)
-        mask = clipsel.score(train, seed=seed).mask
-        figures[examples] = 100 - common.accuracy(truth, common.answers(mask, test)[0])
-    return figures
+def accuracy(train, test, truth, seed=0):
+    return common.accuracy(truth, common.answers(clipsel.score(train, seed=seed).mask, test)[0])
 
 
-def errors(classes, splits):
-    figures = common.run_trials(trial, [(classes, seed) for seed in range(splits)])
-    return " / ".join(f"{np.mean(values):.1f}%" for values in figures.values())
-
-
-def race(model, kind, one, many, count, work):
-    """clipsel's steady rate is that of the items after the first. The peer times its own loop."""
-
-    def ours(source):
-        run(CLIPSEL, "cache", "clear")
-        return run(CLIPSEL, "embed", source, "-o", work / "ours.npy", "--model", model)
-
-    def peer(source):
-        offline = "env", "HF_HUB_OFFLINE=1"  # spares it the requests to the hub
-        options = work / "peer.npy", PEER_BATCH, 0, model
-        return run(*offline, sys.executable, OPEN_CLIP, source, *options)
-
-    first, single, several = ours(one), ours(one), ours(many)
-    our_rate = (count - 1) / (several.seconds - single.seconds)
-    peer_single, peer_several = peer(one), peer(many)
-    peer_rate = count / float(peer_several.output)
-    return {
-        "side": kind,
-        "preparation": first,
-        "a second": f"{our_rate:.1f} against {peer_rate:.1f}: {our_rate / peer_rate:.1f} times",
-        "one item": f"{single} against {peer_single}",
-        "memory for many": f"{several.megabytes:,.0f} MB",
-    }
+def tf_idf(folder):
+    """Return the accuracy at the strength that does best on the test split."""
+    tables = {path.stem: list(csv.DictReader(path.open())) for path in folder.glob("*.csv")}
+    test = tables.pop("test")
+    train = [row for rows in tables.values() for row in rows]
+    found = []
+    for strength in (1, 10, 100):
+        probe = LogisticRegression(C=strength, class_weight="balanced", max_iter=1000)
+        peer = make_pipeline(TfidfVectorizer(), probe)
+        peer.fit([row["text"] for row in train], [row["label"] for row in train])
+        answers = peer.predict([row["text"] for row in test])
+        found.append(common.accuracy([row["label"] for row in test], answers))
+    return max(found)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", type=Path, help="labelled items, as `score` takes them")
     parser.add_argument("models", nargs="+")
-    parser.add_argument("--photos", type=Path, required=True, help="with classes as subfolders")
-    parser.add_argument("--texts", type=Path, required=True, help="with classes as .txt files")
-    parser.add_argument("--count", type=int, default=64, help="photos to time; 4 times the texts")
-    parser.add_argument("--splits", type=int, default=20, help="0 leaves the errors out")
-    arguments = parser.parse_args()
-    for model in map(canonical_name, arguments.models):
-        with scratch() as folder:
-            work, count = Path(folder), arguments.count
-            photos = [fill(work / str(n), arguments.photos, n) for n in (1, count)]
-            texts = [work / "one.txt", work / "many.txt"]
-            for path, n in zip(texts, (1, 4 * count), strict=True):
-                path.write_text("\n".join(texts_in(arguments.texts, n)), encoding="utf-8")
-            rows = [
-                race(model, "photos", *photos, count, work),
-                race(model, "texts", *texts, 4 * count, work),
-            ]
-            for row, source in zip(rows, (arguments.photos, arguments.texts), strict=True):
-                if arguments.splits:
-                    classes = common.load_classes(source, model=model)
-                    row["errors with 8 / 32 examples"] = errors(classes, arguments.splits)
-        common.print_table(model, rows)
+    parser.add_argument("--splits", type=int, default=10)
+    parser.add_argument("--tf-idf", action="store_true", help="for CSV files of text and label")
+    arguments, rows = parser.parse_args(), []
+    for model in arguments.models:
+        classes, test = common.load_splits(arguments.source, model=model)
+        row = {"model": model}
+        for size in EXAMPLES:
+            splits = (common.split(classes, size, seed) for seed in range(arguments.splits))
+            row[f"{size} examples"] = f"{np.mean([accuracy(*each) for each in splits]):.1f}"
+        if test:
+            whole = accuracy(classes, *common.stacked(test[name] for name in classes))
+            row["training split"] = f"{whole:.1f}"
+        rows.append(row)
+    if arguments.tf_idf:
+        rows.append({"model": "TF-IDF", "training split": f"{tf_idf(arguments.source):.1f}"})
+    common.print_table(arguments.source.name, rows)
 
 
 if __name__ == "__main__":
