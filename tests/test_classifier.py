@@ -64,3 +64,12 @@ def test_threads_share_it_and_nothing_about_the_items_reaches_the_disk(both):
 def test_an_item_that_cannot_be_read_is_an_error(tiny, folders, items, words):
     with pytest.raises(clipsel.InputError, match=words):
         clipsel.load(clipsel.score(*folders, model=tiny).mask).predict(items)
+
+
+def test_what_a_service_is_sent_by_mistake_is_an_input_error(both):
+    classifier = clipsel.load(both)
+    for texts in (["a \ud83d"], [None], [float("nan")], None):
+        with pytest.raises(clipsel.InputError, match="a text"):
+            classifier.predict(texts=texts)
+    picture = Path("red/00.png").read_bytes()
+    assert classifier.predict(bytearray(picture)) == classifier.predict(picture)

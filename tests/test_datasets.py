@@ -145,7 +145,7 @@ def test_a_training_split_alone_is_fitted_on_and_a_test_split_only_by_name():
     files("set/unlabelled/1.png")
     assert list(map(labels, examples("set"))) == [train, None]
     test = two_classes("only/test")
-    with pytest.raises(InputError, match=r"no training rows: its splits are \[test\]"):
+    with pytest.raises(InputError, match=r"no labelled training rows: its splits are \[test\]"):
         examples("only")
     assert list(map(labels, examples("only/test"))) == [test, None]
 

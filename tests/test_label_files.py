@@ -4,6 +4,7 @@ import csv
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +14,8 @@ from clipsel.errors import InputError
 from clipsel.items import Item
 from clipsel.sources.label_files import LabelFile
 from tests.helpers import cloud
+from tests.test_datasets import examples, files, items, queries
+from tests.test_tables import rows
 
 
 def texts(*lines):
@@ -106,3 +109,37 @@ def test_another_kind_of_file_is_not_written_to():
     Path("a.csv").write_text("id,text\n1,mine\n")
     with pytest.raises(InputError, match="needs the columns item and label"):
         LabelFile("a.csv", missing_ok=True)
+
+
+def test_a_label_file_is_a_source_of_its_texts_or_its_pictures():
+    new().add(texts("=1+1", "007"), "ab")
+    assert rows(examples("a.csv")[0]) == [("=1+1", "a"), ("007", "b")]
+    files("pile/1.png", "pile/2.png", "out/x")
+    new("out/a.csv").add(items(queries("pile")), "ab")
+    assert [item.path for item in items(examples("out/a.csv")[0])] == ["pile/1.png", "pile/2.png"]
+
+
+def test_corrections_stay_when_suspects_are_written_again(cli):
+    np.save("a.npy", np.concatenate([cloud(0, gap=3), cloud(1, 3, gap=3, seed=1)]))
+    np.save("b.npy", cloud(1, gap=3))
+    score = "score", "a.npy", "b.npy", "--suspects", "a.csv", "--json"
+    assert cli(*score).json["overall"][0]["counts"] == [63, 60]
+    corrected = Path("a.csv").read_text().replace("a.npy:60,a,", "a.npy:60,b,")
+    Path("a.csv").write_text(corrected)
+    assert cli(*score).code == 0 and Path("a.csv").read_text() == corrected
+    assert cli(*score, "--relabel", "a.csv").json["overall"][0]["counts"] == [62, 61]
+
+    Path("more.csv").write_text("item,label\nb.npy:0,\n")
+    both = "--relabel", "a.csv", "--relabel", "more.csv"
+    assert cli(*score, *both).json["overall"][0]["counts"] == [62, 60]
+    Path("more.csv").write_text("item,label\na.npy:60,a\n")
+    assert cli(*score, *both).refused("row 2 of more.csv", "another label")
+    np.save("a.npy", np.load("a.npy")[::-1])
+    assert cli(*score, "--relabel", "a.csv").refused("no longer the item")
+
+
+def test_ids_that_two_files_share_relabel_nothing(cli):
+    for label, name in enumerate("ab"):
+        np.savez(name, embeddings=cloud(label), id=range(60))
+    Path("a.csv").write_text("item,label\n3,a\n")
+    assert cli("score", "a.npz", "b.npz", "--relabel", "a.csv").refused("2 items are named '3'")

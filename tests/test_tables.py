@@ -252,3 +252,89 @@ def test_a_table_streams_with_progress(suffix, monkeypatch):
 
     small = peak(2000)
     assert peak(20_000) < 1.5 * small
+
+
+@pytest.mark.parametrize("line", ["{}\t{}\n", "{1}\t{0}\n"])
+def test_a_quote_that_a_later_row_closes_swallows_nothing(line):
+    cells = [('"We got wet.', "a"), ("between", "b"), ('my 27"', "a")]
+    write("t.tsv", "".join(line.format(*row) for row in [("text", "label"), *cells]))
+    assert rows(examples("t.tsv")[0]) == cells
+
+
+@pytest.mark.parametrize("name", ["t.tsv", "t.txt", "Collection"])
+def test_a_number_names_a_column_of_a_table_without_a_header(cli, name):
+    write(name, "question\tWhy, though?\nreview\tFine\nquestion\tWhen?\n")
+    expected = [("Why, though?", "question"), ("Fine", "review"), ("When?", "question")]
+    assert rows(examples(name, label_column="1")[0]) == expected
+    assert rows(examples(name, label_column="1", text_column="2")[0]) == expected
+    assert cli("score", name, "--label-column", 3).refused("no column '3'")
+
+
+def test_a_header_is_no_row_when_columns_are_numbered():
+    write("t.csv", "text,label,tone\na,x,mild\nb,x,harsh\n")
+    assert rows(examples("t.csv", label_column="3")[0]) == [("a", "mild"), ("b", "harsh")]
+
+
+def test_the_first_error_names_all_the_flags_that_are_needed(cli):
+    Path("t.csv").write_text("v1,v2,,\nham,£5,,\nspam,café,,\n", "cp1252")
+    assert cli("score", "t.csv").refused("--text-column", "--label-column", "--encoding", "from 1")
+    named = {"text_column": "v2", "label_column": "v1", "encoding": "cp1252"}
+    assert rows(examples("t.csv", **named)[0]) == [("£5", "ham"), ("café", "spam")]
+    assert cli("score", "t.csv", "--encoding", "rot13").refused("rot13 is unknown")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_the_encoding_holds_for_lines_lists_and_documents(encoding):
+    Path("set").mkdir()
+    Path("set/café.txt").write_text("crème\nbrûlée", encoding)
+    Path("list.txt").write_text("set/café.txt thé", encoding)
+    assert [text for text, _ in rows(queries("set/café.txt", encoding=encoding))] == [
+        "crème",
+        "brûlée",
+    ]
+    assert rows(queries("set", encoding=encoding)) == [("crème brûlée", "set")]
+    assert rows(queries("list.txt", encoding=encoding)) == [("crème brûlée", "thé")]
+
+
+@pytest.mark.parametrize("gap", ["  ", "\t", ","])
+def test_more_columns_after_a_path_are_no_mixed_labels(cli, gap):
+    files("1.png", "2.png")
+    write("list.txt", "1.png|sea lion|mono\n2.png|cat|poly\n".replace("|", gap))
+    assert cli("score", "list.txt").refused("2: sea lion, 3: mono", "--label-column")
+    assert examples("list.txt", label_column="2")[0].classes == ["sea lion", "cat"]
+    assert examples("list.txt", label_column="3")[0].classes == ["mono", "poly"]
+
+
+def test_mixtures_are_pointed_out(caplog):
+    save("t.csv", ["text", "label"], [("x", label) for label in ("dog", "hot dog", "cat")])
+    assert examples("t.csv") and not caplog.text
+    save("t.csv", ["text", "label"], [("x", label) for label in ("a", "b", "a;b", "b indoor")])
+    assert examples("t.csv") and "a class of its own: 'a;b', 'b indoor'" in caplog.text
+
+
+def test_columns_of_0_and_1_are_one_label_only_if_no_row_has_two(cli):
+    write("t.csv", "text, cat, dog\na, 1, 0\nb, 0, 1\nc, 0, 0\n")
+    assert rows(queries("t.csv")) == [("a", "cat"), ("b", "dog"), ("c", "")]
+    write("t.csv", "text, cat, dog\na, 1, 0\nb, 0, 1\nc, 1, 1\n")
+    assert cli("score", "t.csv").refused("--label-column")
+    assert rows(examples("t.csv", label_column="dog")[0]) == [("a", "0"), ("b", "1"), ("c", "1")]
+
+
+def test_a_key_that_appears_late_is_refused_if_it_matters(cli):
+    lines = [json.dumps({"text": "a", "label": n % 2}) for n in range(1001)]
+    write("t.jsonl", "\n".join([*lines, '{"text": "b", "label": 1, "note": "fine"}']))
+    assert len(rows(examples("t.jsonl")[0])) == 1002
+    write("t.jsonl", "\n".join([*lines, '{"text": "b", "label": 1, "split": "test"}']))
+    assert cli("score", "t.jsonl").refused("'split' first appears in line 1002")
+
+
+def test_floats_beside_texts_are_not_taken_for_vectors(cli):
+    save("t.parquet", ["text", "label", "scores"], [("a", 0, [0.9, 0.1]), ("b", 1, [0.2, 0.8])])
+    assert cli("score", "t.parquet").refused("--vector-column, --text-column or --path-column")
+    assert rows(examples("t.parquet", text_column="text")[0]) == [("a", "0"), ("b", "1")]
+    assert examples("t.parquet", vector_column="scores")[0].origins[0].width == 2
+
+
+def test_pictures_as_binary_views():
+    pq.write_table(pa.table({"photo": pa.array([b"x"], pa.binary_view())}), "t.parquet")
+    assert [item.picture for item in items(queries("t.parquet"))] == [b"x"]

@@ -226,8 +226,12 @@ def test_clip_retrieval_rows_are_named_by_their_metadata(cli):
     names = [f"photos/{n}.jpg" for n in range(120)]
     for shard, own in (("09", names[:60]), ("10", names[60:])):
         np.save(f"out/img_emb/img_emb_{shard}.npy", cloud(0))
-        pq.write_table(pa.table({"image_path": own}), f"out/metadata/metadata_{shard}.parquet")
+        pq.write_table(
+            pa.table({"image_path": own, "label": [shard] * 60}),
+            f"out/metadata/metadata_{shard}.parquet",
+        )
     assert [item.name for item in clipsel.embed("out").batch.items] == names
+    assert labelled_rows("out") == ["09"] * 60 + ["10"] * 60
     np.save("out/img_emb/img_emb_10.npy", cloud(0, 59))
     assert cli("embed", "out", "-o", "v.npz").refused("metadata_10.parquet", "one row for each")
 

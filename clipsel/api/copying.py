@@ -9,7 +9,6 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from clipsel.errors import InputError, UnavailableError, cause
 from clipsel.files import StrPath
@@ -42,7 +41,7 @@ class Copier:
             if path.is_file() and path.parent not in self._sources:
                 self._remember(path)
 
-    def copy(self, items: Sequence[Item], answers: Sequence[Any]) -> None:
+    def copy(self, items: Sequence[Item], answers: Sequence[str]) -> None:
         """Copy each item into the folder of its answer, or for '' into the folder itself."""
         for item, answer in zip(items, answers, strict=True):
             if item.path is None:
@@ -50,7 +49,7 @@ class Copier:
                 continue
             self._files += 1
             try:
-                self._copy(Path(item.path), self._folder_for(getattr(answer, "answer", answer)))
+                self._copy(Path(item.path), self._folder_for(answer))
             except OSError as error:
                 raise UnavailableError(f"cannot copy {item.name}: {cause(error)}") from error
 

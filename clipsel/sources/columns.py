@@ -24,7 +24,6 @@ ADDRESS = re.compile(r"[a-zA-Z][\w+.-]+://|data:")
 # Columns by role. A row holds embeddings [n, D], or texts, paths or pictures [n]; and what is known
 # about it is in items (its name), labels, modalities, groups and splits [n].
 Columns = dict[str, NDArray[Any]]
-VECTORS, ITEMS, MODALITIES = "embeddings", "items", "modalities"
 Row = TypeVar("Row")
 
 # For each role: the names that win, and those that count if only one of them is there.

@@ -6,7 +6,7 @@ import re
 import unicodedata
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
@@ -285,8 +285,8 @@ def open_examples(
     """Open the labelled items to fit on, and those to test on, if there are any."""
     whole = _open_labelled(given, settings)
     sides, held_out = [_training_side(whole)], whole.held_out
-    if not sides[0].classes and _labels_by_split(whole.parts).keys() - {""}:
-        raise _lack_of_split(whole, "training rows", "fit on")
+    if not sides[0].classes and _splits(whole.parts):
+        raise _lack_of_split(whole, "labelled training rows", "fit on")
     if test is not None:
         if held_out:
             _notes.warning("The %s split of %s is left out.", held_out, whole.name)
@@ -310,7 +310,7 @@ def open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
     whole = _open_labelled(given, settings)
     if whole.held_out:
         return _spelled_alike([_held_out_side(whole)])[0]
-    if _labels_by_split(whole.parts).keys() - {""} and not _is_one_named_split(whole):
+    if _splits(whole.parts) and not _is_one_named_split(whole):
         raise _lack_of_split(whole, "labelled test or validation split", "judge")
     return _spelled_alike([_training_side(whole)])[0]
 
@@ -324,18 +324,15 @@ def summarise_reading(
     total = sum(part.survey.total() + part.excluded for part in parts)
     total += sum(not skip.harmless for part in parts for skip in part.skipped)
 
-    def splits(side: Dataset | None) -> list[str]:
+    def used(side: Dataset | None) -> list[str]:
         found = (kind[0] for part in side._used for kind in side._survey(part)) if side else ()
         return list(dict.fromkeys(filter(None, found)))
 
-    others = dict.fromkeys(split for part in parts for split, _, _ in part.survey if split)
     roles = [part.table.roles for side in sides for part in side._used]
     columns = {name: None for found in roles for name in found.values() if name}
-    left_out = [split for split in others if split not in splits(training) + splits(testing)]
-    return Reading(
-        *(fitted, tested, total - fitted - tested),
-        *(splits(training), splits(testing), left_out, list(columns)),
-    )
+    left_out = [split for split in _splits(parts) if split not in [*used(training), *used(testing)]]
+    rest = total - fitted - tested
+    return Reading(fitted, tested, rest, used(training), used(testing), left_out, list(columns))
 
 
 def _open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
@@ -349,12 +346,15 @@ def _open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
         chunk["groups"].any() for part in parts for chunk in part.records(content=False)
     ):
         raise InputError(f"--group-from-name '{pattern}' matches no item's stem")
-    labels = _labels_by_split(parts)
-    for split in HELD_OUT:
-        if split not in labels and any(kind[0] == split for p in parts for kind in p.survey):
+    for split in _splits(parts):
+        if split in HELD_OUT and split not in _labels_by_split(parts):
             _notes.warning("The %s split of %s has no labels, and is left out.", split, name)
     _point_out_doubtful_labels(whole.classes)
     return whole
+
+
+def _splits(parts: Iterable[Part]) -> list[str]:
+    return list(dict.fromkeys(split for part in parts for split, _, _ in part.survey if split))
 
 
 def _labels_by_split(parts: Sequence[Part]) -> dict[str, set[str]]:
@@ -376,8 +376,7 @@ def _labels_by_split(parts: Sequence[Part]) -> dict[str, set[str]]:
 
 def _is_one_named_split(whole: Dataset) -> bool:
     """Tell whether the user asked for one split by its name, as with test.csv."""
-    splits = {split for part in whole.parts for split, _, _ in part.survey if split}
-    return splits == {split_in(os.path.basename(os.path.abspath(whole.name)))[0]}
+    return _splits(whole.parts) == [split_in(os.path.basename(os.path.abspath(whole.name)))[0]]
 
 
 def _training_side(whole: Dataset) -> Dataset:
@@ -405,6 +404,7 @@ def _training_side(whole: Dataset) -> Dataset:
         if count and split not in HELD_OUT and (source, split) not in kept:
             where = f"'{split}', which is no split that clipsel knows" if split else "no split"
             skipped.append(Skip(whole.name, f"{count:,} item(s) in {where}"))
+    skipped.sort(key=lambda skip: "name it as the source" not in skip.reason)  # most likely data
     return replace(whole, splits=kept, skipped=skipped)
 
 
@@ -414,7 +414,7 @@ def _held_out_side(whole: Dataset) -> Dataset:
 
 
 def _lack_of_split(whole: Dataset, what: str, verb: str) -> InputError:
-    splits = dict.fromkeys(split for part in whole.parts for split, _, _ in part.survey)
+    splits = _splits(whole.parts)
     return InputError(
         f"{whole.name} has no {what}: its splits are [{listed(splits)}]. Call them train, "
         f"validation and test; or, to {verb} one all the same, name its own folder or file"
@@ -429,7 +429,8 @@ def _number(label: str) -> str:
 def _spelled_alike(sides: list[Dataset]) -> list[Dataset]:
     """Let a number be one class where the sources spell it in two ways."""
     labels = {label for side in sides for label in side.classes}
-    spellings = {label: _number(label) for label in labels if label != _number(label) in labels}
+    numbers = {label: _number(label) for label in labels if _number(label) != label}
+    spellings = {label: number for label, number in numbers.items() if number in labels}
     return [replace(side, spellings=spellings) for side in sides] if spellings else sides
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatch
 from functools import lru_cache
-from itertools import takewhile
+from itertools import groupby, takewhile
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -62,7 +62,7 @@ class Place(NamedTuple):
 
     split: str = ""
     label: str = ""
-    is_split: bool = False  # this very folder is named as the split
+    is_doubtful: bool = False  # it is named as a split, but no other split is there
 
 
 class Listing:
@@ -206,23 +206,20 @@ def paired_splits(names: Collection[str]) -> dict[str, str]:
     return {}
 
 
-def _folder_splits(has_subfolders: Mapping[str, bool]) -> dict[str, str]:
+def _folder_splits(subfolders: Mapping[str, Collection[str]], sure: set[str]) -> dict[str, str]:
     """Find the splits among sibling folders. What lies beside `train` is a split of its own."""
-    found = paired_splits(has_subfolders)
-    for name, is_deep in () if found else has_subfolders.items():
+    found = paired_splits(subfolders)
+    for name, inside in () if found else subfolders.items():
         split, rest = split_in(name)
-        if not split or rest:
+        if not split or rest or paired_splits(inside):
             continue
         # Alone, a split's word is a class among its like, as in bus, car and train.
-        others = [deep for other, deep in has_subfolders.items() if other != name]
-        if split == TRAIN:
-            is_split = is_deep and (len(others) < 2 or not all(others))
-        else:
-            is_split = split == TEST or not others or (is_deep and not all(others))
-        if is_split:
+        others = [own for other, own in subfolders.items() if other != name]
+        is_deeper = inside and (not all(others) or (split == TRAIN and len(others) < 2))
+        if is_deeper or name in sure or split == TEST or (split == VALIDATION and not others):
             found[name] = split
     if TRAIN in found.values():
-        return {name: found.get(name, printable_path(name)) for name in has_subfolders}
+        return {name: found.get(name, printable_path(name)) for name in subfolders}
     return found
 
 
@@ -245,15 +242,21 @@ def find_places(
             folder, name = os.path.split(folder)
             children[folder].add(name)
     places, ways = {root: Place(split)}, defaultdict[str, tuple[str, ...]](tuple)
-    for parent, names in sorted(children.items()):
-        above = places.get(parent, places[root]).split
-        is_deep = {name: os.path.join(parent, name) in children for name in names}
-        splits = {} if above else _folder_splits(is_deep)
-        for name in names:
-            folder = os.path.join(parent, name)
-            is_class = name not in splits and names != {os.path.basename(parent)}  # train/train
-            ways[folder] = (*ways[parent], name) if is_class else ways[parent]
-            places[folder] = Place(splits.get(name, above), "", name in splits)
+    for _, level_up in groupby(sorted(children, key=_depth), _depth):
+        parents = {parent: places.get(parent, places[root]).split for parent in level_up}
+        # Splits that pair up across one depth are sure, as in cat/train beside dog/test.
+        free = {name for parent in parents if not parents[parent] for name in children[parent]}
+        sure = set(paired_splits([name for name in free if not split_in(name)[1]]))
+        for parent, above in parents.items():
+            names = children[parent]
+            inside = {name: children.get(os.path.join(parent, name), ()) for name in names}
+            splits = {} if above else _folder_splits(inside, sure)
+            is_alone = not sure and not paired_splits(names)
+            for name in names:
+                folder = os.path.join(parent, name)
+                is_class = name not in splits and names != {os.path.basename(parent)}  # train/train
+                ways[folder] = (*ways[parent], name) if is_class else ways[parent]
+                places[folder] = Place(splits.get(name, above), "", name in splits and is_alone)
     used = [folder for folder in map(os.path.abspath, filled) if ways[folder]]
     training = [ways[folder] for folder in used if places[folder].split == TRAIN]
     wrapper = _wrapper(training or [ways[folder] for folder in used])
@@ -263,6 +266,10 @@ def find_places(
             way = way[len(wrapper) :]
         places[folder] = place._replace(label=label_of(printable_path(way[level])) if way else "")
     return places if used else places | {root: Place(split, label)}
+
+
+def _depth(folder: str) -> int:
+    return folder.rstrip(os.sep).count(os.sep)
 
 
 def _wrapper(ways: list[tuple[str, ...]]) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -17,14 +17,7 @@ from clipsel.files import printable_path
 from clipsel.items import Skip
 from clipsel.sources import folders, text_tables, vector_files
 from clipsel.sources.columns import ADDRESS, Roles, Table, is_metadata, stem_of, table_of
-from clipsel.sources.folders import (
-    HELD_OUT,
-    ROW_SUFFIXES,
-    TRAIN,
-    VECTOR_SUFFIXES,
-    Listing,
-    split_in,
-)
+from clipsel.sources.folders import ROW_SUFFIXES, TRAIN, VECTOR_SUFFIXES, Listing, split_in
 from clipsel.sources.records import Part
 from clipsel.sources.tables import open_table, with_files
 
@@ -58,18 +51,16 @@ def find_parts(given: Sequence[Any], roles: Roles, *, live: bool) -> tuple[str, 
     paths = [source.path for source in sources if source.path]
     files = {path: _open_file(path, blank, roles) for path in paths if not os.path.isdir(path)}
     labelled = {path for path, part in files.items() if _keeps_labels(part.table, roles)}
-    splits = {}
-    if len(sources) > 1:
-        named = [source.path for source in sources if source.path and not source.is_key]
-        splits = _splits_by_name(
-            {p: files[p].table if p in files else None for p in named}, labelled
-        )
-    several = sum(source.path not in labelled | splits.keys() for source in sources) > 1
+    named = [s.path for s in sources if s.path and not s.is_key] if len(sources) > 1 else []
+    splits = _splits_by_name({p: files[p].table if p in files else None for p in named}, labelled)
+    if TRAIN in splits.values() and len(set(splits.values())) > 1:  # as in a folder
+        splits = {source.path: source.name for source in sources if source.path in named} | splits
+    several = sum(s.path not in labelled and s.path not in splits for s in sources) > 1
     parts = []
     for number, source in enumerate(sources):
         base = replace(blank, label=source.name, is_class=several, source=number)
-        if source.path in splits or TRAIN in splits.values():
-            base = replace(base, label="", is_class=False, split=splits.get(source.path, ""))
+        if source.path in splits:
+            base = replace(blank, split=splits[source.path], source=number)
         if file := files.get(source.path):
             opened = [replace(base, table=file.table, skipped=file.skipped)]
         else:
@@ -126,9 +117,7 @@ def _refuse_repeats(sources: list[_Source]) -> None:
     real = sorted((PurePath(os.path.realpath(s.path)).parts, s.path) for s in sources if s.path)
     for (outer_parts, outer), (inner_parts, inner) in itertools.pairwise(real):
         if inner_parts[: len(outer_parts)] == outer_parts:
-            raise InputError(
-                f"{inner} is, or lies inside, {outer}: each class needs its own source"
-            )
+            raise InputError(f"{inner} is, or lies in, {outer}: each class needs its own source")
     uses = Counter(source.name for source in sources)
     if repeated := [name for name, count in uses.items() if count > 1]:
         raise InputError(f"class '{repeated[0]}' is given twice: each class needs its own source")
@@ -150,9 +139,7 @@ def _settled(part: Part, source: _Source, roles: Roles) -> Part:
     return replace(part, skipped=[structs.replace(s, label=part.label) for s in part.skipped])
 
 
-def _splits_by_name(
-    tables: Mapping[str, Table | None], labelled: Collection[str]
-) -> dict[str, str]:
+def _splits_by_name(tables: Mapping[str, Table | None], labelled: set[str]) -> dict[str, str]:
     """Find the splits among files of rows, and folders (None), that stand side by side.
 
     A table that needs no name for its labels is a split if its name has a split's word at all.
@@ -163,9 +150,9 @@ def _splits_by_name(
         if not table or table.path
     }
     paired = folders.paired_splits(names.values())
-    texts = [path for path, table in tables.items() if table and table.roles.get("texts") == ""]
-    if len(paired) < len(set(names.values())) and any(names[path] in paired for path in texts):
-        paired = {}  # as in bug.txt, dev.txt and test.txt
+    has_lines = any(table and table.roles.get("texts") == "" for table in tables.values())
+    if has_lines and TRAIN not in paired.values():  # as in bug.txt, dev.txt and test.txt
+        paired = {}
     found = {p: split_in(name)[0] for p, name in names.items() if name in paired or p in labelled}
     return {path: split for path, split in found.items() if split}
 
@@ -254,32 +241,38 @@ def _open_folder(root: str, base: Part, roles: Roles) -> Iterator[Part]:
     listing, name = _list_folder(root, roles), printable_path(root)
     filled = set(map(os.path.dirname, listing.items or listing.tables))
     places = folders.find_places(listing.root, listing.folders, filled, base.label, base.split)
-    files = replace(base, places=places, excluded=len(listing.excluded))
-    below = [
-        folder for folder in filled if os.path.abspath(folder) != os.path.abspath(listing.root)
-    ]
-    classes = {files.place(folder).label for folder in below} - {""}
-    if _are_lists(listing.items, may_be=not classes and not base.is_class):
+    files = replace(base, places=places)
+    top = os.path.abspath(listing.root)
+    used = [files.place(folder) for folder in filled if os.path.abspath(folder) != top]
+    classes = {place.label for place in used} - {""}
+    if _are_lists(listing.items, roles, may_be=not classes and not base.is_class):
         _notes.warning("Each line of the .txt files in %s is an item.", name)
         listing.tables, listing.items = listing.tables + listing.items, []
-    tables = _open_tables(listing, roles, any_name=len(classes) < 2 and not base.is_class)
+    # The more the folders say about their files, the plainer a table's name must be to count.
+    meant = [path for path in listing.tables if is_metadata(path)]
+    if not listing.items or len({place.label for place in used if place.split == TRAIN}) < 2:
+        meant += [path for path in listing.tables if split_in(stem_of(path))[0]]
+    any_name = len(classes) < 2 and not base.is_class and not roles.settings.label_from_name
+    tables = _open_tables(listing, roles, meant, any_name=any_name)
 
-    labelled = [path for path, own in tables.items() if "labels" in own.roles or own.lists_files]
+    labelled = {path for path, own in tables.items() if "labels" in own.roles or own.lists_files}
     splits, parts = _splits_by_name(tables, labelled), []
     for path, table in tables.items():
         split, label, _ = files.place(os.path.dirname(path))
         if base.is_class or "=" in label:  # a partition such as day=1 is a column
             label = base.label
-        elif not (classes or path in splits or _SHARD.search(stem_of(path))):
+        elif path in splits and not classes:
+            label = ""
+        elif not (classes or _SHARD.search(stem_of(path))):
             label = printable_path(stem_of(path))
-        if split not in HELD_OUT:  # a table in annotations/ leaves the split to its files
+        if split not in folders.HELD_OUT:  # a table in annotations/ leaves the split to its files
             split = splits.get(path, split if split == TRAIN or not table.lists_files else "")
         part = replace(base, table=table, label=label, split=split)
         parts.append(replace(part, places=places) if listing.items else part)
     yield from sorted(parts, key=lambda part: part.split != TRAIN)
 
     has_classes = bool(listing.items and classes and not tables)  # even an empty one is a class
-    listed = set(_listed_files(tables.values())) if listing.items else set()
+    listed = set(_listed_files(tables.values() if listing.items or listing.excluded else ()))
     skips: dict[tuple[str, str], list[Skip]] = {place[:2]: [] for place in sorted(places.values())}
     for path, skip in listing.skipped.items():
         if os.path.abspath(path) not in listed:
@@ -295,7 +288,8 @@ def _open_folder(root: str, base: Part, roles: Roles) -> Iterator[Part]:
     paths.sort(key=lambda path: os.path.dirname(path) not in training)
     if not base.is_class and any("labels" in table.roles for table in tables.values()):
         files = replace(files, label="", is_class=True)  # the tables left these without a label
-    yield replace(files, table=table_of(name, {"paths": paths}))
+    excluded = sum(os.path.abspath(path) not in listed for path in listing.excluded)
+    yield replace(files, table=table_of(name, {"paths": paths}), excluded=excluded)
 
 
 def _list_folder(root: str, roles: Roles) -> Listing:
@@ -314,7 +308,7 @@ def _list_folder(root: str, roles: Roles) -> Listing:
     texts = [path for path in listing.items if path.lower().endswith(".txt")]
     if roles.labelled:
         _check_companions(listing, texts)
-    if lists := set(filter(text_tables.lists_paths, texts)):
+    if lists := {path for path in texts if text_tables.lists_paths(path, roles.encoding)}:
         listing.tables += lists
         listing.items = [path for path in listing.items if path not in lists]
     # Shards keep their order: 2 before 10.
@@ -345,35 +339,38 @@ def _check_companions(listing: Listing, texts: list[str]) -> None:
         )
 
 
-def _are_lists(paths: list[str], *, may_be: bool) -> bool:
+def _are_lists(paths: list[str], roles: Roles, *, may_be: bool) -> bool:
     """Tell whether these files have an item on each line."""
     if not paths or not all(path.lower().endswith(".txt") for path in paths):
         return False
     if all(split_in(stem_of(path))[0] and not split_in(stem_of(path))[1] for path in paths):
         return True
     sample = paths[:_SAMPLED_FILES]
-    return may_be and 2 * sum(map(text_tables.lists_texts, sample)) >= len(sample)
+    return may_be and 2 * sum(text_tables.lists_texts(p, roles.encoding) for p in sample) >= len(
+        sample
+    )
 
 
-def _open_tables(listing: Listing, roles: Roles, *, any_name: bool) -> dict[str, Table]:
+def _open_tables(
+    listing: Listing, roles: Roles, meant: list[str], *, any_name: bool
+) -> dict[str, Table]:
     """Open a folder's tables: all of one kind if it has no other items, with vector files first.
 
-    Among other items, only those that label them are read. They must be named as metadata or as
-    a split, unless the folder has none such and may use `any_name`.
+    Among other items, only those that label them are read: the ones that are `meant` by their
+    names, or else those of `any_name`.
     """
-    sure = [path for path in listing.tables if is_metadata(path) or split_in(stem_of(path))[0]]
     if listing.items:
         others = [path for path in listing.tables if not path.lower().endswith((".npy", ".npz"))]
-        chosen = sure or (others if any_name and roles.settings.label_from_name is None else [])
+        chosen = meant or (others if any_name else [])
     else:
-        vectors = any(path.lower().endswith(VECTOR_SUFFIXES) for path in sure or listing.tables)
+        vectors = any(path.lower().endswith(VECTOR_SUFFIXES) for path in meant or listing.tables)
         chosen = [p for p in listing.tables if p.lower().endswith(VECTOR_SUFFIXES) == vectors]
     tables, faults, roles = {}, {}, replace(roles, beside_files=bool(listing.items))
     for path in chosen:
         try:
             tables[path] = open_table(path, roles, listing.root)
         except (InputError, Unreadable) as error:
-            is_needed = is_metadata(path) or (not listing.items and (path in sure or not sure))
+            is_needed = is_metadata(path) or (not listing.items and (path in meant or not meant))
             if is_needed and isinstance(error, InputError):
                 raise
             faults[path] = str(error)
@@ -383,8 +380,8 @@ def _open_tables(listing: Listing, roles: Roles, *, any_name: bool) -> dict[str,
             for path in [*listing.items, *listing.skipped]:
                 listing.skip(path, "lies beside the tables of the splits", harmless=True)
             listing.items = []
-            return _open_tables(listing, roles, any_name=any_name)
-        if not sure and len(labelling) > len(set(map(os.path.dirname, labelling))):
+            return _open_tables(listing, roles, meant, any_name=False)
+        if not meant and len(labelling) > len(set(map(os.path.dirname, labelling))):
             raise InputError(f"{' and '.join(labelling)} label one folder: name one as the source")
         tables = labelling
     for path in (each for each in listing.tables if each not in tables):

@@ -17,16 +17,7 @@ from numpy.typing import NDArray
 from clipsel.errors import InputError
 from clipsel.files import printable_path
 from clipsel.settings import Settings
-from clipsel.sources.columns import (
-    Columns,
-    Roles,
-    Table,
-    chunk_rows,
-    column,
-    filled,
-    length,
-    listed,
-)
+from clipsel.sources.columns import Columns, Roles, Table, chunk_rows, column, filled, listed
 
 _OWN_COLUMNS = {"modalities": "modality", "groups": "group", "splits": "split"}
 _KEY_PREFIX = "clipsel."
@@ -69,9 +60,7 @@ def open_parquet(path: str, roles: Roles, source: str) -> Table:
                 else:
                     chunk[role] = _cells(batch[name])
             if class_names:  # -1 stands for no label
-                chunk["labels"] = column(
-                    [class_names.get(code) for code in chunk["labels"].tolist()]
-                )
+                chunk["labels"] = column(list(map(class_names.get, chunk["labels"].tolist())))
             yield chunk
 
     width = 0
@@ -105,7 +94,7 @@ def with_metadata(table: Table, path: str, roles: Roles) -> Table:
         with pq.ParquetFile(path) as file:
             cells, start = file.read(list(found.values())), 0
         for chunk in table.chunks(content):
-            own = cells.slice(start, length(chunk))
+            own = cells.slice(start, len(chunk["embeddings"]))
             yield chunk | {role: column(own[name].to_pylist()) for role, name in found.items()}
             start += len(own)
 
@@ -145,20 +134,16 @@ def _assign(
         n for n in lists if pa.types.is_floating(_stored_type(schema.field(n).type).value_type)
     ]
     pictures = _picture_columns(schema)
-    names_items = any(roles.named.get(role) in header for role in ("texts", "paths"))
+    named = [role for role, name in roles.named.items() if name in header]
+    has_vectors = "embeddings" not in identity and roles.find(path, header, ["embeddings"])
     if "embeddings" in identity:  # our own file says which columns it has
-        own = {
-            role: identity.get(role) for role in ("embeddings", "items", "labels")
-        } | _OWN_COLUMNS
-        asked = {role: name for role, name in roles.named.items() if role in own and name in header}
-        found = {role: name for role, name in own.items() if name and name in header} | asked
-    elif not names_items and (
-        roles.find(path, header, ["embeddings"]) or (floats and not pictures)
-    ):
+        own = {role: identity.get(role) for role in ("embeddings", "items", "labels")}
+        own |= _OWN_COLUMNS
+        own |= {role: roles.named[role] for role in named if role in own}
+        found = {role: name for role, name in own.items() if name and name in header}
+    elif not {"texts", "paths"} & set(named) and (has_vectors or (floats and not pictures)):
         # A list of floats beside a text or a path may as well be a box, or a model's scores.
-        if not roles.find(path, header, ["embeddings"]) and roles.find(
-            path, header, ["texts", "paths"]
-        ):
+        if not has_vectors and Roles(Settings()).find(path, header, ["texts", "paths"]):
             raise InputError(
                 f"cannot tell whether {path} holds vectors, texts or pictures: name one of "
                 f"[{listed(header)}] with --vector-column, --text-column or --path-column"
@@ -222,8 +207,7 @@ def _cells(values: Any) -> NDArray[Any]:
 
 
 def _stored_type(kind: Any) -> Any:
-    """fixed_shape_tensor is a fixed-size list underneath."""
-    return getattr(kind, "storage_type", kind)
+    return getattr(kind, "storage_type", kind)  # a fixed_shape_tensor is a list underneath
 
 
 def _storage(values: Any) -> Any:

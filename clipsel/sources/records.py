@@ -168,7 +168,7 @@ class Part:
 
         def of_file(folder: str, label: object) -> str:
             place = self.place(folder)
-            is_class = place.is_split and os.path.basename(folder) == label  # as in test/1.png test
+            is_class = place.is_doubtful and os.path.basename(folder) == label  # test/1.png test
             return "" if is_class else place.split
 
         if "splits" in chunk and self.split not in HELD_OUT:

@@ -131,7 +131,12 @@ def open_sheet(path: str, roles: Roles) -> Table:
     sheet = Sheet.of(path, known, roles.encoding)
     starts_with_path = roles.named.get("labels") != "1" and roles.named.get("paths", "1") == "1"
     has_header = _hits(sheet.header, known) > roles.by_number
-    if not has_header and starts_with_path and "texts" not in roles.named and lists_paths(path):
+    if (
+        not has_header
+        and starts_with_path
+        and "texts" not in roles.named
+        and lists_paths(path, roles.encoding)
+    ):
         return open_paths(path, roles)
     if not has_header and roles.by_number:
         numbers = [str(number + 1) for number in range(len(sheet.header))]
@@ -220,9 +225,9 @@ def _hits(row: list[str], known: Collection[str]) -> int:
 
 def open_text(path: str, roles: Roles) -> Table:
     """Open a .txt file as a list of paths or of texts. Raise Unreadable where it is no text."""
-    if roles.by_number and all("\t" in line for line in _head(path) if line):
+    if roles.by_number and all("\t" in line for line in _head(path, roles.encoding) if line):
         return open_sheet(path, roles)
-    if lists_paths(path):
+    if lists_paths(path, roles.encoding):
         return open_paths(path, roles)
     name, count = printable_path(path), sum(1 for _ in read_lines(path, roles.encoding))
     if not count:
@@ -241,7 +246,9 @@ def open_paths(path: str, roles: Roles) -> Table:
         with open(path, encoding=roles.encoding, errors="surrogateescape") as file:
             yield from in_chunks(file)
 
-    table = _list(printable_path(path), _head(path), groups, os.path.dirname(path), roles)
+    table = _list(
+        printable_path(path), _head(path, roles.encoding), groups, os.path.dirname(path), roles
+    )
     return replace(table, path=path)
 
 
@@ -299,20 +306,23 @@ def _cells(line: str, folder: str, by_spaces: bool) -> list[str]:
     return [path, *(printable_path(cell.strip('"')) for cell in cells)]
 
 
-def lists_paths(path: str) -> bool:
+def lists_paths(path: str, encoding: str) -> bool:
     """Tell whether most of a file's first lines name files, be those there or not."""
-    folder, lines = os.path.dirname(path), [line for line in _head(path) if line]
+    folder, lines = os.path.dirname(path), [line for line in _head(path, encoding) if line]
     return 2 * sum(_names_a_file(line, folder) for line in lines) > len(lines)
 
 
-def lists_texts(path: str) -> bool:
+def lists_texts(path: str, encoding: str) -> bool:
     """Tell whether a file has a text on each line: prose is shorter, or has paragraphs."""
-    lines = _head(path)
+    lines = _head(path, encoding)
     return len(lines) >= _LEAST_LINES and all(lines)
 
 
-def _head(path: str) -> list[str]:
-    with suppress(OSError), open(path, encoding=ENCODING, errors="surrogateescape") as file:
+def _head(path: str, encoding: str) -> list[str]:
+    with (
+        suppress(OSError, UnicodeError),
+        open(path, encoding=encoding, errors="surrogateescape") as file,
+    ):
         lines = [file.readline(_HEAD_CHARACTERS) for _ in range(_HEAD_LINES)]
         return [line.strip() for line in "".join(lines).strip().split("\n")]
     return []
