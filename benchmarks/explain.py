@@ -3,7 +3,6 @@
 import argparse
 import re
 import tempfile
-import time
 from collections import Counter
 from itertools import combinations
 from pathlib import Path
@@ -16,7 +15,7 @@ from benchmarks.common import print_table
 from clipsel.api.batches import embed_items
 from clipsel.api.space import Space
 from clipsel.api.vocabulary import load_vocabulary
-from clipsel.explaining.shortcuts import cheap_shortcuts, find_shortcuts
+from clipsel.explaining.shortcuts import find_shortcuts
 from clipsel.explaining.words import describe_change, explain_pairs
 from clipsel.items import Batch, Item, unit_rows
 from clipsel.log import Log
@@ -184,29 +183,10 @@ def admixture(bench, folder):
     print_table("200 against 160 + 40", rows)
 
 
-def speed(bench, folder):
-    """PATH: a folder of photos for each class. What does each step take, with cached vectors?"""
-    batch = bench.embedded(sorted(folder.rglob("*.jpg")))
-    pairs = [*combinations(batch.rows_by("label"), 2)][:5]
-    steps = {
-        "vocabulary": lambda: load_vocabulary(bench.space, [], Log()),
-        f"words of {len(pairs)} pairs": lambda: bench.words(batch, pairs),
-        "shortcuts": lambda: bench.shortcuts(batch),
-        "cheap shortcuts": lambda: cheap_shortcuts(batch, np.arange(len(batch.items))),
-    }
-    rows = []
-    for name, step in steps.items():
-        wall, cpu = time.perf_counter(), time.process_time()
-        step()
-        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-        rows.append({"step": name, "seconds": f"{wall:.2f}", "of CPU time": f"{cpu:.2f}"})
-    print_table(f"{len(batch.items)} photos", rows)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(required=True)
-    for each in (names, held_out, false_words, planted, false_shortcuts, admixture, speed):
+    for each in (names, held_out, false_words, planted, false_shortcuts, admixture):
         command = commands.add_parser(each.__name__.replace("_", "-"), help=each.__doc__)
         command.add_argument("path", type=Path, metavar="PATH")
         command.add_argument("--trials", type=int, default=200)

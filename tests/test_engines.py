@@ -118,6 +118,7 @@ def test_threads_last_and_one_item_needs_none(tiny, folders, monkeypatch):
 def test_never_random_weights(cli, folders, tmp_path):
     assert cli("score", *folders, "--model", "ViT-B-32").refused("ARCH/TAG", "ViT-B-32/")
     assert cli("score", *folders, "--model", "ViT-B-32/opneai").refused("ViT-B-32/openai")
+    assert cli("score", *folders, "--model", "some-lab/words").refused("hf-hub:some-lab/words")
     model = save_model(tmp_path / "m")
     os.truncate("m/open_clip_model.safetensors", 1000)
     assert cli("score", *folders, "--model", model).refused("cannot load", code=3)

@@ -181,9 +181,10 @@ def _find(name: str) -> _Release:
     family = family.replace("/", "-")
     if not (pretrained := open_clip.get_pretrained_cfg(family, tag)):
         known = ["/".join(each) for each in open_clip.list_pretrained()]
+        near = ", ".join(get_close_matches(name, known)) or HUB_PREFIX + name
         raise InputError(
             f"unknown model '{name}': give fast, accurate, text, ARCH/TAG, hf-hub:ORG/REPO or "
-            "local-dir:PATH, such as " + ", ".join(get_close_matches(name, known, cutoff=0))
+            f"local-dir:PATH, such as {near}"
         )
     # Some weights were trained with QuickGELU though their architecture does not say so, and
     # some architectures say so though their weights' entry does not.
