@@ -35,7 +35,8 @@ _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
 
 def printable_path(path: StrPath) -> str:
     """Return a path as valid Unicode: bytes that are not UTF-8 become \\xNN."""
-    return os.fsencode(path).decode(errors="backslashreplace")
+    path = os.fspath(path)
+    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
 
 
 def not_text(encoding: str) -> str:

@@ -120,9 +120,8 @@ class Dataset:
         log.expect(self._size)
         for part, chunk in self._uniform(log):
             if not part.table.stored:
-                entries = self._entries(part, chunk, log)
-                waiting += entries
-                pictures = (getattr(entry, "picture", None) for entry in entries)
+                waiting += self._entries(part, chunk, log)
+                pictures = chunk["pictures"] if "pictures" in part.table.roles else ()
                 waiting_bytes += sum(len(each) for each in pictures if isinstance(each, bytes))
             hurried = part.table.stored or part.table.live or waiting_bytes > _CHUNK_BYTES
             if ready := len(waiting) if hurried else len(waiting) - len(waiting) % size:
@@ -147,11 +146,12 @@ class Dataset:
                 if self.splits is not None:
                     labels = strings(chunk["labels"])
                     chunk["labels"] = column(list(map(self.spellings.get, labels, labels)))
-                    names = strings(chunk["items"][chunk["labels"] == ""])
+                    has_label = chunk["labels"] != ""
+                    names = strings(chunk["items"][~has_label])
                     shown = names[: max(0, _LISTED_SKIPS - unlabelled)]
                     log.skip([Skip(name, part.lack_of_label()) for name in shown])
                     unlabelled += len(names)
-                    chunk = take(chunk, chunk["labels"] != "")
+                    chunk = take(chunk, has_label)
                 if self._sample and not part.is_typed:
                     chunk = take(chunk, [self._is_drawn(kind, seen) for kind in kinds(chunk)])
                 if new := self.corrections.get(part):
@@ -168,7 +168,7 @@ class Dataset:
         grouped = self.settings.group_from_name is not None
         grouped = grouped or any("groups" in part.table.roles for part in self._used)
         is_split = self.splits is None and any(
-            part.split or "splits" in part.table.roles or any(p.split for p in part.places.values())
+            part.split or "splits" in part.table.roles or part.has_split_folders
             for part in self._used
         )
         for part, chunk in self.records(log, content=True):

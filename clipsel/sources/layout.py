@@ -284,8 +284,8 @@ def _open_folder(root: str, base: Part, roles: Roles) -> Iterator[Part]:
         yield replace(base, skipped=[Skip(name, "holds no pictures, texts or vectors")])
 
     paths = [path for path in listing.items if not listed or os.path.abspath(path) not in listed]
-    training = {folder for folder in filled if files.place(folder).split == TRAIN}
-    paths.sort(key=lambda path: os.path.dirname(path) not in training)
+    if training := {folder for folder in filled if files.place(folder).split == TRAIN}:
+        paths.sort(key=lambda path: os.path.dirname(path) not in training)
     if not base.is_class and any("labels" in table.roles for table in tables.values()):
         files = replace(files, label="", is_class=True)  # the tables left these without a label
     excluded = sum(os.path.abspath(path) not in listed for path in listing.excluded)
@@ -318,11 +318,8 @@ def _list_folder(root: str, roles: Roles) -> Listing:
 
 def _check_companions(listing: Listing, texts: list[str]) -> None:
     """Look for files that describe a picture, and would pass for examples of their own."""
-    stems = Counter(
-        os.path.splitext(path)[0]
-        for path in listing.items
-        if folders.modality_by_name(path) == "image"
-    )
+    pictures = (path for path in listing.items if folders.modality_by_name(path) == "image")
+    stems = Counter(os.path.splitext(path)[0] for path in pictures)
     for path in texts[:_SAMPLED_FILES]:
         above, found, below = os.path.splitext(path)[0].rpartition(f"labels{os.sep}")
         if found and f"{above}images{os.sep}{below}" in stems:

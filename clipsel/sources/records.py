@@ -65,6 +65,10 @@ class Part:
     is_typed: bool = False  # texts given in place: no sample leaves them out
 
     @cached_property
+    def has_split_folders(self) -> bool:
+        return any(place.split for place in self.places.values())
+
+    @cached_property
     def survey(self) -> Counter[Kind]:
         counts: Counter[Kind] = Counter()
         for chunk in () if self.table.live else self.records(content=False, names=False):
@@ -81,10 +85,9 @@ class Part:
                 chunk["items"] = self._names(chunk, range(start, start + count))
             if names and settings.group_from_name is not None:
                 chunk["groups"] = _from_names(chunk, settings.group_from_name)
-            folders = list(map(os.path.dirname, chunk["paths"])) if self.places else []
             chunk["modalities"] = self._modalities(chunk)
-            chunk["labels"] = self._labels(chunk, folders)
-            chunk["splits"] = self._splits(chunk, folders)
+            chunk["labels"] = self._labels(chunk)
+            chunk["splits"] = self._splits(chunk)
             start += count
             yield chunk
 
@@ -148,7 +151,7 @@ class Part:
             return filled("image" if "pictures" in roles else "text", count)
         return column(list(map(modality_by_name, chunk["paths"])))
 
-    def _labels(self, chunk: Columns, folders: list[str]) -> NDArray[Any]:
+    def _labels(self, chunk: Columns) -> NDArray[Any]:
         if self.settings.label_from_name is not None and not self.is_typed:
             return _from_names(chunk, self.settings.label_from_name)
         if "labels" in chunk and not self.is_class:
@@ -157,10 +160,10 @@ class Part:
                 chunk["labels"] if self.table.stored else mapped(label_of, chunk["labels"].tolist())
             )
         if self.places and not self.is_class and not self.table.spare_columns:
-            return mapped(lambda folder: self.place(folder).label, folders)
+            return mapped(lambda folder: self.place(folder).label, _folders(chunk))
         return filled(self.label, length(chunk))
 
-    def _splits(self, chunk: Columns, folders: list[str]) -> NDArray[Any]:
+    def _splits(self, chunk: Columns) -> NDArray[Any]:
         """Take the table's split if it is held out; or a column's, the table's or the folders'."""
 
         def of_cell(cell: object) -> str:
@@ -173,14 +176,18 @@ class Part:
 
         if "splits" in chunk and self.split not in HELD_OUT:
             return mapped(of_cell, chunk["splits"].tolist())
-        if self.split or not folders:
+        if self.split or not self.has_split_folders:
             return filled(self.split, length(chunk))
-        return mapped(of_file, folders, chunk["labels"].tolist())
+        return mapped(of_file, _folders(chunk), chunk["labels"].tolist())
 
 
 def mapped(function: Callable[..., str], *cells: Iterable[Any]) -> NDArray[Any]:
     """Apply a function to columns in which few values repeat many times."""
     return column(list(map(lru_cache(None, typed=True)(function), *cells)))
+
+
+def _folders(chunk: Columns) -> Iterator[str]:
+    return map(os.path.dirname, chunk["paths"].tolist())
 
 
 def kinds(chunk: Columns) -> Iterator[Kind]:

@@ -83,7 +83,7 @@ def with_files(table: Table, roles: Roles) -> Table:
     def located(written: str) -> str:
         if not (written := written.strip()) or ADDRESS.match(written):
             return written
-        path = os.path.join(folder, written)
+        path = os.path.join(folder, written) if folder else written
         if "\\" in written and not os.path.lexists(path):  # a list that was made on Windows
             return located(written.replace("\\", "/"))
         return found_by_name(written) or path if by_name else path

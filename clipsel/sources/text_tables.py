@@ -119,8 +119,8 @@ class Sheet:
         tabs = len(self.header) - 1
         with suppress(csv.Error):
             for cells in self.cells():
-                first, *more = re.split("[\r\n]", "\t".join(cells))
-                if more and first.count("\t") == more[-1].count("\t") == tabs:
+                lines = "\t".join(cells).replace("\r", "\n").split("\n")
+                if lines[1:] and lines[0].count("\t") == lines[-1].count("\t") == tabs:
                     return False
             return True
         return False
@@ -291,8 +291,8 @@ def _cells(line: str, folder: str, by_spaces: bool) -> list[str]:
     found = _PATH_AND_REST.fullmatch(line)
     if found and not found[3]:
         return [found[1]]
-    if os.path.isfile(os.path.join(folder, line)):  # as in "a.jpg copy.png"
-        return [line]
+    if (not found or "." in found[3]) and os.path.isfile(os.path.join(folder, line)):
+        return [line]  # as in "a.jpg copy.png"
     if not found:
         found = re.fullmatch(r"(\S+)(\s+)(.*)", line)
         if not found or not os.path.isfile(os.path.join(folder, found[1])):
