@@ -50,9 +50,7 @@ def write_graph(network: Network, path: Path, *, quantised: bool) -> None:
     output = helper.make_tensor_value_info(result, onnx.TensorProto.FLOAT, [None] * 2)
     body = helper.make_graph(graph.nodes, "tower", [given], [output], graph.constants)
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid(_RUNTIME, 1)]
-    model = helper.make_model(body, opset_imports=opsets, ir_version=10)
-    helper.set_model_props(model, {"tokens": str(len(network.positions))})
-    onnx.save(model, path)
+    onnx.save(helper.make_model(body, opset_imports=opsets, ir_version=10), path)
 
 
 class _Graph:

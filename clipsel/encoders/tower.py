@@ -63,8 +63,6 @@ class OnnxTower(Tower):
         self._session = onnxruntime.InferenceSession(
             folder / GRAPH_FILE, options, providers=["CPUExecutionProvider"]
         )
-        tokens = int(self._session.get_modelmeta().custom_metadata_map["tokens"])
-        self.batch_pictures = math.ceil(self.batch_tokens / tokens)
 
     def run(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
         return np.asarray(self._session.run(None, {"input": inputs})[0])
