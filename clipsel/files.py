@@ -5,6 +5,7 @@ import io
 import os
 import re
 import shutil
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -35,8 +36,9 @@ _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
 
 def printable_path(path: StrPath) -> str:
     """Return a path as valid Unicode: bytes that are not UTF-8 become \\xNN."""
-    path = os.fspath(path)
-    return path if path.isascii() else os.fsencode(path).decode(errors="backslashreplace")
+    if (path := os.fspath(path)).isascii():
+        return path
+    return path.encode(errors=sys.getfilesystemencodeerrors()).decode(errors="backslashreplace")
 
 
 def not_text(encoding: str) -> str:

@@ -143,3 +143,8 @@ def test_ids_that_two_files_share_relabel_nothing(cli):
         np.savez(name, embeddings=cloud(label), id=range(60))
     Path("a.csv").write_text("item,label\n3,a\n")
     assert cli("score", "a.npz", "b.npz", "--relabel", "a.csv").refused("2 items are named '3'")
+
+
+def test_a_note_and_decomposed_accents_change_nothing():
+    Path("a.csv").write_text("item,label,text\n,,checked on Monday\nt.csv:0,yes,cafe\u0301\n")
+    assert labels(texts("café")) == {0: "yes"}

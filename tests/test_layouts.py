@@ -343,3 +343,10 @@ def test_metadata_is_used_or_refused(cli):
 def test_a_refusal_says_what_the_thing_is(cli, paths, words):
     files(*paths)
     assert cli("score", paths[0].split("/")[0]).refused(words)
+
+
+def test_a_splits_word_must_be_a_whole_word():
+    for name in ("valéry", "contest", "devices"):
+        save(f"set/{name}.csv", ["text", "label"], [(name, "a"), (name, "b")])
+    train, test = examples("set")
+    assert len(rows(train)) == 6 and test is None

@@ -338,3 +338,8 @@ def test_floats_beside_texts_are_not_taken_for_vectors(cli):
 def test_pictures_as_binary_views():
     pq.write_table(pa.table({"photo": pa.array([b"x"], pa.binary_view())}), "t.parquet")
     assert [item.picture for item in items(queries("t.parquet"))] == [b"x"]
+
+
+def test_without_names_the_delimiter_is_the_one_that_parts_every_row_alike():
+    write("t.tsv", "a;Why, though?\nb;Fine\n")
+    assert rows(examples("t.tsv", label_column="1")[0]) == [("Why, though?", "a"), ("Fine", "b")]

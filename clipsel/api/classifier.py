@@ -9,7 +9,6 @@ import numpy as np
 from clipsel.api.batches import embed_items
 from clipsel.api.masks import GivenMask, load_mask, predictors_of
 from clipsel.api.space import Space
-from clipsel.decoding.texts import tidy
 from clipsel.errors import InputError
 from clipsel.files import printable_path
 from clipsel.items import Batch, Item, unit_rows
@@ -20,6 +19,7 @@ from clipsel.results.comparison import Answer
 from clipsel.settings import LoadOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.folders import modality_by_name
 from clipsel.sources.layout import is_picture_object
+from clipsel.sources.records import typed_item
 
 
 class Classifier:
@@ -42,10 +42,8 @@ class Classifier:
         """
         given = _as_list(items)
         queries = [self._item(place, each) for place, each in enumerate(given)]
-        queries += map(
-            _text_item,
-            [texts] if isinstance(texts, str) or not isinstance(texts, Iterable) else texts,
-        )
+        is_one_text = isinstance(texts, str) or not isinstance(texts, Iterable)
+        queries += map(typed_item, [texts] if is_one_text else texts)
         stored = [place for place, item in enumerate(queries) if _is_stored(item)]
         unembedded = [place for place, item in enumerate(queries) if not _is_stored(item)]
         vectors = np.empty((len(queries), self.mask.width), np.float32)
@@ -121,18 +119,6 @@ def _as_list(items: Any) -> list[Any]:
     listed = list(items)
     is_one_vector = bool(listed) and isinstance(listed[0], float | np.floating)
     return [listed] if is_one_vector else listed
-
-
-def _text_item(text: object) -> Item:
-    if not isinstance(text, str):
-        raise InputError(f"a text must be a string, not {text!r:.40}: drop the missing ones")
-    try:
-        name = printable_path(text)
-    except UnicodeEncodeError as error:
-        raise InputError(f"a text holds half of a surrogate pair: {text[:40]!a}") from error
-    if not tidy(name):
-        raise InputError("a text is empty: give some words")
-    return Item(name, "", "text", text=tidy(name))
 
 
 def _is_stored(item: Item) -> bool:

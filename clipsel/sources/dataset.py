@@ -15,9 +15,8 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
-from clipsel.decoding.texts import tidy
 from clipsel.errors import InputError
-from clipsel.files import StrPath, printable_path
+from clipsel.files import StrPath
 from clipsel.items import Item, Origin, Skip
 from clipsel.log import Log, Reading
 from clipsel.settings import Settings
@@ -34,7 +33,7 @@ from clipsel.sources.columns import (
 from clipsel.sources.folders import HELD_OUT, TEST, TRAIN, VALIDATION, split_in
 from clipsel.sources.label_files import DIGEST, LabelFile
 from clipsel.sources.layout import find_parts
-from clipsel.sources.records import Kind, Part, as_items, kinds
+from clipsel.sources.records import Kind, Part, as_items, kinds, typed_item
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -269,9 +268,7 @@ def open_items(
     """
     live = live and settings.max_per_class is None
     name, parts = find_parts(given, Roles(settings), live=live)
-    if lines := [printable_path(line) for line in texts]:
-        if not all(map(tidy, lines)):
-            raise InputError("a --text or --label is empty: give some words")
+    if lines := [typed_item(text).name for text in texts]:
         parts.append(Part(table_of("", {"items": lines, "texts": lines}), settings, is_typed=True))
     return Dataset(name, parts, settings, skipped=[s for part in parts for s in part.skipped])
 

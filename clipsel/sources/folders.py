@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatch
@@ -52,9 +53,9 @@ _SPLIT_WORDS = {
     **dict.fromkeys(["val", "valid", "validation", "dev"], VALIDATION),
     **dict.fromkeys(["test", "testing", "eval", "evaluation", "holdout", "heldout"], TEST),
 }
-_WORD = re.compile(r"(?i:h[eo]ld[\W_]?out)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_WORD = re.compile(r"h[eo]ld[\W_]?out|[^\W\d_]+")
 _PLACEHOLDER = re.compile(r"no[ _-]?label|unlabell?ed|unsup", re.IGNORECASE)
-_FILLER = re.compile(r"(?:set|data|split)s?$")
+_FILLER = re.compile(r"[\W_]|(?:set|data|split)s?$")
 
 
 class Place(NamedTuple):
@@ -185,7 +186,8 @@ def _size_of(path: str) -> int:
 @lru_cache(4096)
 def split_in(name: str) -> tuple[str, str]:
     """Return the one split that a name has a word for, or '', and the name's other words."""
-    words = [_FILLER.sub("", re.sub(r"[\W_]", "", word).lower()) for word in _WORD.findall(name)]
+    name = re.sub("(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name)).lower()
+    words = [_FILLER.sub("", word) for word in _WORD.findall(name)]
     splits = {_SPLIT_WORDS[word] for word in words if word in _SPLIT_WORDS}
     rest = "".join(word for word in words if word not in _SPLIT_WORDS)
     return splits.pop() if len(splits) == 1 else "", rest

@@ -7,6 +7,7 @@ text itself, or a short digest of a picture or a stored vector.
 import codecs
 import os
 import re
+import unicodedata
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -156,7 +157,8 @@ class LabelFile:
             for number, cells in sheet.rows():
                 row = dict(zip(header, cells, strict=True))
                 label = unguarded(row["label"].strip())
-                self.rows.append(LabelRow(number, row["item"], label, row.get("text", "")))
+                if row["item"] or label:  # or else the row is somebody's note
+                    self.rows.append(LabelRow(number, row["item"], label, row.get("text", "")))
             self._cells = list(sheet.cells())
             self._delimiter, self._header_row = sheet.delimiter, sheet.header_row
         except UnicodeError as error:
@@ -235,5 +237,5 @@ def _is_same(written: str, now: str) -> bool:
     then_kind, now_kind = (found and found[1] for found in map(DIGEST.match, (written, now)))
     if not written.strip() or not now or then_kind != now_kind:
         return True
-    then, now = (plain(" ".join(text.replace("'", "").split())) for text in (written, now))
-    return then == now
+    texts = (unicodedata.normalize("NFC", text).replace("'", "") for text in (written, now))
+    return len({plain(" ".join(text.split())) for text in texts}) == 1

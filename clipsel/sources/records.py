@@ -195,6 +195,19 @@ def kinds(chunk: Columns) -> Iterator[Kind]:
     return zip(splits, modalities, strings(chunk["labels"]), strict=True)
 
 
+def typed_item(text: object) -> Item:
+    """Make an item of a text that is given in place. It is its own name."""
+    if not isinstance(text, str):
+        raise InputError(f"a text must be a string, not {text!r:.40}: drop the missing ones")
+    try:
+        name = printable_path(text)
+    except UnicodeEncodeError as error:
+        raise InputError(f"a text holds half of a surrogate pair: {text[:40]!a}") from error
+    if not tidy(name):
+        raise InputError("a text or --label is empty: give some words")
+    return Item(name, "", "text", text=tidy(name))
+
+
 def as_items(chunk: Columns) -> list[Item]:
     def cells(role: str) -> Iterable[Any]:
         if role not in chunk:

@@ -48,6 +48,7 @@ class Sheet:
     header: list[str]
     header_row: int  # from 1, or 0 where there is none
     quoted: bool = True
+    full_rows: int = 0  # among the first, those that have as many cells as the header
 
     @classmethod
     def of(cls, path: str, known: Collection[str], encoding: str = ENCODING) -> Self:
@@ -59,6 +60,7 @@ class Sheet:
             key=lambda each: (
                 _hits(each.header, known),
                 each.delimiter == usual and len(each.header) > 1,
+                each.full_rows,
                 len(each.header),
             ),
         )
@@ -112,7 +114,8 @@ class Sheet:
         wide = [each for each in rows if sum(map(bool, each[0])) > 1]
         named = [each for each in rows if _hits(each[0], known)]
         header, number = (sure or first or wide or named or rows or [([], 0)])[0]
-        return replace(self, header=header, header_row=number)
+        full_rows = sum(len(row) == len(header) > 1 for row, _ in rows)
+        return replace(self, header=header, header_row=number, full_rows=full_rows)
 
     def _is_quoted(self) -> bool:
         """Tell whether a TSV file has quoting. Most have none, and a quote must swallow no row."""
