@@ -16,6 +16,8 @@ Vectors = NDArray[np.float32]
 Indices = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 
+_LABEL_BITS = 11  # enough for the most classes
+
 
 class Item(Struct, frozen=True, gc=False):
     """One picture, text or stored row."""
@@ -122,3 +124,27 @@ def content_keys(vectors: Vectors, seed: int = 0) -> NDArray[np.uint64]:
     bits = np.ascontiguousarray(vectors).view(np.uint32)
     factors = np.random.default_rng(seed).integers(2**64, size=bits.shape[1], dtype=np.uint64)
     return np.asarray(np.einsum("nd,d->n", bits, factors))
+
+
+class SeenKeys:
+    """Remembers which rows each class has had, at 8 bytes a row."""
+
+    def __init__(self) -> None:
+        self._sorted = np.zeros(0, np.uint64)
+
+    def add(self, keys: NDArray[np.uint64], labels: Indices) -> Indices:
+        """Note rows by their content keys, and give the places of those that are new."""
+        distinct, rows = np.unique(_with_labels(keys, labels), return_index=True)
+        places = np.searchsorted(self._sorted, distinct)
+        new = places == np.searchsorted(self._sorted, distinct, "right")
+        self._sorted = np.insert(self._sorted, places[new], distinct[new])
+        return np.sort(rows[new])
+
+    def holds(self, keys: NDArray[np.uint64]) -> Flags:
+        """Say which rows were seen, in any class."""
+        first, last = (_with_labels(keys, label) for label in (0, 2**_LABEL_BITS - 1))
+        return np.searchsorted(self._sorted, first) < np.searchsorted(self._sorted, last, "right")
+
+
+def _with_labels(keys: NDArray[np.uint64], labels: Indices | int) -> NDArray[np.uint64]:
+    return np.asarray(keys >> _LABEL_BITS << _LABEL_BITS | np.asarray(labels, np.uint64))

@@ -4,7 +4,7 @@ In a mask file, the field `rule` names the kind. Only the linear one has `weight
 a script that reads those never gets another rule. docs/formats.md has the formulas.
 """
 
-from typing import Annotated, Self, TypeAlias
+from typing import Annotated, TypeAlias, cast
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -47,9 +47,15 @@ class _ClassScores(Selection, frozen=True, kw_only=True):
     class_weights: Array  # [C, features]
     class_biases: Array  # [C]
 
-    def scaled(self, factor: float) -> Self:
-        weights, biases = self.class_weights * factor, self.class_biases * factor
-        return replace(self, class_weights=weights, class_biases=biases)
+    def link(self, outputs: Array) -> Array:
+        """Turn the outputs [N, C] of the weights and biases into scores."""
+        return outputs
+
+    def calibrated(self, bonuses: Array, factor: float, cosine_scale: float) -> "AnySelection":
+        """Add bonuses [C] to the biases, and multiply the scores by a factor."""
+        weights, biases = self.class_weights * factor, (self.class_biases + bonuses) * factor
+        changes = {"class_weights": weights, "class_biases": biases, "cosine_scale": cosine_scale}
+        return cast(AnySelection, replace(self, **changes))
 
     def _check_shapes(self, features: int, **others: tuple[int, ...]) -> None:
         classes = len(self.classes)
@@ -61,6 +67,20 @@ class _ClassScores(Selection, frozen=True, kw_only=True):
 
 class DiscriminantSelection(_ClassScores, frozen=True, kw_only=True, tag="discriminant"):
     """The features are the kept dimensions."""
+
+    def calibrated(self, bonuses: Array, factor: float, cosine_scale: float) -> "AnySelection":
+        """With two classes, the result is the linear rule."""
+        if len(self.classes) > 2:
+            return super().calibrated(bonuses, factor, cosine_scale)
+        weights, biases = self.class_weights * factor, (self.class_biases + bonuses) * factor
+        return LinearSelection(
+            modality=self.modality,
+            classes=self.classes,
+            dimensions=self.dimensions,
+            cosine_scale=cosine_scale,
+            weights=(weights[0] - weights[1]).tolist(),
+            bias=float(biases[0] - biases[1]),
+        )
 
     def __post_init__(self) -> None:
         self._check_shapes(len(self.dimensions))
@@ -87,8 +107,12 @@ class RegressionSelection(_ClassScores, frozen=True, kw_only=True, tag="regressi
     anchors: Array  # [K, A]: whitened means of classes, or of halves of them
     sharpness: Annotated[float, Meta(gt=0, le=1e30)]
 
-    def scaled(self, factor: float) -> Self:
-        return replace(self, sharpness=float(f"{self.sharpness * factor:.6g}"))
+    def link(self, outputs: Array) -> Array:
+        return np.asarray(self.sharpness * np.arcsinh(outputs))
+
+    def calibrated(self, bonuses: Array, factor: float, cosine_scale: float) -> "AnySelection":
+        biases, sharpness = self.class_biases + bonuses, self.sharpness * factor
+        return replace(self, class_biases=biases, sharpness=sharpness, cosine_scale=cosine_scale)
 
     def __post_init__(self) -> None:
         kept, anchors = len(self.dimensions), self.anchors.shape[-1]

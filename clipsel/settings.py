@@ -18,7 +18,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 DEFAULT_MODEL = "ViT-B-32/openai"
 MAX_CLASSES = 2000
 LEAST_EXAMPLES = 4  # two to fit on, and two held out for a within-class cosine
-FEW_CLASSES = 10  # up to here, each pair of classes gets a mask of its own
 
 Precision = Literal["auto", "fp32"]
 Select = Literal["auto", "top", "conditional"]
@@ -121,7 +120,7 @@ class Settings(Struct, frozen=True):
     shared: Annotated[
         bool | None,
         Help(
-            f"One mask for all classes, or one for each pair. Shared above {FEW_CLASSES} classes.",
+            "One mask for all classes, as by default, or one for each pair of them.",
             flags="--shared/--per-pair",
         ),
     ] = None
@@ -332,10 +331,9 @@ def _checked(values: Mapping[str, Any], where: str) -> dict[str, Any]:
     """The values in their declared types."""
     checked = {}
     for name, value in values.items():
+        value = _as_declared(name, value)
         try:
-            checked[name] = msgspec.convert(
-                _as_declared(name, value), Settings.__annotations__[name], strict=False
-            )
+            checked[name] = msgspec.convert(value, Settings.__annotations__[name], strict=False)
         except msgspec.ValidationError as error:
             reason = str(error)
             if reason.startswith("Invalid enum"):

@@ -131,6 +131,5 @@ def accuracy_of(mask, classes, **options):
 def examples_of(classes):
     from clipsel.fit.examples import Examples
 
-    counts = [len(rows) for rows in classes.values()]
-    labels = np.repeat(range(len(counts)), counts)
-    return Examples.of("vector", list(classes), np.concatenate(list(classes.values())), labels)
+    labels = [name for name, rows in classes.items() for _ in rows]
+    return Examples.of_rows("vector", np.concatenate(list(classes.values())), labels, 0)

@@ -9,12 +9,9 @@ from scipy.stats import binomtest
 
 import clipsel
 from clipsel.api.space import Space
-from clipsel.fit.calibration import inverse_temperature, rival_margins
-from clipsel.fit.one_vs_one import OneVsOne
-from clipsel.fit.shared import Shared
-from clipsel.predict.intervals import effective_size, sign_flip_p_value, wilson_interval
-from clipsel.settings import Settings
-from tests.helpers import accuracy_of, cloud, clouds, examples_of, unit
+from clipsel.fit.selector import fit_temperature
+from clipsel.predict.statistics import effective_size, sign_flip_p_value, wilson_interval
+from tests.helpers import accuracy_of, cloud, clouds, unit
 
 
 def test_a_mask_that_is_too_short_hurts_and_says_by_how_much(cli):
@@ -118,67 +115,8 @@ def test_right_label_words_help(monkeypatch, classes, count):
     assert accuracy(label_names=True) > accuracy() + 0.08
 
 
-def test_a_fold_does_not_choose_or_calibrate_on_its_own_held_out_rows():
-    selector = OneVsOne(examples_of(clouds(2, 40, 0.3)), Settings())
-    folds = selector.repeats[0]
-    before = [choice.selections for choice in selector.choose_in_folds(folds)]
-    selector._trial(folds).margins[folds.held_out[0]] -= 5 * torch.rand(4)
-    after = [choice.selections for choice in selector.choose_in_folds(folds)]
-    assert after[0] == before[0] and after[1] != before[1]
-
-
-def test_nor_does_a_fold_of_a_shared_mask():
-    selector = Shared(examples_of(clouds(12, 20, 0.35)), Settings(k=64), ["discriminant"])
-    folds = selector.repeats[0]
-
-    def weights():
-        return [choice.selections[0].class_weights for choice in selector.choose_in_folds(folds)]
-
-    before = weights()
-    selector._margins("discriminant", 64)[:, folds.held_out[0]] -= 50
-    after = weights()
-    assert np.array_equal(after[0], before[0]) and not np.allclose(after[1], before[1])
-
-
-def test_a_fold_of_a_shared_mask_chooses_its_size_without_its_held_out_rows():
-    selector = Shared(examples_of(clouds(12, 20, 1.5)), Settings(), ["discriminant"])
-    folds = selector.repeats[0]
-
-    def sizes():
-        return [len(choice.selections[0].dimensions) for choice in selector.choose_in_folds(folds)]
-
-    before = sizes()
-    selector._margins("discriminant", 48)[:, folds.held_out[0]] *= -1
-    after = sizes()
-    assert after[0] == before[0] < 64 == after[1]
-
-
 def test_the_temperature_counts_all_the_rivals():
     random = torch.Generator().manual_seed(0)
     logits = torch.randn(4000, 300, generator=random) * 1.5
     labels = torch.multinomial(logits.softmax(-1), 1, generator=random)[:, 0]
-    margins = rival_margins(logits / 3, labels)
-    assert inverse_temperature(margins, torch.ones(4000).double(), 300) == approx(3, rel=0.07)
-
-
-def test_no_fold_is_fitted_on_its_held_out_rows():
-    """In so many dimensions, any rule answers its own training rows rightly."""
-    for classes in (3, 12):
-        [found] = clipsel.score(clouds(classes, 12, 0, 400)).overall
-        assert (
-            max(found.fitted.accuracy, found.fitted_all.accuracy, found.after.accuracy)
-            < 1 / classes + 0.15
-        )
-
-
-def test_two_classes_are_dealt_several_times_which_steadies_the_accuracy(monkeypatch):
-    def spread():
-        found = [
-            clipsel.score(cloud(0, 40, 0.6), cloud(1, 40, 0.6), seed=s).overall[0]
-            for s in range(10)
-        ]
-        return np.std([each.fitted.accuracy for each in found])
-
-    repeated = spread()
-    monkeypatch.setattr("clipsel.fit.one_vs_one._MOST_REPEATS", 1)
-    assert repeated < 0.6 * spread()
+    assert fit_temperature(logits.numpy() / 3, labels.numpy()) == approx(3, rel=0.07)

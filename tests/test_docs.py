@@ -13,7 +13,7 @@ import psycopg
 import pytest
 
 import clipsel
-from clipsel.fit.class_rules import RULES
+from clipsel.fit.rules import RULES
 from tests.command_reference import command_reference
 from tests.helpers import ROOT, cloud, clouds, picture_folder, unit
 
@@ -120,7 +120,7 @@ def test_numpy_and_faiss_recipes(expected):
 
 @pytest.mark.parametrize("rule", RULES)
 def test_the_recipe_for_any_number_of_classes(rule, monkeypatch):
-    monkeypatch.setattr("clipsel.fit.contest.RULES", [rule])
+    monkeypatch.setattr("clipsel.fit.selector.RULES", {rule: RULES[rule]})
     clipsel.score(clouds(12, spread=0.3), k=24, output="mask.json")
     rows = np.concatenate(list(clouds(12, spread=0.3, seed=1).values()))
     noise = np.random.default_rng(0).normal(size=rows.shape) * np.linspace(0, 0.1, 240)[:, None]

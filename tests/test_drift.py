@@ -108,3 +108,30 @@ def test_items_that_stand_on_both_sides_hide_no_change_in_the_others():
         np.concatenate([kept, cloud(0, 20, gap=1.5, seed=2)]),
     )
     assert found.drift
+
+
+@pytest.mark.parametrize("gap", [0, 1.5])
+def test_a_folder_that_grows_or_shrinks_is_judged_by_what_it_gained_or_lost(gap):
+    old = cloud(0, 100, 0)
+    grown = np.concatenate([old, cloud(2, 30, gap)])
+    assert clipsel.drift(old, grown).drift == clipsel.drift(grown, old).drift == bool(gap)
+
+
+def test_a_growing_folder_gives_no_false_alarms_and_a_small_gain_has_a_small_effect():
+    def grown(seed, count, gap):
+        old = cloud(0, 100, 0, 16, seed)
+        return clipsel.drift(old, np.concatenate([old, cloud(2, count, gap, 16, seed)]))
+
+    assert sum(grown(seed, 1 + seed % 20, 0).p_value <= 0.05 for seed in range(60)) <= 7
+    assert 0 < 5 * grown(0, 10, 3).effect < grown(0, 100, 3).effect
+
+
+def test_new_items_beside_other_views_of_the_old_scenes_are_drift():
+    scenes = views(0, 60)
+    assert clipsel.drift(scenes[::2], np.concatenate([scenes[1::2], cloud(2, 40, 3, 128)])).drift
+    assert not clipsel.drift(scenes[::2], scenes[1::2]).drift
+
+
+def test_one_new_scene_that_fills_half_the_data_is_drift():
+    new = np.concatenate([cloud(1, 30, 0, 128), views(2, 1, count=30)])
+    assert clipsel.drift(cloud(0, 30, 0, 128), new).drift

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from clipsel.fit.confused_pairs import confused_pairs
+from clipsel.fit.summary import confused_pairs
 from tests.helpers import cloud, examples_of, picture_folder
 
 

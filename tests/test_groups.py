@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pytest import approx
 
 import clipsel
@@ -103,3 +105,116 @@ def test_known_groups_stay_together_though_their_rows_look_unrelated(cli):
     assert cli("score", "v.npz", "--group-column", "patient").refused(
         "has 3", "groups count as one"
     )
+
+
+def kinds(count, seed):
+    """Two classes of 12 tight kinds each. Nothing tells the class of a new kind."""
+    centres = np.random.default_rng(0).normal(size=(2, 12, 1, 128)) * 1.5 + 2
+    noise = np.random.default_rng(seed).normal(size=(2, 12, count, 128))
+    return dict(zip("ab", (centres + noise).reshape(2, -1, 128), strict=True))
+
+
+def test_kinds_get_both_figures_and_gates_take_the_lower(cli):
+    for name, rows in kinds(10, 1).items():
+        np.save(f"{name}.npy", rows)
+    done = cli("score", "a.npy", "b.npy", "--min-accuracy", 0.8, "--json")
+    [found] = done.json["overall"]
+    assert done.code == 1 and found["groups"] == 24 and found["fitted"]["accuracy"] < 0.7
+    achieved = accuracy_of("a-vs-b.mask.json", kinds(30, 2))
+    assert achieved > 0.9 and found["ungrouped_accuracy"] == approx(achieved, abs=0.05)
+    text = " ".join(cli("score", "a.npy", "b.npy").out.split())
+    assert f"same kinds, expect {found['ungrouped_accuracy']:.1%}" in text
+    assert f"new scenes or subjects, expect {found['fitted']['accuracy']:.1%}" in text
+
+
+def test_classes_that_the_test_tells_apart_are_not_indistinguishable():
+    assert clipsel.score(kinds(10, 1)).overall[0].verdict == "indistinguishable"
+    tested = clipsel.score(kinds(10, 1), test=kinds(5, 2))
+    assert (tested.overall[0].verdict, tested.test.disagrees) == ("no difference", False)
+
+
+def test_views_give_no_confidence_about_new_scenes():
+    mask = clipsel.score(views(0), views(1)).mask
+    answers = clipsel.compare(views(0, seed=1), mask=mask).answers
+    assert np.mean([each.probability for each in answers]) < 0.65
+
+
+def test_two_scenes_a_class_claim_no_skill():
+    found = [clipsel.score(views(0, 2, seed=s), views(1, 2, seed=s)).overall[0] for s in range(6)]
+    assert {(each.verdict, each.groups) for each in found} == {("indistinguishable", 4)}
+
+
+def test_a_class_that_is_one_scene_is_pointed_out(cli):
+    np.save("scene.npy", views(0, 1, count=12))
+    np.save("others.npy", cloud(1, 30, 0, 128))
+    assert "All examples of scene look alike" in cli("score", "scene.npy", "others.npy").out
+
+
+def test_twins_with_different_labels_are_no_copies():
+    """As in 'was resolved' and 'was not resolved'."""
+    done = cloud(0, 40, 0)
+    still_open = unit(done + 0.05 * np.eye(64, dtype="f4")[0])
+    [found] = clipsel.score(done, still_open).overall
+    assert (found.conflicts, found.copies, found.evaluated, found.groups) == ([], 0, 80, 40)
+    assert found.before.separation == approx(0, abs=0.01)
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_class_that_is_left_out_does_not_turn_grouping_off(named):
+    rows = np.concatenate([*(views(c, 10) for c in range(12)), cloud(12, 3, 0, 128)])
+    columns = {"group": np.arange(483) // 4} if named else {}
+    np.savez("v.npz", embeddings=rows, labels=np.arange(483) // 40, **columns)
+    [found] = clipsel.score("v.npz").overall
+    assert len(found.classes) == 12 and found.fitted.accuracy < 0.2
+
+
+def test_known_groups_are_joined_with_those_found():
+    rows = np.concatenate([views(0), views(1)])
+    np.savez("v.npz", embeddings=rows, labels=np.arange(160) // 80, group=np.arange(160) // 2)
+    assert clipsel.score("v.npz").overall[0].groups == 40
+
+
+def test_a_flood_in_a_sampled_stream_does_not_reach_the_mask(monkeypatch):
+    monkeypatch.setattr("clipsel.fit.accumulator.SAMPLE_ROWS", 3000)
+    flood = cloud(1, 1, seed=3) + np.random.default_rng(0).normal(0, 1e-3, (2000, 64))
+    scored = clipsel.score({"a": np.concatenate([cloud(0, 400), flood]), "b": cloud(1, 400)})
+    achieved = accuracy_of(scored.mask, {c: cloud(n, 3000, seed=1) for n, c in enumerate("ab")})
+    assert scored.overall[0].sampled
+    assert scored.overall[0].fitted.accuracy == approx(achieved, abs=0.025)
+    assert scored.mask.examples["vector"].means["a"] == approx(cloud(0, 400).mean(0), abs=0.01)
+
+
+def test_every_test_row_that_repeats_an_example_is_counted(monkeypatch):
+    monkeypatch.setattr("clipsel.fit.accumulator.SAMPLE_ROWS", 200)
+    a, b = cloud(0, 900), cloud(1, 900)
+    test = {
+        "a": np.concatenate([a[:150], cloud(0, 40, seed=1)]),
+        "b": np.concatenate([b[:45], a[-5:]]),
+    }
+    assert clipsel.score({"a": a, "b": b}, test=test).test.leak_count == 200
+
+
+def test_a_test_row_that_shares_a_known_group_is_a_leak():
+    for name, seed, first in (("train", 0, 0), ("test", 1, 37)):
+        rows = np.concatenate([cloud(c, 40, seed=seed) for c in (0, 1)])
+        groups = first + np.arange(80) // 2
+        np.savez(f"{name}.npz", embeddings=rows, labels=np.arange(80) // 40, group=groups)
+    assert clipsel.score("train.npz", test="test.npz").test.leak_count == 6
+
+
+@given(
+    st.lists(st.lists(st.integers(1, 5), min_size=1, max_size=4), min_size=2, max_size=3),
+    st.booleans(),
+    st.booleans(),
+)
+def test_any_mix_of_scenes_gets_finite_figures_or_a_refusal(sizes, spanning, shared):
+    classes = {}
+    for label, own in enumerate(sizes):
+        scenes = cloud(0 if spanning else label, len(own), 0, 24).repeat(own, axis=0)
+        classes[str(label)] = scenes + np.random.default_rng(label).normal(0, 0.03, scenes.shape)
+    try:
+        [found] = clipsel.score(classes, shared=shared).overall
+    except clipsel.InputError as error:
+        assert "at least 4" in str(error)
+    else:
+        assert np.isfinite([found.fitted.log_loss, found.after.separation, found.fitted.auc]).all()

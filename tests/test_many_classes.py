@@ -9,10 +9,7 @@ import torch
 from pytest import approx
 
 import clipsel
-from clipsel.fit.class_rules import TrainingSet, fit_regression
-from clipsel.fit.shared import Shared
-from clipsel.predict.rules import class_scores
-from clipsel.settings import Settings
+from clipsel.fit.rules import RULES, fit_regression
 from tests.helpers import accuracy_of, cloud, clouds, examples_of, unit
 
 
@@ -34,7 +31,7 @@ def crossed_clusters(seed, noise):
     }
 
 
-def test_above_ten_classes_one_mask_serves_all(cli):
+def test_one_mask_serves_all(cli):
     Path("set").mkdir()
     for label in range(12):
         np.save(f"set/c{label:02}.npy", cloud(label, 30, 3 if label > 1 else 0.7, 256))
@@ -73,9 +70,9 @@ def test_a_mask_that_cannot_be_shortened_says_what_that_would_cost(cli):
         labels=np.repeat(range(20), 30),
     )
     [found] = cli("score", "v.npz", "--json").json["overall"]
-    assert found["shorter"]["k"] == 48 and found["shorter"]["cost"] > 0.004
+    assert found["shorter"]["k"] == 32 and found["shorter"]["cost"] > 0.004
     assert (
-        "keeps all 64 dimensions" in (text := cli("score", "v.npz").out) and "48 would cost" in text
+        "keeps all 64 dimensions" in (text := cli("score", "v.npz").out) and "32 would cost" in text
     )
     assert "AUC" not in text and len(text.splitlines()) < 36
 
@@ -110,12 +107,9 @@ def test_a_difference_in_spread_is_found_by_rdd_and_answered():
 @pytest.mark.parametrize("noise", [0.1, 0.5, 1.5])
 def test_classes_of_several_clusters(noise):
     scored = clipsel.score(crossed_clusters(0, noise))
-    assert (
-        scored.overall[0].fitted.accuracy
-        > 0.95
-        < accuracy_of(scored.mask, crossed_clusters(1, noise))
-    )
-    assert scored.overall[0].groups > 200
+    [found] = scored.overall
+    assert accuracy_of(scored.mask, crossed_clusters(1, noise)) > 0.95
+    assert (found.ungrouped_accuracy or found.fitted.accuracy) > 0.95
 
 
 def test_two_ordinary_classes_keep_the_linear_rule():
@@ -127,16 +121,8 @@ def test_two_ordinary_classes_keep_the_linear_rule():
 
 def test_a_mask_holds_none_of_its_examples():
     classes = crossed_clusters(0, 1.5)
-    [selection] = (
-        Shared(
-            examples_of({c: unit(r).astype("f4") for c, r in classes.items()}),
-            Settings(k=64),
-            ["regression"],
-        )
-        .choose()
-        .selections
-    )
-    assert selection.rule == "regression"
+    examples = examples_of({c: unit(r).astype("f4") for c, r in classes.items()})
+    selection = fit_regression(examples.training, torch.arange(64), 0)
     rows = unit(np.concatenate(list(classes.values())))[:, selection.dimensions]
     assert (unit((rows - selection.centre) @ selection.whitening) @ selection.anchors).max() < 0.8
 
@@ -157,20 +143,6 @@ def test_a_damaged_rule_is_refused(cli, vectors, edit, words):
     assert cli("compare", "a.npy", "-m", "m.json").refused(words)
 
 
-def test_the_first_variant_with_words_adds_the_zero_shot_cosines():
-    classes = clouds(12, 2, spread=0.3)
-    examples, words = examples_of(classes), torch.from_numpy(unit(clouds(12, 1, seed=3)["c0"]))
-    words = torch.nn.functional.normalize(words + torch.eye(12, 64))
-    fields = {"modality": "image", "classes": tuple(classes), "dimensions": list(range(64))}
-    training = TrainingSet(examples.rows, examples.labels, examples.moments, words, fields)
-    rows = examples.rows.numpy()
-    variants = fit_regression(training)[:2]
-    with_cosines, without = (np.sinh(class_scores(each, rows)) for each in variants)
-    cosines = rows @ words.numpy().T
-    cosines -= cosines.mean(1, keepdims=True)
-    assert np.corrcoef((with_cosines - without).flat, cosines.flat)[0, 1] > 0.99
-
-
 def test_the_regression_is_calibrated_among_many_classes(monkeypatch):
     """Some items are far noisier than others, as real ones are."""
 
@@ -180,7 +152,7 @@ def test_the_regression_is_calibrated_among_many_classes(monkeypatch):
         noise = random.normal(size=(80, count, 64)) * random.uniform(0.6, 1.4, (80, count, 1))
         return unit(means + noise).astype(np.float32)
 
-    monkeypatch.setattr("clipsel.fit.contest.RULES", ["regression"])
+    monkeypatch.setattr("clipsel.fit.selector.RULES", {"regression": fit_regression})
     mask = clipsel.score({str(c): rows for c, rows in enumerate(drawn(16, 0))}, k=64).mask
     answers = clipsel.compare(drawn(50, 1).reshape(-1, 64), mask=mask).answers
     right = np.array([each.nearest == str(row // 50) for row, each in enumerate(answers)])
@@ -194,3 +166,18 @@ def test_suspects_come_surest_first():
     classes["c0"][0] = unit(classes["c1"].mean(0))
     suspects = clipsel.score(classes).overall[0].suspects
     assert (suspects[0].item, suspects[0].answer) == ("c0:0", "c1") and len(suspects) > 10
+
+
+@pytest.mark.parametrize("rule", list(RULES))
+def test_no_huge_number_in_a_mask_gives_nan(cli, vectors, monkeypatch, rule):
+    monkeypatch.setattr("clipsel.fit.selector.RULES", {rule: RULES[rule]})
+    clipsel.score(clouds(3), output="m.json")
+    mask = json.loads(Path("m.json").read_text())
+    [selection] = mask["selections"]
+    for name in selection.keys() & {"centre", "class_weights", "whitening", "anchors"}:
+        for size in (1e38, 1e15):
+            huge = selection | {name: np.full(np.shape(selection[name]), size).tolist()}
+            Path("bad.json").write_text(json.dumps(mask | {"selections": [huge]}))
+            done = cli("compare", "a.npy", "-m", "bad.json", "--csv")
+            is_answered = size < 1e38 and done.code == 0 and "nan" not in done.out
+            assert is_answered or done.refused("damaged")

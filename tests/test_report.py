@@ -4,14 +4,12 @@ import re
 import shutil
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import sync_playwright
 
-from clipsel.fit import curves
 from clipsel.render import page as pages
 from tests.helpers import cloud, picture_folder, scene
 
@@ -206,26 +204,14 @@ def test_many_classes_are_listed_in_part_and_say_so(report, classes, rows):
         assert "runner-up" in section(report("compare", test, "-m", "m.json")[1], "Answers")
 
 
-@pytest.mark.parametrize(
-    ("classes", "options", "curve"),
-    [(14, [], []), (4, ["--k", 20], []), (14, ["--threshold", 0.2], ["--select", "top"])],
-)
-def test_the_sweep_is_what_score_reports_with_each_k(cli, evidence, classes, options, curve):
-    source = save_classes("all.npz", classes, 20, gap=0.5)
-    saved = cli("score", source, *options, "--report", "r.html", "--json").json
-    sweep, own = msgspec.to_builtins(evidence[0].sweep), saved["results"][0]["k"]
-    assert own in sweep and len(sweep) >= 2
-    for k, figures in sweep.items():
-        expected = saved if k == own else cli("score", source, "--k", k, *curve, "--json").json
-        for name in ("fitted", "after", "random"):
-            assert figures[name]["accuracy"] == expected["overall"][0][name]["accuracy"], (k, name)
-        assert figures["after"] == expected["overall"][0]["after"]
-
-
-def test_a_costly_sweep_is_left_out_and_the_page_says_so(cli, vectors, monkeypatch):
-    monkeypatch.setattr(curves, "_MOST_WORK", 1)
-    assert cli("score", *vectors, "--report", "r.html").code == 0
-    assert "against size is left out" in Path("r.html").read_text()
+def test_the_curve_is_near_what_score_reports_with_each_k(cli, evidence):
+    source = save_classes("all.npz", 6, 100, gap=0.5)
+    assert cli("score", source, "--report", "r.html").code == 0
+    curve = evidence[0].curve
+    assert curve[4] < curve[32] - 0.1
+    for k in (4, 32):
+        [expected] = cli("score", source, "--k", k, "--json").json["overall"]
+        assert curve[k] == pytest.approx(expected["fitted"]["accuracy"], abs=0.05)
 
 
 @pytest.mark.parametrize(("gap", "low", "high"), [(0, 0.35, 0.67), (0.3, 0.9, 1)])

@@ -12,15 +12,14 @@ from clipsel.fit import accumulator
 from tests.helpers import cloud, picture_folder, unit
 
 
-def test_pictures_end_to_end(cli, tiny, folders):
+def test_pictures_end_to_end(cli, tiny):
+    folders = picture_folder("red", (220, 30, 30), 12), picture_folder("blue", (30, 30, 220), 12)
     done = cli("score", *folders, "--model", tiny)
     assert done.code == 0 and done.err == ""
     for words in ("red vs blue", "all 48 dimensions", "random 16", "mask of 16", "RDD", "Next:"):
         assert words in done.out
-    assert done.out.splitlines()[-1].startswith(
-        "The mask's 16 dimensions answer as well as all 48, within noise (100.0% against 100.0%)"
-    )
-    assert "all dimensions, fitted rule" in done.out and "12 items form" in done.out
+    assert "100.0%" in done.out.splitlines()[-1]
+    assert "all dimensions, fitted rule" in done.out and "24 items form" in done.out
     assert len(done.out.splitlines()) <= 24
     picture_folder("new", (30, 30, 220), 2, first=50)
     answers = cli("compare", "new", "--mask", "red-vs-blue.mask.json", "--json").json["answers"]
@@ -126,7 +125,9 @@ def test_many_classes(cli):
     Path("set").mkdir()
     for label, name in enumerate("wxyz"):
         np.save(f"set/{name}.npy", cloud(label, 30, 1 if label < 2 else 3))
-    found = cli("score", "set", "-o", "m.json", "--json").json
+    [shared] = clipsel.score("set").mask.selections
+    assert shared.classes == tuple("wxyz")
+    found = cli("score", "set", "--per-pair", "-o", "m.json", "--json").json
     assert ["".join(r["classes"]) for r in found["results"]] == ["wx", "wy", "wz", "xy", "xz", "yz"]
     confusion = np.array(found["overall"][0]["confusion"])
     assert confusion.sum(1).tolist() == [30] * 4

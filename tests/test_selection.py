@@ -16,18 +16,13 @@ from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import clipsel
-from clipsel.fit import class_rules, shared_order
-from clipsel.fit.class_moments import ClassMoments
-from clipsel.fit.examples import Examples
-from clipsel.fit.held_out import HeldOut
-from clipsel.fit.paths import PairDiscriminants, fit_paths
-from clipsel.fit.ranking import all_pairs
-from clipsel.fit.separation import mean_cosines
-from clipsel.predict.pairs import Pairs
+from clipsel.fit import ranking, rules
+from clipsel.fit.held_out import HeldOut, mean_cosines
+from clipsel.fit.moments import ClassMoments
 from clipsel.predict.predictor import Predictor
-from clipsel.predict.rules import class_scores
+from clipsel.predict.rules import Pairs, class_scores
 from clipsel.sklearn import RDDSelector
-from tests.helpers import cloud, unit
+from tests.helpers import cloud, examples_of, unit
 
 
 def correlated(counts, width=24):
@@ -53,17 +48,17 @@ def shrunk_covariance(rows, labels, prior_rows, *, at_least_noise=False):
 
 def fitted(rule, rows, labels, moments):
     classes = tuple(map(str, sorted(set(labels))))
-    fields = {"modality": "vector", "classes": classes, "dimensions": list(range(rows.shape[1]))}
-    return rule(
-        class_rules.TrainingSet(torch.tensor(rows), torch.tensor(labels), moments, None, fields)
+    training = rules.TrainingSet(
+        "vector", classes, torch.tensor(rows), torch.tensor(labels), moments, None
     )
+    return rule(training, torch.arange(rows.shape[1]), 0)
 
 
 def test_the_discriminant_is_scikit_learns_on_the_shrunk_covariance():
     rows, labels, moments = correlated([30, 50, 40])
 
     class Shrunk:
-        covariance_ = shrunk_covariance(rows, labels, 24, at_least_noise=True)
+        covariance_ = shrunk_covariance(rows, labels, 12, at_least_noise=True)
 
         def fit(self, _):
             return self
@@ -72,14 +67,15 @@ def test_the_discriminant_is_scikit_learns_on_the_shrunk_covariance():
         "lsqr", priors=[1 / 3] * 3, covariance_estimator=Shrunk()
     )
     expected = reference.fit(rows.astype(float), labels).predict_proba(rows)
-    [selection] = fitted(class_rules.fit_discriminant, rows, labels, moments)
+    selection = fitted(rules.fit_discriminant, rows, labels, moments)
     assert softmax(class_scores(selection, rows), axis=1) == approx(expected, abs=1e-3)
 
 
-def test_a_mask_of_all_dimensions_is_the_discriminant():
-    rows, labels, _ = correlated([40, 70], 64)
-    a, b = np.split(unit(rows), [40])
-    covariance = shrunk_covariance(unit(rows), labels, 64, at_least_noise=True)
+@pytest.mark.parametrize("counts", [[40, 70], [12, 18]])
+def test_a_mask_of_all_dimensions_is_the_discriminant(counts):
+    rows, labels, _ = correlated(counts, 64)
+    a, b = np.split(unit(rows), counts[:1])
+    covariance = shrunk_covariance(unit(rows), labels, 32, at_least_noise=True)
     expected = np.linalg.solve(covariance, a.mean(0) - b.mean(0))
     [selection] = clipsel.score(a, b, k=64).mask.selections
     assert unit(np.array(selection.weights)) == approx(
@@ -100,47 +96,30 @@ def test_the_spread_rule_is_naive_bayes_where_spreads_clearly_differ():
     )
     labels = np.repeat([0, 1], 4000)
     moments = ClassMoments.of(torch.tensor(rows), torch.tensor(labels), 2)
-    [selection] = fitted(class_rules.fit_spread, rows, labels, moments)
+    selection = fitted(rules.fit_spread, rows, labels, moments)
     expected = GaussianNB().fit(rows, labels).predict_proba(rows)
     assert softmax(class_scores(selection, rows), axis=1) == approx(expected, abs=0.02)
 
 
 def test_the_regression_is_ridge_on_its_features_with_even_classes():
     rows, labels, moments = correlated([30, 90, 45])
-    selection = fitted(class_rules.fit_regression, rows, labels, moments)[-1]
+    selection = fitted(rules.fit_regression, rows, labels, moments)
     whitened = unit((rows - selection.centre) @ selection.whitening)
     features = np.hstack([whitened, 2.5 * (whitened @ selection.anchors).clip(min=0) ** 2])
     weights = 55 / np.bincount(labels)[labels]
     expected = Ridge(0.6).fit(features, np.eye(3)[labels], weights).predict(features)
+    means = unit(np.stack([whitened[labels == c].sum(0) for c in range(3)]))
+    expected += whitened @ means.T / 2
     assert 0.07 * np.sinh(class_scores(selection, rows)) + 1 / 3 == approx(expected, abs=1e-3)
 
 
-def test_the_greedy_path_is_forward_least_squares():
-    _, _, moments = correlated([40, 40])
-    pair = PairDiscriminants.of(moments, all_pairs(2), None)
-    [paths] = fit_paths([pair], torch.tensor([[[6]]]), None)
-    between = pair.between[0].double().numpy()
-    total = pair.covariance.double().numpy() + np.outer(between, between)
-    target = total @ pair.directions[0].double().numpy()
-
-    def solution(kept):
-        return np.linalg.solve(total[np.ix_(kept, kept)], target[kept])
-
-    kept = []
-    for _ in range(6):
-        rest = [[*kept, d] for d in range(24) if d not in kept]
-        kept = max(rest, key=lambda each: solution(each) @ target[each])
-    assert paths.order[0].tolist() == kept
-    weights = solution(kept) / pair.unit.numpy()[kept]
-    assert unit(paths.cut_weights[0, 0].numpy()) == approx(unit(weights), abs=1e-4)
-
-
 @pytest.mark.parametrize("reweightings", [8, 1])
-def test_the_shared_order_adds_most_distance_to_the_confused_pairs(monkeypatch, reweightings):
-    monkeypatch.setattr(shared_order, "_REWEIGHTINGS", reweightings)
-    rows, labels, moments = correlated([30] * 5)
+@pytest.mark.parametrize("classes", [2, 5])
+def test_the_order_adds_most_distance_to_the_confused_pairs(monkeypatch, reweightings, classes):
+    monkeypatch.setattr(ranking, "_REWEIGHTINGS", reweightings)
+    rows, labels, moments = correlated([30] * classes)
     covariance, means = shrunk_covariance(rows, labels, 24), moments.means.double().numpy()
-    steps = np.array([means[a] - means[b] for a, b in combinations(range(5), 2)])
+    steps = np.array([means[a] - means[b] for a, b in combinations(range(classes), 2)])
 
     def distances(kept):
         return (
@@ -154,7 +133,8 @@ def test_the_shared_order_adds_most_distance_to_the_confused_pairs(monkeypatch, 
         kept = max(
             ([*kept, d] for d in range(24) if d not in kept), key=lambda k: weights @ distances(k)
         )
-    assert shared_order.conditional_order(moments, 12).tolist() == kept
+    given = (torch.tensor(each).float() for each in (means - means.mean(0), covariance))
+    assert ranking.conditional_order(*given, 12).tolist() == kept
 
 
 def test_conditional_selection_does_not_keep_one_signal_twice():
@@ -195,7 +175,7 @@ def test_held_out_figures_match_scikit_learn():
         np.repeat([0, 1], [30, 50]),
     )
     examples, predictor = (
-        Examples.of("vector", mask.classes, rows, labels),
+        examples_of({"a": rows[:30], "b": rows[30:]}),
         Predictor.of_mask(mask, "vector"),
     )
     held_out = HeldOut(examples, "fitted")

@@ -5,8 +5,8 @@ from itertools import chain
 from typing import Any, Unpack
 
 from clipsel.api.batches import read_batches
-from clipsel.api.classes import usable
 from clipsel.api.copying import Copier
+from clipsel.api.examples import can_hold_out, read_examples, usable
 from clipsel.api.labels import (
     background_vectors,
     given_labels,
@@ -185,19 +185,14 @@ def predictors_by_words(words: Mapping[str, str], space: Space) -> Predictors:
 def predictors_by_examples(
     dataset: Dataset, words: Mapping[str, str], space: Space
 ) -> tuple[Predictors, Basis]:
-    from clipsel.api.examples import can_hold_out, read_samples  # these import torch
-    from clipsel.fit.contest import choose_selector
-    from clipsel.fit.fitting import fit, fit_few
+    from clipsel.fit.masks import fit_few, fit_mask  # this imports torch
 
     settings, predictors = space.settings, dict[Modality, Predictor]()
     basis: Basis = "mask"
-    for sample in read_samples(dataset, words, 1, space, space.log):
-        examples = sample.examples
-        if can_hold_out(sample):
-            mask, _ = fit(
-                examples, choose_selector(examples, settings), settings.metric, space.model
-            )
+    for examples in read_examples(dataset, words, 1, space, space.log):
+        if can_hold_out(examples):
+            mask, _ = fit_mask(examples, settings, space.model)
             predictors[examples.modality] = Predictor.of_mask(mask, examples.modality)
         else:
-            predictors[examples.modality], basis = fit_few(examples), "few examples"
+            predictors[examples.modality], basis = fit_few(examples, settings), "few examples"
     return predictors, basis

@@ -58,9 +58,9 @@ def drift(
 
     # These import torch, which takes seconds: so only once the request is known to be good.
     from clipsel.explaining.words import describe_change
-    from clipsel.fit.figures import describe
     from clipsel.fit.ranking import rank
-    from clipsel.fit.shift import Shift
+    from clipsel.fit.summary import describe
+    from clipsel.shift import Shift
 
     limit_torch_threads()
     (before, before_count), (after, after_count) = (_sample(side, space) for side in sides)
@@ -89,7 +89,7 @@ def drift(
         modality=modality,
         sources=[printable_path(side.name) for side in sides],
         counts=[before_count, after_count],
-        tested=shift.sides.count[:, 0].long().tolist(),
+        tested=list(shift.tested),
         width=len(dimensions),
         permutations=shift.permutations,
         changes=changes,

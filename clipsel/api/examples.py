@@ -1,73 +1,81 @@
-"""Reading labelled examples into one sample for each modality that the classes have."""
+"""Reads labelled examples for each modality, and checks that the classes have enough of them."""
 
 import logging
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-
-import numpy as np
-import torch
+from typing import TYPE_CHECKING
 
 from clipsel.api.batches import read_batches
-from clipsel.api.classes import LEFT_OUT, lack_of, nothing_left
 from clipsel.api.labels import word_vectors
 from clipsel.api.space import Space
 from clipsel.errors import InputError
-from clipsel.fit.accumulator import Accumulator
-from clipsel.fit.examples import Examples
-from clipsel.fit.summary import Sample
 from clipsel.hardware import limit_torch_threads
-from clipsel.items import MODALITIES, Batch, Modality, Skip, group_numbers
+from clipsel.items import MODALITIES, Batch, Modality, Skip
 from clipsel.log import Log
 from clipsel.settings import LEAST_EXAMPLES, MAX_CLASSES
 from clipsel.sources.dataset import Dataset
 
+if TYPE_CHECKING:
+    from clipsel.fit.examples import Examples
+
+_LEFT_OUT = "left out: "
+_FEW_CLASSES = 10  # among more, a class that is too small is left out and not refused
 _LEAST_BATCH_ROWS = 2048
 _MOST_CLASS_VALUES = MAX_CLASSES * 768  # classes x dimensions
 
 _notes = logging.getLogger(__name__)
 
 
-def read_samples(
+def read_examples(
     dataset: Dataset, words: Mapping[str, str], least: int, space: Space, log: Log
-) -> list[Sample]:
-    """A modality is kept if the classes have `least` groups of it. All keep the same classes."""
+) -> list["Examples"]:
+    """Read each modality of which the classes have `least` items. All keep the same classes."""
     if len(dataset.classes) * space.width > _MOST_CLASS_VALUES:
         raise InputError(
             f"{len(dataset.classes):,} classes of {space.width:,} dimensions are over the limit: "
             f"at this width, give at most {_MOST_CLASS_VALUES // space.width:,} classes"
         )
-    accumulators = _accumulate(dataset, space, log)
-    log.begin("Grouping the examples")
-    samples = {kind: _sample(kind, each) for kind, each in accumulators.items()}
-    groups = {kind: _group_counts(sample) for kind, sample in samples.items()}
+    found = _by_modality(dataset, space, log)
+    sizes = {kind: examples.independent_counts for kind, examples in found.items()}
     lacks = {
-        kind: lack_of(kind, groups[kind], dataset.classes, least, accumulators[kind].counts)
-        for kind in samples
+        kind: _lack_of(kind, sizes[kind], dataset.classes, least, examples.counts)
+        for kind, examples in found.items()
     }
     if all(lacks.values()):
-        raise nothing_left(lacks, least, log.skipped)
+        raise _nothing_left(lacks, least, log.skipped)
     for kind, lack in lacks.items():
         if lack:
-            log.skip([Skip(i.name, LEFT_OUT + lack, i.label) for i in samples.pop(kind).items])
+            log.skip([Skip(i.name, _LEFT_OUT + lack, i.label) for i in found.pop(kind).items])
 
-    classes = [c for c in dataset.classes if all(groups[kind][c] >= least for kind in samples)]
+    classes = [c for c in dataset.classes if all(sizes[kind][c] >= least for kind in found)]
     if len(classes) < 2:
         raise InputError("too few classes have both pictures and texts: score the two apart")
     small = set(dataset.classes) - set(classes)
-    reason = f"{LEFT_OUT}the class has fewer than {least} distinct items"
+    reason = f"{_LEFT_OUT}the class has fewer than {least} distinct items"
     log.skip([Skip(name, reason, name) for name in dataset.classes if name in small])
-    return [_finished(sample, classes, words, space) for sample in samples.values()]
+    return [_with_words(examples.only(classes), words, space) for examples in found.values()]
 
 
-def _accumulate(dataset: Dataset, space: Space, log: Log) -> dict[Modality, Accumulator]:
+def can_hold_out(examples: "Examples") -> bool:
+    """Tell whether a mask can be fitted, and say in a note why not."""
+    counts, classes = examples.independent_counts, examples.classes
+    if lack := _lack_of(examples.modality, counts, classes, LEAST_EXAMPLES, strict=True):
+        _notes.warning("Using all dimensions, with no mask: %s.", lack)
+    return not lack
+
+
+def _by_modality(dataset: Dataset, space: Space, log: Log) -> dict[Modality, "Examples"]:
+    from clipsel.fit.accumulator import Accumulator  # these import torch
+    from clipsel.fit.examples import Examples
+
     limit_torch_threads()
-    settings, found = space.settings, dict[str, Accumulator]()
+    settings, streams = space.settings, dict[str, Accumulator]()
     device = "cpu" if settings.ray else settings.device
     for batch in _enlarged(read_batches(dataset, space, log)):
         for kind, part in batch.split_by("modality"):
-            found.setdefault(kind, Accumulator(settings.seed, device)).add(part)
-    return {kind: found[kind] for kind in MODALITIES if kind in found}
+            streams.setdefault(kind, Accumulator(settings.seed, device)).add(part)
+    log.begin("Grouping the examples")
+    return {kind: Examples.of(kind, streams[kind]) for kind in MODALITIES if kind in streams}
 
 
 def _enlarged(batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -84,47 +92,56 @@ def _enlarged(batches: Iterator[Batch]) -> Iterator[Batch]:
         yield Batch.join(waiting)
 
 
-def _sample(modality: Modality, accumulator: Accumulator) -> Sample:
-    (batch, labels), moments = accumulator.sampler.sample(), accumulator.moments
-    assert moments is not None
-    distinct = moments.classes.count[:, 0].long().numpy()
-    sampled = distinct.sum() > len(labels)
-    known, classes = group_numbers(batch.items), list(accumulator.counts)
-    examples = Examples.of(
-        modality, classes, batch.vectors, labels, known, moments if sampled else None
+def _with_words(examples: "Examples", words: Mapping[str, str], space: Space) -> "Examples":
+    import torch
+
+    if not words:
+        return examples
+    vectors = word_vectors([words[name] for name in examples.classes], examples.modality, space)
+    return replace(examples, words=torch.from_numpy(vectors))
+
+
+def usable(dataset: Dataset, least: int) -> Dataset:
+    """Refuse at once what the listing rules out, and spare a lacking modality its embedding."""
+    if len(dataset.classes) > MAX_CLASSES:
+        raise InputError(
+            f"{len(dataset.classes):,} classes are over the limit of {MAX_CLASSES:,}: group them"
+        )
+    if (counts := dataset.listed_counts()) is None:
+        return dataset
+    lacks = {kind: _lack_of(kind, own, dataset.classes, least) for kind, own in counts.items()}
+    if all(lacks.values()):
+        raise _nothing_left(lacks, least, dataset.skipped)
+    return dataset.without({kind: _LEFT_OUT + lack for kind, lack in lacks.items() if lack})
+
+
+def _lack_of(
+    modality: str,
+    counts: Mapping[str, int],
+    classes: Sequence[str],
+    least: int,
+    rows: Mapping[str, int] | None = None,
+    *,
+    strict: bool = False,
+) -> str | None:
+    """Say why this modality cannot be used. Among many classes, a minority may be too small."""
+    small = [name for name in classes if counts.get(name, 0) < least]
+    if not small or (not strict and len(classes) > max(_FEW_CLASSES, 2 * len(small))):
+        return None
+    name, count = small[0], counts.get(small[0], 0)
+    merged = " once copies and groups count as one" if rows and rows.get(name, 0) > count else ""
+    return f"class '{name}' has {count} {modality} item(s){merged}, and at least {least} are needed"
+
+
+def _nothing_left(
+    lacks: Mapping[str, str | None] | Mapping[Modality, str | None], least: int, skipped: list[Skip]
+) -> InputError:
+    message = (
+        "; ".join(filter(None, lacks.values())) or "the sources hold no pictures, texts or vectors"
     )
-    near_copies = np.bincount(labels) - examples.labels.bincount().numpy()
-    counts = np.array(list(accumulator.counts.values()))
-    items = [batch.items[place] for place in examples.places.tolist()]
-    return Sample(examples, items, counts.tolist(), (counts - distinct + near_copies).tolist())
-
-
-def _group_counts(sample: Sample) -> Counter[str]:
-    return Counter(
-        dict(zip(sample.examples.classes, sample.examples.group_counts.tolist(), strict=True))
-    )
-
-
-def _finished(sample: Sample, classes: list[str], words: Mapping[str, str], space: Space) -> Sample:
-    """With the classes in the order that they were named, and their label words."""
-    numbers = {name: number for number, name in enumerate(sample.examples.classes)}
-    examples, kept = sample.examples.only(classes), set(classes)
-    if words:
-        vectors = word_vectors([words[name] for name in classes], examples.modality, space)
-        examples = replace(examples, words=torch.from_numpy(vectors))
-    return Sample(
-        examples,
-        [item for item in sample.items if item.label in kept],
-        [sample.counts[numbers[name]] for name in classes],
-        [sample.copies[numbers[name]] for name in classes],
-    )
-
-
-def can_hold_out(sample: Sample) -> bool:
-    """Whether a mask can be fitted. Says why not."""
-    examples = sample.examples
-    if lack := lack_of(
-        examples.modality, _group_counts(sample), examples.classes, LEAST_EXAMPLES, strict=True
-    ):
-        _notes.warning("Using all dimensions, with no mask: %s.", lack)
-    return not lack
+    if len(lacks) > 1:
+        message += " (pictures, texts and bare vectors are never pooled)"
+    if faults := [s for s in skipped if not s.harmless and not s.reason.startswith(_LEFT_OUT)]:
+        message += f". Skipped {len(faults)}, first {faults[0].item}: {faults[0].reason}"
+    way_out = "Add items, or use compare --examples" if least > 1 else "Add items"
+    return InputError(f"{message}. {way_out}")

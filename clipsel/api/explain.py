@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Unpack
 
-from clipsel.api.classes import usable
+from clipsel.api.examples import read_examples, usable
 from clipsel.api.space import Space
 from clipsel.api.vocabulary import load_vocabulary, own_phrases
 from clipsel.log import Log, Progress
@@ -44,18 +44,16 @@ def explain(
     space = Space.of(dataset.origins, settings, log, embeds=dataset.needs_encoder)
 
     # These import torch, which takes seconds: so only once the request is known to be good.
-    from clipsel.api.examples import read_samples
     from clipsel.explaining.shortcuts import find_shortcuts
     from clipsel.explaining.words import explain_pairs
-    from clipsel.fit.confused_pairs import confused_pairs
+    from clipsel.fit.summary import confused_pairs
 
-    samples = read_samples(dataset, {}, LEAST_EXAMPLES, space, log)
     pairs, shortcuts = [], []
-    for sample in samples:
-        examples, groups = sample.examples, sample.examples.groups.numpy()
+    for examples in read_examples(dataset, {}, LEAST_EXAMPLES, space, log):
+        groups = examples.shuffled_groups
         vocabulary = None if examples.modality == "text" else load_vocabulary(space, words, log)
         log.begin("Testing words and shortcuts")
         chosen = confused_pairs(examples, settings.seed)[:_MOST_PAIRS]
-        pairs += explain_pairs(sample.batch, groups, chosen, vocabulary, settings.seed, words)
-        shortcuts += find_shortcuts(sample.batch, groups, vocabulary, settings.seed)
+        pairs += explain_pairs(examples.batch, groups, chosen, vocabulary, settings.seed, words)
+        shortcuts += find_shortcuts(examples.batch, groups, vocabulary, settings.seed)
     return Explanation(pairs, shortcuts, log.skipped, log.truncated)

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from clipsel.api.space import Space
 from clipsel.decoding.pictures import thumbnail
 from clipsel.errors import Unreadable
 from clipsel.explaining.vocabulary import text_of
@@ -17,32 +15,16 @@ from clipsel.render import page
 from clipsel.results.comparison import Comparison
 from clipsel.results.drift import Drift
 from clipsel.results.evaluation import Evaluation
-from clipsel.results.evidence import DimensionView, Exhibit
+from clipsel.results.evidence import DimensionView, Evidence, Exhibit
 from clipsel.results.figures import Dimension
 from clipsel.results.score import Score
-
-if TYPE_CHECKING:
-    from clipsel.fit.summary import Sample
-    from clipsel.fit.validation import Validation
 
 _SHOWN_ERRORS = 24
 _THUMBNAIL_SIDE = 160
 _VIEWED_DIMENSIONS, _ITEMS_AT_EACH_END = 3, 4
 
 
-def report_score(
-    path: StrPath,
-    result: Score,
-    samples: Sequence["Sample"],
-    validations: Sequence["Validation"],
-    space: Space,
-) -> None:
-    from clipsel.api.evidence import gather_evidence  # torch
-
-    evidence = [
-        gather_evidence(result, overall, sample, validation, space)
-        for overall, sample, validation in zip(result.overall, samples, validations, strict=True)
-    ]
+def report_score(path: StrPath, result: Score, evidence: Sequence[Evidence]) -> None:
     _write(path, page.score_page(result, evidence))
 
 

@@ -1,19 +1,43 @@
 """clipsel score."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
-from clipsel.api.classes import usable
+from msgspec.structs import asdict, replace
+
+from clipsel.api.batches import read_batches
+from clipsel.api.examples import read_examples, usable
 from clipsel.api.labels import given_labels, words_by_class
+from clipsel.api.masks import answerable, predictors_of
 from clipsel.api.space import Space
 from clipsel.files import Kind, StrPath, check_outputs, printable_path
+from clipsel.items import Batch, content_keys, split
 from clipsel.log import Log, Progress
 from clipsel.mask import Mask, default_mask_path
+from clipsel.predict.scorecard import Scorecard
+from clipsel.results.evaluation import Evaluation
+from clipsel.results.figures import Mistake
 from clipsel.results.score import Overall, Score, TestResult
-from clipsel.settings import LEAST_EXAMPLES, ScoreOptions, Settings, lists_options, resolve_settings
-from clipsel.sources.dataset import Given, open_examples, summarise_reading
+from clipsel.settings import (
+    LEAST_EXAMPLES,
+    Rule,
+    ScoreOptions,
+    Settings,
+    lists_options,
+    resolve_settings,
+)
+from clipsel.sources.dataset import Dataset, Given, open_examples, summarise_reading
 from clipsel.sources.label_files import LabelFile
+
+if TYPE_CHECKING:
+    from clipsel.fit.examples import Examples
+
+_MOST_SEARCHED_ROWS = 50_000  # of the test, for near-copies: each is set against every example
+_MOST_LISTED_LEAKS = 200
+_BLOCK_ROWS = 1024
+_ROUNDING_DISTANCE = 1e-5
 
 
 @lists_options
@@ -62,29 +86,27 @@ def score(
     space = Space.of([o for each in datasets for o in each.origins], settings, log, embeds=embeds)
 
     # These import torch, which takes seconds: so only once the request is known to be good.
-    from clipsel.api.examples import read_samples
-    from clipsel.api.test_split import judge_on_test
     from clipsel.explaining.shortcuts import cheap_shortcuts
-    from clipsel.fit.contest import choose_selector
-    from clipsel.fit.fitting import fit
+    from clipsel.fit.masks import fit_mask
     from clipsel.fit.summary import find_suspects, pair_results, summarise
     from clipsel.fit.validation import cross_validate
 
-    samples = read_samples(training, words, LEAST_EXAMPLES, space, log)
-    masks, validations, overall, results = [], [], [], []
-    for sample in samples:
+    modalities = read_examples(training, words, LEAST_EXAMPLES, space, log)
+    masks, fits, overall, results = [], [], [], []
+    for examples in modalities:
         log.begin("Selecting dimensions")
-        selector = choose_selector(sample.examples, settings)
-        mask, choice = fit(sample.examples, selector, settings.metric, space.model)
+        mask, tuning = fit_mask(examples, settings, space.model, with_curve=report is not None)
         log.begin("Cross-validating")
-        validation = cross_validate(sample.examples, selector, settings.seed)
-        shortcuts = cheap_shortcuts(sample.batch, sample.examples.groups.numpy(), settings.seed)
+        validation = cross_validate(examples, settings)
+        shortcuts = cheap_shortcuts(examples.batch, examples.shuffled_groups, settings.seed)
         masks.append(mask)
-        validations.append(validation)
-        overall.append(summarise(sample, choice, validation, settings.rule, shortcuts))
-        results += pair_results(sample, choice, validation, settings.metric)
+        fits.append((examples, tuning, validation))
+        overall.append(summarise(*fits[-1], mask.selections[0], shortcuts, settings))
+        results += pair_results(examples, mask.selections, validation, settings.metric)
     mask = Mask.joined(masks)
-    tested = judge_on_test(testing, mask, samples, overall, space) if testing else None
+    tested = _judge_on_test(testing, mask, modalities, overall, space) if testing else None
+    if tested is not None and len(overall) == 1:
+        overall = [_heeding(tested, overall[0])]
 
     fitted_count = sum(sum(each.counts) for each in overall)
     result = Score(
@@ -101,22 +123,92 @@ def score(
     )
     if output is not None:
         mask.save(output)
-    for sample, validation in zip(samples, validations, strict=True) if suspects_file else ():
-        found = find_suspects(sample, validation)
-        places = {(i.name, i.label, i.text): row for row, i in enumerate(sample.items)}
-        batch = sample.batch.take([places[s.item, s.label, s.text] for s in found])
-        columns: dict[str, list[object]] = {
-            "looks_like": [s.answer for s in found],
-            "probability": [s.probability for s in found],
-        }
-        assert suspects_file is not None
-        suspects_file.add(batch.items, [s.label for s in found], batch.vectors, columns=columns)
+    if suspects_file is not None:
+        for examples, _, validation in fits:
+            _add_suspects(suspects_file, examples.batch, find_suspects(examples, validation))
     if report is not None:
+        from clipsel.api.evidence import gather_evidence
         from clipsel.api.reports import report_score
 
-        log.begin("Drawing the report")
-        report_score(report, result, samples, validations, space)
+        evidence = [gather_evidence(result, *fit, space) for fit in fits]
+        report_score(report, result, evidence)
     return result
+
+
+def _add_suspects(file: LabelFile, examples: Batch, suspects: dict[int, Mistake]) -> None:
+    batch = examples.take(list(suspects))
+    columns: dict[str, list[object]] = {
+        "looks_like": [each.answer for each in suspects.values()],
+        "probability": [each.probability for each in suspects.values()],
+    }
+    file.add(batch.items, [item.label for item in batch.items], batch.vectors, columns=columns)
+
+
+def _judge_on_test(
+    dataset: Dataset,
+    mask: Mask,
+    modalities: Sequence["Examples"],
+    overall: list[Overall],
+    space: Space,
+) -> TestResult:
+    settings, leaks, leak_count, rows = space.settings, list[tuple[str, str]](), 0, 0
+    card = Scorecard(mask.classes, predictors_of(mask), settings.rule)
+    for batch in read_batches(answerable(dataset, mask.examples), space, space.log):
+        card.add(batch)
+        for examples in modalities:
+            found = list(_leaks(batch, examples, settings.seed, near=rows < _MOST_SEARCHED_ROWS))
+            leaks += found[: _MOST_LISTED_LEAKS - len(leaks)]
+            leak_count += len(found)
+        rows += len(batch.items)
+    judged = card.evaluation()
+    return TestResult(
+        **asdict(judged),
+        disagrees=all(_disagree(judged, each, settings.rule) for each in overall),
+        leaks=leaks,
+        leak_count=leak_count,
+    )
+
+
+def _leaks(
+    batch: Batch, examples: "Examples", seed: int, *, near: bool
+) -> Iterator[tuple[str, str]]:
+    """Name each test item that repeats an example or shares its group, and that example."""
+    twins = [examples.named_groups.get(item.group) for item in batch.items]
+    for rows in split(range(len(twins)), _BLOCK_ROWS) if near else ():
+        cosines = batch.vectors[rows] @ examples.rows.numpy().T
+        for row, own in zip(rows, cosines, strict=True):
+            nearest, distance = examples.items[own.argmax()], 2 - 2 * own.max()
+            is_same_class = nearest.label == batch.items[row].label
+            if distance < (examples.copy_reach if is_same_class else _ROUNDING_DISTANCE):
+                twins[row] = nearest.name
+    repeated = examples.seen.holds(content_keys(batch.vectors, seed))
+    for item, twin, is_repeated in zip(batch.items, twins, repeated, strict=True):
+        if twin or is_repeated:
+            yield item.name, twin or "an example outside the sample"
+
+
+def _disagree(test: Evaluation, overall: Overall, rule: Rule) -> bool:
+    """Compare over the test's classes. Each interval counts by its half that faces the other."""
+    recalls = [each.recall for each in test.classes]
+    expected, facing = overall.accuracy(rule), overall.fitted.accuracy
+    if None in recalls and overall.confusion:
+        rows = [(c, row) for c, row in enumerate(overall.confusion) if recalls[c] is not None]
+        expected = sum(row[c] / sum(row) for c, row in rows) / len(rows)
+    if overall.ungrouped_accuracy is not None:  # anything between the two figures agrees
+        expected = min(max(test.accuracy, expected), overall.ungrouped_accuracy)
+    is_lower = test.accuracy < expected
+    test_noise = test.interval[is_lower] - test.accuracy
+    # The examples' interval also covers a new sample, which is half of its variance.
+    own_noise = (overall.fitted.interval[not is_lower] - facing) / math.sqrt(2)
+    return abs(test.accuracy - expected) > math.hypot(test_noise, own_noise)
+
+
+def _heeding(test: TestResult, overall: Overall) -> Overall:
+    """Classes that the test tells apart are not indistinguishable, whatever the folds found."""
+    tested_classes = sum(each.count > 0 for each in test.classes)
+    if overall.verdict == "indistinguishable" and test.interval[0] > 1 / tested_classes:
+        return replace(overall, verdict="no difference")
+    return overall
 
 
 def _failed_gates(overall: list[Overall], test: TestResult | None, settings: Settings) -> list[str]:

@@ -1,4 +1,4 @@
-"""From labelled vectors to a mask and its held-out figures, in torch.
+"""Turns labelled vectors into a mask and its held-out figures, in torch.
 
-Shapes: N rows, D dimensions, C classes, P pairs of classes, K kept dimensions, S mask sizes.
+Shapes: N rows, D dimensions, C classes, P pairs of classes, K kept dimensions.
 """

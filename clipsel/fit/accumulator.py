@@ -1,15 +1,15 @@
-"""One pass over a stream of vectors: exact moments of every row, and a bounded seeded sample."""
+"""Takes one pass over a stream of vectors, for exact moments and a bounded seeded sample."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from clipsel.fit.class_moments import ClassMoments
-from clipsel.fit.moments import Moments
+from clipsel.fit.moments import ClassMoments, Moments
 from clipsel.hardware import give_up_gpu, is_gpu_failure, resolve_device
-from clipsel.items import Batch, Indices, content_keys
+from clipsel.items import Batch, Indices, SeenKeys, content_keys
 
 SAMPLE_ROWS = 10_000  # for all classes together, and twice that for many
 _LEAST_SAMPLE_ROWS = 16  # for one class
@@ -18,14 +18,14 @@ _LEAST_DEVICE_ROWS = 4096  # a smaller chunk is summed before it would reach the
 
 
 def sample_quota(classes: int, width: int) -> int:
-    """How many rows of each class the sample holds."""
+    """Say how many rows of each class the sample holds."""
     rows = SAMPLE_ROWS * _FULL_SAMPLE_WIDTH // max(_FULL_SAMPLE_WIDTH, width)
     of_many = min(rows // 10, 2 * rows // classes)
     return max(_LEAST_SAMPLE_ROWS, rows // max(2, classes), of_many)
 
 
 def lowest_of_each(keys: NDArray[np.uint64], labels: Indices, count: int) -> Indices:
-    """The places of the `count` lowest keys of each label, by label and then by key."""
+    """Find the places of the `count` lowest keys of each label, by label and then by key."""
     order = np.lexsort((keys, labels))
     ranks = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
     return order[ranks < count]
@@ -48,7 +48,7 @@ class Sampler:
             self.sample()
 
     def sample(self) -> tuple[Batch, Indices]:
-        """The kept rows and their labels."""
+        """Give the kept rows and their labels."""
         batches, label_parts, key_parts = zip(*self._parts, strict=True)
         labels, keys = np.concatenate(label_parts), np.concatenate(key_parts)
         rows = lowest_of_each(keys, labels, self._quota())
@@ -75,28 +75,23 @@ class Accumulator:
         self.sampler = Sampler()
         self.moments: ClassMoments | None = None
         self._seed, self._device = seed, device
-        self._seen = np.zeros(0, np.uint64)  # sorted: 8 bytes for each distinct row
+        self.seen = SeenKeys()
+        self.named_groups: dict[str | None, str] = {}  # an item's name for each group
 
     def add(self, batch: Batch) -> None:
         names = [item.label for item in batch.items]
         self.counts.update(names)
+        self.named_groups |= {i.group: i.name for i in batch.items if i.group is not None}
         numbers = {name: number for number, name in enumerate(self.counts)}
         labels = np.array([numbers[name] for name in names])
         keys = content_keys(batch.vectors, self._seed)
-        new = self._first_seen(keys + labels.astype(np.uint64))
+        new = self.seen.add(keys, labels)
         if not len(new):
             return
         if len(new) < len(keys):
             batch, labels, keys = batch.take(new.tolist()), labels[new], keys[new]
         self.sampler.offer(batch, labels, keys)
         self._add_moments(torch.from_numpy(batch.vectors), torch.from_numpy(labels))
-
-    def _first_seen(self, keys: NDArray[np.uint64]) -> Indices:
-        distinct, rows = np.unique(keys, return_index=True)
-        places = np.searchsorted(self._seen, distinct)
-        new = places == np.searchsorted(self._seen, distinct, "right")
-        self._seen = np.insert(self._seen, places[new], distinct[new])
-        return np.sort(rows[new])
 
     def _add_moments(self, rows: torch.Tensor, labels: torch.Tensor) -> None:
         new = self._moments_of(rows, labels)
@@ -105,14 +100,14 @@ class Accumulator:
             padding = (0, 0, 0, len(self.counts) - len(old.count))  # for the classes new here
             fields = (old.count, old.mean, old.variance)
             padded = Moments(*(torch.nn.functional.pad(each, padding) for each in fields))
-            new = ClassMoments(padded, self.moments.scatter).merge(new)
+            new = replace(self.moments, classes=padded).merge(new)
         self.moments = new
 
     def _moments_of(self, rows: torch.Tensor, labels: torch.Tensor) -> ClassMoments:
         device = resolve_device(self._device) if len(rows) >= _LEAST_DEVICE_ROWS else "cpu"
         try:
             found = ClassMoments.of(rows.to(device), labels.to(device), len(self.counts))
-            return ClassMoments(found.classes.cpu(), found.scatter.cpu())
+            return replace(found, classes=found.classes.cpu(), scatter=found.scatter.cpu())
         except RuntimeError as error:
             if device == "cpu" or not is_gpu_failure(error):
                 raise

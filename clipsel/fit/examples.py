@@ -1,7 +1,8 @@
-"""One modality's labelled vectors, ready to fit on."""
+"""One modality's labelled vectors, and how they are split into folds."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -9,106 +10,190 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsel.fit.class_moments import ClassMoments
+from clipsel.fit.accumulator import Accumulator
 from clipsel.fit.look_alikes import (
+    ENOUGH_GROUPS,
     LookAlikes,
+    cells,
     first_of_each,
     groups_by_class,
     join_groups,
+    renumbered,
+    set_apart,
 )
-from clipsel.items import Indices, Modality, Vectors
-from clipsel.settings import LEAST_EXAMPLES
+from clipsel.fit.moments import ClassMoments
+from clipsel.fit.rules import TrainingSet
+from clipsel.items import Batch, Indices, Item, Modality, SeenKeys, Vectors, group_numbers
+
+# With more near-copies in the sample, the stream's moments would be of other data than the folds'.
+_MOST_STRAY_COPIES = 0.01
+_NOTABLY_GROUPED = 0.1  # of the rows: fewer in groups could hardly change a figure
 
 
 @dataclass(frozen=True)
 class Examples:
+    """A sample of the labelled items, with each one once in each of its classes."""
+
     modality: Modality
     classes: Sequence[str]
-    rows: Tensor  # [N, D]: each distinct item once in each of its classes
+    items: Sequence[Item]
+    rows: Tensor  # [N, D]
     labels: Tensor  # [N]
-    groups: Tensor  # [N]: related rows share a number
-    items: Tensor  # [N]: so do the rows of an item that stands in several classes
-    places: Tensor  # [N]: where each row stood among those given
-    copy_reach: float  # the squared distance within which a row is a near-copy
-    clustered: Sequence[str]  # classes whose few large clusters were not taken for groups
+    groups: Tensor  # [N]: look-alikes, and rows that the user named as related, share a number
+    known_groups: Tensor  # [N]: only the latter do
+    counts: Counter[str] = field(default_factory=Counter)  # with copies and rows not sampled
+    copies: Counter[str] = field(default_factory=Counter)
+    copy_reach: float = 0.0  # the squared distance within which a row is a near-copy
+    seen: SeenKeys = field(default_factory=SeenKeys)  # every row, sampled or not
+    named_groups: dict[str | None, str] = field(default_factory=dict)  # an item's name for each
+    sampled: bool = False
     stream_moments: ClassMoments | None = None  # of every row, where `rows` is only a sample
     words: Tensor | None = None  # [C, D]: text vectors of the label words
 
     @classmethod
-    def of(
-        cls,
-        modality: Modality,
-        classes: Sequence[str],
-        vectors: Vectors,
-        labels: Indices,
-        known_groups: Indices | None = None,
-        stream_moments: ClassMoments | None = None,
-    ) -> Self:
-        """Drops copies and finds groups. The order of the given rows changes nothing."""
-        direction = np.random.default_rng(0).normal(size=vectors.shape[1])
-        order = np.lexsort(((vectors * direction).sum(1), labels))  # rounding hardly changes it
-        rows, numbers = torch.from_numpy(vectors[order]), torch.from_numpy(labels[order])
-        found = LookAlikes.among(rows, numbers)
-        groups, clustered = found.groups, [classes[label] for label in found.clustered]
-        if known_groups is not None:
-            known = torch.from_numpy(known_groups[order])
-            groups, clustered = join_groups(known, found.groups), []
-            if groups_by_class(groups, numbers).min() < LEAST_EXAMPLES:
-                groups = join_groups(known, found.copies)
-        places = torch.from_numpy(order)
-        every = cls(
-            modality,
-            classes,
-            rows,
-            numbers,
-            groups,
-            found.copies,
-            places,
-            found.copy_reach,
-            clustered,
-            stream_moments,
-        )
-        return every._of_rows(first_of_each(found.copies * len(classes) + numbers).sort().values)
+    def of(cls, modality: Modality, stream: Accumulator) -> Self:
+        """Drop copies and find groups. The order in which the rows came changes nothing."""
+        (batch, given_labels), moments = stream.sampler.sample(), stream.moments
+        assert moments is not None
+        direction = np.random.default_rng(0).normal(size=batch.vectors.shape[1])
+        order = np.argsort((batch.vectors * direction).sum(1), kind="stable")
+        batch, labels = batch.take(order.tolist()), torch.from_numpy(given_labels[order])
+        rows, named = torch.from_numpy(batch.vectors), group_numbers(batch.items)
+        known = torch.arange(len(rows)) if named is None else torch.from_numpy(named)
+        found = LookAlikes.among(rows, labels)
+        kept = _without_floods(found.copies, labels)
+
+        classes, distinct = list(stream.counts), moments.counts.long()
+        left = (distinct - labels[~kept].bincount(minlength=len(classes))).tolist()
+        sampled = int(distinct.sum()) > len(rows)
+        use_stream = sampled and (~kept).float().mean() <= _MOST_STRAY_COPIES
+        return cls(
+            modality=modality,
+            classes=classes,
+            items=batch.items,
+            rows=rows,
+            labels=labels,
+            groups=join_groups(known, found.with_strays()),
+            known_groups=known,
+            counts=stream.counts,
+            copies=stream.counts - Counter(dict(zip(classes, left, strict=True))),
+            copy_reach=found.copy_reach,
+            seen=stream.seen,
+            named_groups=stream.named_groups,
+            sampled=sampled,
+            stream_moments=moments if use_stream else None,
+        )._take(kept)
+
+    @classmethod
+    def of_rows(cls, modality: Modality, rows: Vectors, labels: Sequence[str], seed: int) -> Self:
+        """Take unit rows [N, D] that are already in memory."""
+        stream = Accumulator(seed)
+        stream.add(Batch([Item("", label, modality) for label in labels], rows))
+        return cls.of(modality, stream)
 
     def only(self, classes: Sequence[str]) -> Self:
-        """Some of the classes, in this order."""
-        if classes == self.classes:
-            return self
+        """Keep some of the classes, in this order."""
         numbers = {name: number for number, name in enumerate(self.classes)}
         old = torch.tensor([numbers[name] for name in classes])
         new = torch.full((len(self.classes),), -1).scatter_(0, old, torch.arange(len(old)))
-        stream = self.stream_moments
-        return replace(
-            self,
-            classes=classes,
-            labels=new[self.labels],
-            stream_moments=stream and ClassMoments(stream.classes[old], stream.scatter),
-        )._of_rows(new[self.labels] >= 0)
+        stream = self.stream_moments and self.stream_moments.of_classes(old)
+        renamed = replace(self, classes=classes, labels=new[self.labels], stream_moments=stream)
+        return renamed._take(renamed.labels >= 0)
 
-    def _of_rows(self, chosen: Tensor) -> Self:
+    def subset(self, rows: Tensor) -> Self:
+        """Keep the rows that are marked in `rows` [N], and nothing that was learnt from others."""
+        return replace(self._take(rows), stream_moments=None)
+
+    def ungrouped(self) -> Self:
+        """Take look-alikes for independent items."""
+        return replace(self, groups=self.known_groups)
+
+    def _take(self, rows: Tensor) -> Self:
+        if rows.all():
+            return self
         return replace(
             self,
-            rows=self.rows[chosen],
-            labels=self.labels[chosen],
-            groups=self.groups[chosen].unique(return_inverse=True)[1],
-            items=self.items[chosen],
-            places=self.places[chosen],
+            items=[self.items[row] for row in rows.nonzero()[:, 0].tolist()],
+            rows=self.rows[rows],
+            labels=self.labels[rows],
+            groups=renumbered(self.groups[rows]),
+            known_groups=renumbered(self.known_groups[rows]),
         )
 
     @property
     def width(self) -> int:
         return self.rows.shape[1]
 
-    @cached_property
-    def group_counts(self) -> Tensor:  # [C]
-        return groups_by_class(self.groups, self.labels)
+    @property
+    def batch(self) -> Batch:
+        return Batch(self.items, self.rows.numpy())
 
     @cached_property
-    def moments(self) -> ClassMoments:
-        return self.stream_moments or ClassMoments.of(self.rows, self.labels, len(self.classes))
+    def training(self) -> TrainingSet:
+        classes = len(self.classes)
+        moments = self.stream_moments or ClassMoments.of(self.rows, self.labels, classes)
+        return TrainingSet(self.modality, self.classes, self.rows, self.labels, moments, self.words)
 
-    def moments_of(self, training: Tensor) -> ClassMoments:
-        """Of the rows marked in `training` [N]."""
-        if training.all():
-            return self.moments
-        return ClassMoments.of(self.rows[training], self.labels[training], len(self.classes))
+    @property
+    def independent_counts(self) -> Counter[str]:
+        """Each class's items, where those that are known to be related count as one."""
+        counts = groups_by_class(self.known_groups, self.labels).tolist()
+        return Counter(dict(zip(self.classes, counts, strict=False)))
+
+    @cached_property
+    def single_group_classes(self) -> Tensor:  # [C] bool
+        return groups_by_class(self.groups, self.labels) == 1
+
+    @cached_property
+    def fold_groups(self) -> Tensor:  # [N]
+        """The rows that stay in one fold. A class that is one group cannot be held out whole."""
+        apart = self.single_group_classes[self.labels]
+        return join_groups(set_apart(self.groups, apart), self.known_groups)
+
+    @property
+    def shuffled_groups(self) -> Indices:  # [N]
+        """The rows that move together when words and shortcuts are tested."""
+        are_enough = groups_by_class(self.fold_groups, self.labels).median() >= ENOUGH_GROUPS
+        return (self.fold_groups if are_enough else self.known_groups).numpy()
+
+    @property
+    def has_look_alikes(self) -> bool:
+        """Whether enough rows stand in found groups to change a figure."""
+        groups, known = (cells(each, self.labels) for each in (self.fold_groups, self.known_groups))
+        grouped = (groups.bincount()[groups] > known.bincount()[known]).float()
+        by_class = self.labels.bincount(grouped) / self.labels.bincount()
+        return bool(by_class.nanmean() >= _NOTABLY_GROUPED)
+
+    def deal(self, most: int, seed: int, repeat: int = 0) -> Tensor:
+        """Give each row a fold [N], with groups kept whole and each class spread evenly.
+
+        All classes fill the folds in one order, so even classes stay even in every training set.
+        """
+        count = max(2, min(most, int(groups_by_class(self.fold_groups, self.labels).median())))
+        members: dict[int, Counter[int]] = defaultdict(Counter)
+        for group, label in zip(self.fold_groups.tolist(), self.labels.tolist(), strict=True):
+            members[group][label] += 1
+        class_sizes = self.labels.bincount().tolist()
+        filled = np.zeros((len(class_sizes), count))  # each class's share in each fold
+        fold_of = np.zeros(len(members), int)
+        shuffled = np.random.default_rng([seed, repeat]).permutation(len(members)).tolist()
+        # Large groups go first, while every fold is still free.
+        for group in sorted(shuffled, key=lambda group: -members[group].total()):
+            shares = {label: n / class_sizes[label] for label, n in members[group].items()}
+            load = sum(filled[label] * share for label, share in shares.items())
+            fold = fold_of[group] = np.argmin(load)
+            for label, share in shares.items():
+                filled[label, fold] += share
+        return torch.from_numpy(fold_of)[self.fold_groups]
+
+
+def _without_floods(copies: Tensor, labels: Tensor) -> Tensor:
+    """Mark the rows [N] to keep: no item has more near-copies than its class's median item."""
+    items = cells(copies, labels)
+    sizes, owners = items.bincount(), labels[first_of_each(items)]
+    usual = torch.ones(int(labels.max()) + 1, dtype=torch.long)
+    for label in owners[sizes > 1].unique():
+        usual[label] = sizes[owners == label].median()
+    order = items.argsort(stable=True)
+    ranks = torch.arange(len(items)) - (sizes.cumsum(0) - sizes)[items[order]]
+    return ranks[order.argsort()] < usual[labels]

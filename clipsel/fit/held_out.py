@@ -1,18 +1,21 @@
-"""One rule's answers to rows that it was not fitted on, summed over the folds."""
+"""Measures answers and cosines on rows that were held out."""
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from clipsel.fit.examples import Examples
+from clipsel.fit.moments import sum_by_label
 from clipsel.fit.ranking import all_pairs
 from clipsel.predict.predictor import Predictor
+from clipsel.predict.rules import Pairs
 from clipsel.settings import Rule
 
 _BLOCK_ROWS = 64  # their pairs with all rows stay in the CPU's cache
 
 
 class HeldOut:
-    """A row may be answered several times, once in each repeat. It then counts by its mean."""
+    """Sums up one rule's answers. A row that is answered in each repeat counts by its mean."""
 
     def __init__(self, examples: Examples, rule: Rule) -> None:
         self._examples, self._rule = examples, rule
@@ -49,16 +52,16 @@ class HeldOut:
 
     @property
     def log_probabilities(self) -> Tensor:
-        """Of each row's own class, and of its rival: [2, N]."""
+        """The log-probabilities of each row's own class, and of its rival: [2, N]."""
         return self._by_row[1:] / self._times
 
     def confusion(self) -> Tensor:
-        """[true class, answer], in whole rows."""
+        """Count the rows by [true class, answer]."""
         table = (self._confusion / self._times[0]).round().long().fill_diagonal_(0)
         return table + torch.diag(self._examples.labels.bincount() - table.sum(-1))
 
     def overall(self) -> tuple[float, float, float]:
-        """Balanced accuracy, log-loss, and the mean AUC of all pairs (Hand and Till 2001)."""
+        """Give balanced accuracy, log-loss, and the mean AUC of all pairs (Hand and Till 2001)."""
         labels = self._examples.labels
         weights = 1 / (labels.bincount()[labels] * len(self._examples.classes)).double()
         aucs = (self._by_pair[2] / self._ranked).fill_diagonal_(torch.nan)
@@ -70,14 +73,14 @@ class HeldOut:
         )
 
     def by_pair(self) -> Tensor:
-        """The same for every two classes on their own: [3, C, C]."""
+        """Give the same for every two classes on their own: [3, C, C]."""
         counts = self._examples.labels.bincount()[:, None] * self._times[0]
         means = self._by_pair[:2] / counts
         aucs = (self._by_pair[2] / self._ranked).nan_to_num(0.5)
         return torch.cat([(means + means.mT) / 2, aucs[None]])
 
     def hardest_pairs(self) -> Tensor:
-        """All pairs [P, 2], the least accurate first; of equals, that with the higher log-loss."""
+        """List all pairs [P, 2], the least accurate first; of equals, by their log-loss."""
         pairs = all_pairs(len(self._examples.classes))
         accuracy, loss, _ = self.by_pair()[:, pairs[:, 0], pairs[:, 1]]
         by_loss = loss.argsort(descending=True, stable=True)
@@ -85,7 +88,7 @@ class HeldOut:
 
 
 def _rightly_ranked(margins: Tensor, labels: Tensor) -> Tensor:
-    """How many rows of each class are ranked rightly against each row: [C, n].
+    """Count the rows of each class that are ranked rightly against each row: [C, n].
 
     Two rows of different classes are, if their margins [n, C] sum to more than 0.
     """
@@ -98,5 +101,31 @@ def _rightly_ranked(margins: Tensor, labels: Tensor) -> Tensor:
 
 
 def _step(margins: Tensor) -> Tensor:
-    """1 over zero, 0 under it, and a half for a tie."""
+    """Give 1 over zero, 0 under it, and a half for a tie."""
     return margins.sign().add_(1).div_(2)
+
+
+def mean_cosines(rows: Tensor, labels: Tensor, keep: Tensor, classes: int) -> Tensor:
+    """Give the mean cosine within each class, and between it and each rival: [2, C, C].
+
+    `keep` [1 or P, D] is the 0/1 mask of all classes, or of each pair. NaN where rows are lacking.
+    """
+    counts = labels.bincount(minlength=classes)[:, None]
+    if len(keep) == 1:
+        units = normalize(rows * keep)
+        sums = sum_by_label(units, labels, classes)  # [C, D]
+        squares = sums.square().sum(-1, keepdim=True)
+        # Each row's cosine to itself: 1, or 0 where the mask leaves nothing of it.
+        selves = sum_by_label(units.square().sum(-1, keepdim=True), labels, classes)
+        products = sums @ sums.T
+    else:
+        sums = rows.new_empty(classes, classes, rows.shape[1])
+        selves = rows.new_empty(classes, classes)
+        for label, own in enumerate(Pairs(classes).index):
+            members, masks = rows[labels == label], keep[own]  # [n, D], [C, D]
+            lengths = (members.square() @ masks.T).sqrt()  # [n, C]
+            sums[label] = lengths.clamp_min(1e-12).reciprocal().T @ members * masks
+            selves[label] = (lengths > 0).sum(0)
+        squares, products = sums.square().sum(-1), (sums * sums.transpose(0, 1)).sum(-1)
+    within = ((squares - selves) / (counts * (counts - 1))).where(counts > 1, torch.nan)
+    return torch.stack([within.expand_as(products), products / (counts * counts.T)])

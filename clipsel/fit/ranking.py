@@ -1,63 +1,98 @@
-"""Every dimension's plain score, one by one: RDD, or another metric."""
+"""Ranks the dimensions: one by one by their RDD, or by what each adds to those already kept."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from clipsel.errors import InputError
 from clipsel.fit import divergences
-from clipsel.fit.class_moments import ClassMoments
-from clipsel.predict.pairs import Pairs
+from clipsel.fit.moments import Moments
 from clipsel.settings import Metric
 
-_MOST_PAIRS = 2000  # for a mean over the pairs
-_PAIRS_AT_ONCE = 250
+_MOST_PAIRS, _PAIRS_AT_ONCE = 2000, 250  # for a mean over the pairs
+_REWEIGHTINGS = 4  # each time that the mask doubles; each costs classes² x dimensions
+
+
+def all_pairs(classes: int) -> Tensor:  # [P, 2]
+    return torch.triu_indices(classes, classes, 1).T
 
 
 def pair_scores(
-    metric: Metric, moments: ClassMoments, rows: Tensor, labels: Tensor, pairs: Tensor
+    metric: Metric, classes: Moments, rows: Tensor, labels: Tensor, pairs: Tensor
 ) -> Tensor:
-    """For pairs of classes [P, 2]: [P, D]."""
+    """Score every dimension for each pair of classes [P, 2]: [P, D]."""
     if metric in divergences.CLOSED_FORMS:
-        first, second = (moments.classes[side] for side in pairs.T)
+        first, second = (classes[side] for side in pairs.T)
         return divergences.CLOSED_FORMS[metric](*first.against(second))
     return torch.stack(
         [divergences.empirical_kl(rows[labels == a], rows[labels == b]) for a, b in pairs]
     )
 
 
-def mean_scores(metric: Metric, moments: ClassMoments, rows: Tensor, labels: Tensor) -> Tensor:
-    """The mean over all pairs of classes, or over a fixed sample of them: [D]."""
-    pairs = all_pairs(len(moments.classes.count))
-    sample = torch.randperm(len(pairs), generator=torch.Generator().manual_seed(0))[:_MOST_PAIRS]
+def mean_scores(metric: Metric, classes: Moments, rows: Tensor, labels: Tensor) -> Tensor:
+    """Average each dimension's score over all pairs of classes, or a fixed sample of them: [D]."""
+    pairs = all_pairs(len(classes.count))
+    sample = np.random.default_rng(0).choice(len(pairs), min(len(pairs), _MOST_PAIRS), False)
     sums = [
-        pair_scores(metric, moments, rows, labels, some).sum(0)
+        pair_scores(metric, classes, rows, labels, some).sum(0)
         for some in pairs[sample].split(_PAIRS_AT_ONCE)
     ]
     return torch.stack(sums).sum(0) / len(sample)
 
 
-def all_pairs(classes: int) -> Tensor:  # [P, 2]
-    pairs = Pairs(classes)
-    return torch.stack([torch.from_numpy(pairs.first), torch.from_numpy(pairs.second)], -1)
-
-
 def rank(scores: Tensor) -> Tensor:
-    """Dimensions from best to worst; of equal scores, the lower dimension first."""
+    """List the dimensions from best to worst; of equal scores, the lower dimension first."""
     return scores.argsort(dim=-1, descending=True, stable=True)
 
 
 def completed(order: Tensor, scores: Tensor) -> Tensor:
-    """An order [..., K], followed by the other dimensions by their scores [..., D]."""
-    others = rank(scores.scatter(-1, order, -torch.inf))[..., : scores.shape[-1] - order.shape[-1]]
-    return torch.cat([order, others], -1)
+    """Follow an order [K] with the other dimensions, by their scores [D]."""
+    others = rank(scores.scatter(-1, order, -torch.inf))[: len(scores) - len(order)]
+    return torch.cat([order, others])
 
 
-def sizes_at_threshold(scores: Tensor, threshold: float, *, final: bool) -> Tensor:
-    """How many of the scores [..., D] reach it. In a fold, at least one is kept."""
-    sizes = (scores >= threshold).sum(-1)
-    if final and not sizes.all():
-        raise InputError(
-            f"no dimension reaches --threshold {threshold:g}: the best "
-            f"scores {float(scores.amax(-1).min()):.4g}. Lower it, or use --k"
-        )
-    return sizes.clamp_min(1)
+def conditional_order(offsets: Tensor, covariance: Tensor, length: int) -> Tensor:  # [length]
+    """Keep the dimension with the highest RDD, regress it out of the others, and score again.
+
+    With one pooled spread, RDD rises with difference² / variance. That is summed over the pairs
+    of classes, each weighted by how much it is still confused. The sum is a quadratic form in the
+    Laplacian of the weights, so no step visits the pairs one by one.
+
+    `offsets` [C, D] are the class means less their centre.
+    """
+    # The steps are small, and numpy takes a third of torch's time to start one.
+    within, means = covariance.numpy(), offsets.numpy().copy()
+    variance = within.diagonal().copy()
+    least_variance = 1e-4 * variance
+    factor = np.zeros((length, len(variance)), np.float32)  # a pivoted Cholesky factor
+    positions = np.zeros((length, len(means)), np.float32)  # the means, whitened, as kept so far
+    order, since = list[int](), 0
+    for step in range(length):
+        if step % max(1, 2 ** step.bit_length() // (2 * _REWEIGHTINGS)) == 0:
+            means -= positions[since:step].T @ factor[since:step]  # what the kept ones leave
+            pulls = _laplacian(positions[:step].T) @ means  # [C, D]
+            numerators, since = np.einsum("cd,cd->d", pulls, means), step
+            numerators[order] = -np.inf
+            pulled = np.zeros_like(positions)
+        best = int((numerators / np.maximum(variance, least_variance)).argmax())
+        order.append(best)
+
+        spread, recent = max(variance[best], least_variance[best]) ** 0.5, slice(since, step)
+        row = factor[step] = (within[best] - factor[:step, best] @ factor[:step]) / spread
+        overlap = factor[recent, best]
+        position = positions[step] = (means[:, best] - overlap @ positions[recent]) / spread
+        pull = pulled[step] = (pulls[:, best] - overlap @ pulled[recent]) / spread
+        shared = pull @ means - (positions[recent] @ pull) @ factor[recent]  # [D]
+        numerators += row * (row * (pull @ position) - 2 * shared)
+        numerators[best] = -np.inf
+        variance -= row * row
+    return torch.tensor(order)
+
+
+def _laplacian(positions: np.ndarray) -> np.ndarray:
+    """Weigh each pair by how fast its error falls with its distance², as a Laplacian [C, C]."""
+    squares = (positions**2).sum(-1)
+    distances = (squares[:, None] + squares - 2 * positions @ positions.T).clip(min=0)
+    np.fill_diagonal(distances, np.inf)
+    # Counted from the nearest pair, so that the weights of easy classes do not vanish.
+    weights = np.exp(((distances.min() - distances) / 8).clip(min=-50)) / np.sqrt(distances + 1)
+    return np.asarray(np.diag(weights.sum(-1)) - weights)

@@ -1,41 +1,337 @@
-"""What chooses a mask's dimensions and fits its rule."""
+"""The selector: chooses a mask's rule and size on held-out rows, calibrates it, and fits it.
 
+`tune` makes every choice that depends on the data, and `fit` carries a choice out. Both see only
+the examples that they are given. Two classes are the smallest case, and a mask for each pair of
+classes is this selector run on each pair.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from clipsel.fit.folds import Folds
-from clipsel.selection import AnySelection
+from clipsel.errors import InputError
+from clipsel.fit.accumulator import sample_quota
+from clipsel.fit.examples import Examples
+from clipsel.fit.ranking import all_pairs, completed, conditional_order, mean_scores, rank
+from clipsel.fit.rules import RULES, TrainingSet
+from clipsel.items import Indices, Vectors
+from clipsel.predict.rules import class_outputs, masked_cosines
+from clipsel.predict.statistics import balanced_weights
+from clipsel.selection import COSINE_TEMPERATURE, AnySelection, SharedSelection
+from clipsel.settings import Settings
 
-# Under 16 dimensions a mask is brittle, however well it does on the examples.
-CANDIDATE_SIZES = (16, 24, 32, 48, 64, 96, 128)
+SIZES = (512, 256, 128, 64, 32, 16)  # under 16 dimensions a mask is brittle
+_DIMENSIONS_FOR_A_RIVAL = 128  # at most; so a mask of two classes is always short
+_TOLERANCE = 0.004  # the accuracy that a shorter mask may cost
+_CLEAR_GAIN, _CLEAR_ERRORS = 0.04, 3  # in accuracy and standard errors, to replace the first rule
+_WORD_WEIGHTS = (1, 1 / 3, 1 / 10, 0)
+_FOLDS = 4
+_ENOUGH_ROWS = 2000  # held out: more would hardly change a choice
+_WIDEST_REGRESSION = 1024  # its whitening matrix is part of the mask
+_LONGEST_ORDER = 1024
+_MOST_PAIR_WORK = 5 * 10**10  # pairs x size² x dimensions
 
 
 @dataclass(frozen=True)
-class Choice:
-    """What a selector makes of one training set."""
+class Plan:
+    """Every choice that goes into one selection."""
 
-    selections: Sequence[AnySelection]
-    unmasked: Sequence[AnySelection]  # the same rule on all dimensions
-    centres: Tensor  # [C, D]
-    shorter: tuple[int, float] | None = None  # a size that was passed over, and its cost
+    rule: str
+    word_weight: float
+    size: int  # 0: as many as reach the threshold
+    small_class_bonus: float = 0.0  # each class's bias gains this, over its number of examples
+    temperature: float = 1.0  # the factor on the scores
+    cosine_scale: float = COSINE_TEMPERATURE
 
 
-class Selector(Protocol):
-    """Made for one set of examples."""
+class Tuning(NamedTuple):
+    plans: list[Plan]  # one for all classes, or one for each pair
+    unmasked: Plan | None  # the same rule on all dimensions
+    shorter: tuple[int, float] | None  # a size that was passed over, and its cost in accuracy
+    curve: dict[int, float]  # the accuracy at each size
+
+
+def tune(
+    examples: Examples, settings: Settings, *, with_unmasked: bool = False, with_curve: bool = False
+) -> Tuning:
+    """Choose the rule, the size and the calibration, by cross-validation within these examples."""
+    _check_size(examples, settings)
+    search, width = _Search(_splits(examples, settings)), examples.width
+    sizes = _sizes(2 if settings.shared is False else len(examples.classes), width, settings)
+    best = search.best_rule(_rules(width, settings), sizes[0])
+    if settings.shared is False:
+        pairs = map(search.of_pair, all_pairs(len(examples.classes)))
+        plans = [pair.calibrated(pair.best_size(best, sizes)[0]) for pair in pairs]
+        shorter = None
+    else:
+        plan, shorter = search.best_size(best, sizes)
+        plans = [search.calibrated(plan)]
+    unmasked = search.calibrated(replace(best, size=width)) if with_unmasked else None
+    plotted = [size for size in (width, *SIZES, 8, 4) if size <= width and with_curve]
+    curve = {size: search.accuracy(replace(best, size=size)) for size in plotted}
+    return Tuning(plans, unmasked, shorter, curve)
+
+
+def _sizes(classes: int, width: int, settings: Settings) -> list[int]:
+    """List the sizes to try, the longest first."""
+    if settings.k != "auto" or settings.threshold is not None:
+        return [0 if settings.k == "auto" else settings.k]
+    longest = _DIMENSIONS_FOR_A_RIVAL * (classes - 1)
+    if classes == 2:
+        longest = min(longest, max(width // 2, SIZES[-1]))
+    return [size for size in (width, *(s for s in SIZES if s < width)) if size <= longest]
+
+
+def _rules(width: int, settings: Settings) -> list[str]:
+    if settings.shared is False:
+        return ["discriminant"]
+    unfit = {
+        "regression": width > _WIDEST_REGRESSION,
+        "spread": settings.rule == "cosine",  # its dimensions are no use to a cosine
+    }
+    return [rule for rule in RULES if not unfit.get(rule)]
+
+
+class Fitter:
+    """Fits selections on one training set, and remembers the orders of its dimensions."""
+
+    def __init__(self, training: TrainingSet, settings: Settings) -> None:
+        self.training, self._settings = training, settings
+        self._orders: dict[float, Tensor] = {}
+
+    def for_each(self, plans: Sequence[Plan]) -> Iterator[tuple[Self, Plan]]:
+        """Pair each plan with its fitter: this one, or one for each pair of classes."""
+        pairs = all_pairs(len(self.training.classes))
+        return zip([self] if len(plans) == 1 else map(self.of_pair, pairs), plans, strict=True)
+
+    def of_pair(self, pair: Tensor) -> Self:
+        return type(self)(self.training.of_pair(pair), self._settings)
+
+    def fit(self, plan: Plan, kept: Tensor | None = None) -> AnySelection:
+        """Fit the calibrated rule. That of two classes is linear if it is the discriminant."""
+        selection = self.uncalibrated(plan, kept)
+        bonuses = plan.small_class_bonus * self.smallness
+        return selection.calibrated(bonuses, plan.temperature, plan.cosine_scale)
+
+    def uncalibrated(self, plan: Plan, kept: Tensor | None = None) -> SharedSelection:
+        kept = self.kept(plan) if kept is None else kept
+        return RULES[plan.rule](self.training, kept, plan.word_weight)
+
+    def kept(self, plan: Plan) -> Tensor:
+        """List the mask's dimensions. To save time, all of them come in no special order."""
+        width = self.training.rows.shape[1]
+        if plan.size == width:
+            return torch.arange(width)
+        if plan.size == 0:
+            reached = int((self.scores >= (self._settings.threshold or 0)).sum())
+            return rank(self.scores)[: max(1, reached)]
+        return self._order(plan, plan.size)
+
+    def best_first(self, plan: Plan) -> Tensor:
+        """List the mask's dimensions in their order, even if it keeps them all."""
+        if plan.size < self.training.rows.shape[1]:
+            return self.kept(plan)
+        return completed(self._order(plan, min(plan.size, _DIMENSIONS_FOR_A_RIVAL)), self.scores)
+
+    @cached_property
+    def scores(self) -> Tensor:  # [D]
+        own = self.training
+        return mean_scores(self._settings.metric, own.moments.classes, own.rows, own.labels)
 
     @property
-    def repeats(self) -> Sequence[Folds]:
-        """The dealings of the examples to cross-validate on."""
+    def smallness(self) -> Vectors:  # [C]
+        """One over each class's number of examples, less the mean of that."""
+        inverses = self.training.moments.counts.reciprocal()
+        return (inverses - inverses.mean()).numpy()
 
-    def choose(self) -> Choice:
-        """From all the examples."""
+    def _order(self, plan: Plan, length: int) -> Tensor:
+        # Plain RDD sees a difference in spread, which the conditional form pools away.
+        if plan.rule == "spread" or not self._settings.conditional:
+            return rank(self.scores)[:length]
+        if len(self._orders.get(plan.word_weight, ())) < length:
+            offsets, covariance = self.training.offsets(plan.word_weight), self.training.covariance
+            self._orders[plan.word_weight] = conditional_order(offsets, covariance, length)
+        return self._orders[plan.word_weight][:length]
 
-    def choose_in_folds(self, folds: Folds) -> Iterator[Choice]:
-        """From each fold's training rows.
 
-        A fold's size, rule and calibration rest on how those same rows fared when they were held
-        out by the other folds, never on the answers to its own held-out rows.
+class _Split(NamedTuple):
+    """A training set, and the rows that it holds out."""
+
+    fitter: Fitter
+    rows: Vectors
+    labels: Indices
+    whole_groups: bool  # no held-out row has a look-alike in the training set
+
+    def of_pair(self, pair: Tensor) -> Self:
+        own = np.isin(self.labels, pair.numpy())
+        labels = (self.labels[own] == int(pair[1])).astype(np.intp)
+        return type(self)(self.fitter.of_pair(pair), self.rows[own], labels, self.whole_groups)
+
+
+def _splits(examples: Examples, settings: Settings) -> list[_Split]:
+    """Hold out folds until there are enough rows.
+
+    Groups of look-alikes may be scenes or kinds, and the mask must serve both. So it is chosen on
+    folds that keep them whole and on folds that part them, and calibrated on the former.
+    """
+    views = [examples, examples.ungrouped()] if examples.has_look_alikes else [examples]
+    smallest = max(1, int(examples.labels.bincount().min()))
+    enough = min(_ENOUGH_ROWS, sample_quota(2, examples.width) / 2)  # wide rows are sampled thinly
+    share = enough / len(examples.classes) / smallest
+    splits = []
+    for view in views:
+        folds = view.deal(_FOLDS, settings.seed)
+        for fold in folds.unique()[: math.ceil(share * _FOLDS)]:
+            held_out = folds == fold
+            fitter = Fitter(view.subset(~held_out).training, settings)
+            rows, labels = view.rows[held_out].numpy(), view.labels[held_out].numpy()
+            splits.append(_Split(fitter, rows, labels, view is examples))
+    return splits
+
+
+class _Search:
+    """Judges plans by their answers to the held-out rows of some splits."""
+
+    def __init__(self, splits: Sequence[_Split]) -> None:
+        self._splits, training = splits, splits[0].fitter.training
+        self._classes, self._width = len(training.classes), training.rows.shape[1]
+        self._word_weights = _WORD_WEIGHTS if training.words is not None else (0,)
+        self._labels = np.concatenate([split.labels for split in splits])
+        self._weights = balanced_weights(self._labels)
+        self._cache: dict[Plan, tuple[Vectors, float]] = {}
+
+    def of_pair(self, pair: Tensor) -> Self:
+        return type(self)([split.of_pair(pair) for split in self._splits])
+
+    def best_rule(self, rules: Sequence[str], size: int) -> Plan:
+        """Keep the first rule unless another clearly beats it.
+
+        With more classes the other rules win more often, so they need less evidence.
         """
+        first, *others = (
+            Plan(rule, weight, size)
+            for rule in rules
+            for weight in (self._word_weights if rule != "spread" else (0,))
+        )
+        rivals = self._classes - 1
+        if not others or self.accuracy(first) > 1 - _CLEAR_GAIN / rivals:
+            return first
+        best = max(others, key=self.accuracy)
+        gains = self._weights * (np.sign(self._margins(best)) - np.sign(self._margins(first))) / 2
+        noise = _CLEAR_ERRORS * np.linalg.norm(gains) / rivals**0.5
+        return best if gains.sum() > max(_CLEAR_GAIN / rivals, noise) else first
+
+    def best_size(self, plan: Plan, sizes: list[int]) -> tuple[Plan, tuple[int, float] | None]:
+        """Halve the mask until that costs too much. Also give the size that did, and its cost."""
+        accuracies: dict[int, float] = {}
+        for size in sizes:
+            accuracies[size] = self._smooth_accuracy(replace(plan, size=size))
+            if accuracies[size] < max(accuracies.values()) - _TOLERANCE:
+                break
+        costs = {size: max(accuracies.values()) - own for size, own in accuracies.items()}
+        tolerance = _TOLERANCE / (self._classes - 1)  # an item can lose to any of its rivals
+        chosen = min(size for size, cost in costs.items() if cost <= tolerance)
+        shorter = next((each for each in costs.items() if each[0] < chosen), None)
+        return replace(plan, size=chosen), shorter
+
+    def calibrated(self, plan: Plan) -> Plan:
+        """Add the bonus and the factors that turn the plan's scores into probabilities."""
+        scores, bonus = self._held_out(plan)
+        cosines = np.concatenate([_cosines(split, plan) for split in self._splits])
+        used = np.concatenate([np.full(len(s.labels), s.whole_groups) for s in self._splits])
+        return replace(
+            plan,
+            small_class_bonus=bonus,
+            temperature=fit_temperature(scores[used], self._labels[used]),
+            cosine_scale=fit_temperature(cosines[used], self._labels[used]),
+        )
+
+    def accuracy(self, plan: Plan) -> float:
+        return float(self._weights @ (self._margins(plan) > 0))
+
+    def _smooth_accuracy(self, plan: Plan) -> float:
+        """Count a near miss in part, which takes noise out of the comparison of two sizes."""
+        margins = torch.from_numpy(self._margins(plan))
+        softness = margins.std(correction=0) / len(margins) ** (1 / 3)
+        return float(self._weights @ torch.special.ndtr(margins / (softness + 1e-12)).numpy())
+
+    def _margins(self, plan: Plan) -> Vectors:
+        return _margins(self._held_out(plan)[0], self._labels)
+
+    def _held_out(self, plan: Plan) -> tuple[Vectors, float]:
+        """Give the held-out rows' scores [n, C], and the small classes' bonus that is in them."""
+        if plan not in self._cache:
+            outputs, smallness, inverses = [], [], []
+            for fitter, rows, *_ in self._splits:
+                selection = fitter.uncalibrated(plan)
+                outputs.append(class_outputs(selection, rows))
+                smallness.append(np.broadcast_to(fitter.smallness, outputs[-1].shape))
+                inverses.append(float(fitter.training.moments.counts.reciprocal().mean()))
+            raw, small = np.concatenate(outputs), np.concatenate(smallness)
+            bonus = _small_class_bonus(raw, small, self._labels, float(np.mean(inverses)))
+            self._cache[plan] = selection.link(raw + bonus * small), bonus
+        return self._cache[plan]
+
+
+def _cosines(split: _Split, plan: Plan) -> Vectors:  # [n, C]
+    keep = np.zeros((1, split.rows.shape[1]), np.float32)
+    keep[0, split.fitter.kept(plan)] = 1
+    return masked_cosines(split.rows, split.fitter.training.moments.means.numpy(), keep)
+
+
+def _margins(scores: Vectors, labels: Indices) -> Vectors:
+    """Give each row's score for its own class, less that of its strongest rival."""
+    rows, rivals = np.arange(len(labels)), scores.copy()
+    rivals[rows, labels] = -np.inf
+    return np.asarray(scores[rows, labels] - rivals.max(1))
+
+
+def _small_class_bonus(outputs: Vectors, smallness: Vectors, labels: Indices, unit: float) -> float:
+    """Find the bonus at which the boundary between two classes does not lean to the smaller.
+
+    The mean of a few rows is noisy, so new rows lie farther from it than from a large class's
+    mean. This is the least-squares fit of each pair's held-out midpoint to its smallness [n, C].
+    `unit` is the mean of one over the classes' sizes.
+    """
+    rows, classes = np.arange(len(labels)), outputs.shape[1]
+    leads = outputs[rows, labels] - outputs.mean(1)
+    leanings = smallness[rows, labels] * leads + np.einsum("nc,nc->n", smallness, outputs) / classes
+    weights = balanced_weights(labels)
+    # Classes that hardly differ in size say little about the bonus.
+    spread = weights @ np.einsum("nc,nc->n", smallness, smallness) / classes + (unit / 8) ** 2
+    return float(-(weights @ leanings) / 2 / spread)
+
+
+def fit_temperature(scores: Vectors, labels: Indices) -> float:
+    """Find the factor on scores [n, C] at which answers are right as often as they say."""
+    weights, margins = balanced_weights(labels), _margins(scores, labels)
+    size = 1 / (weights @ weights)
+    accuracy = weights @ (margins > 0) * size / (size + 0.5)  # half an error: never certain
+    lags = torch.from_numpy(scores - scores.max(1, keepdims=True))
+    scale = float(np.median(np.abs(margins))) + 1e-12
+    low, high = math.log(1e-3 / scale), math.log(1e3 / scale)
+    for _ in range(14):
+        middle = (low + high) / 2
+        confidence = 1 / (lags * math.exp(middle)).clamp_min_(-50).exp_().sum(-1).numpy()
+        low, high = (low, middle) if weights @ confidence > accuracy else (middle, high)
+    return math.exp(low)
+
+
+def _check_size(examples: Examples, settings: Settings) -> None:
+    width, k = examples.width, _DIMENSIONS_FOR_A_RIVAL if settings.k == "auto" else settings.k
+    if settings.k != "auto" and k > width:
+        raise InputError(f"--k {k} is more than the vectors' {width} dimensions")
+    if _LONGEST_ORDER < k < width and settings.conditional:
+        raise InputError(f"--k {k} would take too long: give at most 1024, or --select top")
+    pairs = math.comb(len(examples.classes), 2)
+    if settings.shared is False and pairs > 1 and pairs * k**2 * width > _MOST_PAIR_WORK:
+        raise InputError(
+            f"{pairs:,} masks of {k} among {width} dimensions would take too long: "
+            "use --shared, or a smaller --k"
+        )

@@ -1,118 +1,211 @@
-"""One modality's mask and cross-validation, in the words of its classes and items."""
+"""Turns a cross-validation into figures, a verdict and a list of suspect labels."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from clipsel.fit.examples import Examples
-from clipsel.fit.figures import describe, overall_figures, pair_figures, verdict
+from clipsel.fit.look_alikes import cells, first_of_each
+from clipsel.fit.moments import Moments
 from clipsel.fit.ranking import all_pairs, pair_scores
-from clipsel.fit.selector import Choice
-from clipsel.fit.validation import Validation
-from clipsel.items import Batch, Item
-from clipsel.predict.confusions import commonest_confusions, shown_table
+from clipsel.fit.selector import Tuning
+from clipsel.fit.validation import Validation, cross_validate
+from clipsel.items import content_keys, plain_numbers
+from clipsel.predict.statistics import (
+    commonest_confusions,
+    effective_size,
+    shown_table,
+    sign_flip_p_value,
+    wilson_interval,
+)
 from clipsel.results.explanation import Shortcut
-from clipsel.results.figures import Mistake
-from clipsel.results.score import Overall, PairResult, Shorter
-from clipsel.settings import Metric, Rule
+from clipsel.results.figures import CosineFigures, Dimension, FittedFigures, Mistake
+from clipsel.results.score import Overall, PairResult, Shorter, Verdict
+from clipsel.selection import AnySelection
+from clipsel.settings import Metric, Rule, Settings
 
-_TOP_DIMENSIONS = 5
-_MOST_LISTED_SUSPECTS = 200
-_MOST_SHARED_PAIRS = 15
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Examples, with the item of each row."""
-
-    examples: Examples
-    items: Sequence[Item]
-    counts: list[int]  # of each class, with the copies and the rows that were not sampled
-    copies: list[int]
-
-    @property
-    def batch(self) -> Batch:
-        return Batch(self.items, self.examples.rows.numpy())
+_DIGITS = 6
+_VERDICT_P_VALUE = 0.01  # the test leaves out the noise of the training sets
+_LEAST_DIFFERENCE = 0.005  # in accuracy: less is not worth a verdict, however sure
+_NOTABLE_DIFFERENCE = 0.05  # in accuracy, between holding out groups and single items
+_TOP_DIMENSIONS, _MOST_LISTED_SUSPECTS, _MOST_SHARED_PAIRS = 5, 200, 15
 
 
 def summarise(
-    sample: Sample, choice: Choice, validation: Validation, rule: Rule, shortcuts: list[Shortcut]
+    examples: Examples,
+    tuning: Tuning,
+    validation: Validation,
+    selection: AnySelection,
+    shortcuts: list[Shortcut],
+    settings: Settings,
 ) -> Overall:
-    examples, suspects = sample.examples, find_suspects(sample, validation)
-    confusion = validation.held_out["fitted" if rule == "fitted" else "after"].confusion().numpy()
+    """Give the figures of all classes together."""
+    classes, size = examples.classes, _effective_size(examples)
+    figures: dict[str, Any] = {}
+    others = ~torch.eye(len(classes), dtype=torch.bool)
+    for name, held_out in validation.held_out.items():
+        cosines = validation.cosines.get(name)
+        means = None if cosines is None else cosines[:, others].nanmean(-1).tolist()
+        figures[name] = _figures(held_out.overall(), means, size)
+    in_use = validation.in_use(settings.rule)
+    confusion, suspects = in_use.confusion().numpy(), find_suspects(examples, validation)
+    single = examples.single_group_classes.tolist()
     return Overall(
         modality=examples.modality,
-        classes=list(examples.classes),
-        counts=sample.counts,
-        verdict=verdict(examples, validation, rule),
-        fitted_rule=choice.selections[0].rule,
-        shared=len(choice.selections[0].classes) > 2,
-        shorter=choice.shorter and Shorter(choice.shorter[0], round(choice.shorter[1], 4)),
+        classes=list(classes),
+        counts=[examples.counts[name] for name in classes],
+        verdict=_verdict(examples, validation, settings.rule),
+        ungrouped_accuracy=_ungrouped_accuracy(examples, in_use.overall()[0], settings),
+        fitted_rule=selection.rule,
+        shared=len(selection.classes) > 2,
+        shorter=tuning.shorter and Shorter(tuning.shorter[0], round(tuning.shorter[1], 4)),
         folds=validation.folds,
         repeats=validation.repeats,
         evaluated=len(examples.rows),
-        groups=int(examples.groups.max()) + 1,
-        sampled=examples.stream_moments is not None,
-        copies=sum(sample.copies),
-        clustered=[name for name in examples.clustered if name in examples.classes],
-        conflicts=_conflicts(sample),
+        groups=int(examples.fold_groups.max()) + 1,
+        sampled=examples.sampled,
+        copies=sum(examples.copies[name] for name in classes),
+        clustered=[name for name, is_single in zip(classes, single, strict=True) if is_single],
+        conflicts=_conflicts(examples),
         confusion=shown_table(confusion),
-        confused=commonest_confusions(confusion, examples.classes),
-        suspects=suspects[:_MOST_LISTED_SUSPECTS],
+        confused=commonest_confusions(confusion, classes),
+        suspects=list(suspects.values())[:_MOST_LISTED_SUSPECTS],
         suspect_count=len(suspects),
         shortcuts=shortcuts,
-        **overall_figures(examples, validation),
+        **figures,
     )
 
 
 def pair_results(
-    sample: Sample, choice: Choice, validation: Validation, metric: Metric
+    examples: Examples, selections: Sequence[AnySelection], validation: Validation, metric: Metric
 ) -> list[PairResult]:
-    """Of every pair that has a selection; under a shared one, of the most confused."""
-    examples, selections = sample.examples, choice.selections
-    pairs = all_pairs(len(examples.classes))
+    """Give the figures of each pair that has a selection, or else of the most confused pairs."""
+    pairs, moments = all_pairs(len(examples.classes)), examples.training.moments.classes
     if len(selections) < len(pairs):
         pairs = validation.held_out["fitted"].hardest_pairs()[:_MOST_SHARED_PAIRS]
         selections = [selections[0]] * len(pairs)
-    scores = pair_scores(metric, examples.moments, examples.rows, examples.labels, pairs)
-    columns = pairs, selections, scores, pair_figures(examples, validation, pairs)
+    scores = pair_scores(metric, moments, examples.rows, examples.labels, pairs)
+    columns = pairs, selections, scores, _pair_figures(examples, validation, pairs)
     return [
         PairResult(
             modality=examples.modality,
             classes=[examples.classes[label] for label in pair],
-            counts=[sample.counts[label] for label in pair],
+            counts=[examples.counts[examples.classes[label]] for label in pair],
             k=len(selection.dimensions),
             dimensions=selection.dimensions,
-            top=describe(
-                selection.dimensions[:_TOP_DIMENSIONS], own, examples.moments.classes[pair]
-            ),
+            top=describe(selection.dimensions[:_TOP_DIMENSIONS], own, moments[pair]),
             **figures,
         )
         for pair, selection, own, figures in zip(*columns, strict=True)
     ]
 
 
-def find_suspects(sample: Sample, validation: Validation) -> list[Mistake]:
-    """The examples whose held-out answer contradicts their label, the likeliest mistakes first."""
-    held_out, classes = validation.held_out["fitted_all"], sample.examples.classes
+def confused_pairs(examples: Examples, seed: int) -> list[tuple[str, str]]:
+    """List the pairs of classes that are hardest to tell apart, the hardest first."""
+    classes, pairs = examples.classes, torch.tensor([[0, 1]])
+    if len(classes) > 2:
+        validation = cross_validate(examples, Settings(k=examples.width, seed=seed))
+        pairs = validation.held_out["fitted"].hardest_pairs()[:_MOST_SHARED_PAIRS]
+    return [(classes[first], classes[second]) for first, second in pairs.tolist()]
+
+
+def find_suspects(examples: Examples, validation: Validation) -> dict[int, Mistake]:
+    """Find the rows whose held-out answer contradicts their label, the likeliest mistakes first."""
+    held_out = validation.held_out["fitted_all"]
     own, rival = held_out.log_probabilities
     rows = (rival - own).argsort(descending=True, stable=True)[: int((rival > own).sum())]
     # Among many classes, a sure rival means more than a tiny probability of the row's own class.
     rows = rows[(rival.exp() - own.exp())[rows].argsort(descending=True, stable=True)]
     found = rows.tolist(), held_out.rival[rows].tolist(), rival[rows].exp().tolist()
-    suspects = []
+    suspects = {}
     for row, answer, probability in zip(*found, strict=True):
-        item = sample.items[row]
-        suspects.append(
-            Mistake(item.name, item.label, classes[answer], round(probability, 6), item.text)
-        )
+        item, looks_like = examples.items[row], examples.classes[answer]
+        suspects[row] = Mistake(item.name, item.label, looks_like, round(probability, 6), item.text)
     return suspects
 
 
-def _conflicts(sample: Sample) -> list[list[str]]:
-    numbers, names = sample.examples.items, defaultdict(list)
-    for row in torch.nonzero(numbers.bincount()[numbers] > 1)[:, 0].tolist():
-        names[int(numbers[row])].append(sample.items[row].name)
-    return sorted(names.values())
+def describe(dimensions: Sequence[int], scores: Tensor, sides: Moments) -> list[Dimension]:
+    """Describe the chosen dimensions by their scores [D] and two sides' moments [2, D]."""
+    table = torch.cat([scores[None], sides.mean, sides.spread])[:, list(dimensions)].numpy()
+    own, means, spreads = (plain_numbers(part.T) for part in (table[0], table[1:3], table[3:]))
+    return list(map(Dimension, dimensions, own, map(tuple, means), map(tuple, spreads)))
+
+
+def _verdict(examples: Examples, validation: Validation, rule: Rule) -> Verdict:
+    """Set the mask against all dimensions under the same rule, and both against chance."""
+    masked = validation.in_use(rule)
+    unmasked = validation.held_out["fitted_all" if rule == "fitted" else "before"]
+    accuracy, unmasked_accuracy = masked.overall()[0], unmasked.overall()[0]
+    lowest, _ = _interval(max(accuracy, unmasked_accuracy), _effective_size(examples))
+    if lowest <= 1 / len(examples.classes):
+        return "indistinguishable"
+    if abs(accuracy - unmasked_accuracy) < _LEAST_DIFFERENCE:
+        return "no difference"
+    differences = (masked.correct - unmasked.correct).numpy()
+    p_value = sign_flip_p_value(differences, examples.labels.numpy(), examples.fold_groups.numpy())
+    if p_value > _VERDICT_P_VALUE:
+        return "no difference"
+    return "helps" if accuracy > unmasked_accuracy else "hurts"
+
+
+def _ungrouped_accuracy(examples: Examples, grouped: float, settings: Settings) -> float | None:
+    """Cross-validate with look-alikes on both sides, and give that accuracy if it is higher."""
+    if not examples.has_look_alikes or grouped > 1 - _NOTABLE_DIFFERENCE:
+        return None
+    validation = cross_validate(examples, settings, whole_groups=False)
+    accuracy = validation.in_use(settings.rule).overall()[0]
+    return round(accuracy, _DIGITS) if accuracy - grouped >= _NOTABLE_DIFFERENCE else None
+
+
+def _pair_figures(
+    examples: Examples, validation: Validation, pairs: Tensor
+) -> list[dict[str, Any]]:
+    (first, second), own_cells = pairs.T, cells(examples.fold_groups, examples.labels)
+    squares = examples.labels[first_of_each(own_cells)].bincount(own_cells.bincount().double() ** 2)
+    variances = squares / examples.labels.bincount().square()  # of a class's mean, over one row's
+    sizes = (4 / (variances[first] + variances[second])).tolist()
+    found: list[dict[str, Any]] = [{} for _ in sizes]
+    for name, held_out in validation.held_out.items():
+        answers, means = held_out.by_pair()[:, first, second].T.tolist(), [None] * len(sizes)
+        if (cosines := validation.cosines.get(name)) is not None:
+            both = torch.stack([cosines[:, first, second], cosines[:, second, first]])
+            means = both.nanmean(0).T.tolist()
+        for figures, own, own_means, size in zip(found, answers, means, sizes, strict=True):
+            figures[name] = _figures(own, own_means, size)
+    return found
+
+
+def _conflicts(examples: Examples) -> list[list[str]]:
+    """Name the items that stand in more than one class with the very same vector."""
+    names = defaultdict(list)
+    for key, item in zip(content_keys(examples.rows.numpy()).tolist(), examples.items, strict=True):
+        names[key].append(item.name)
+    return sorted(sorted(each) for each in names.values() if len(each) > 1)
+
+
+def _effective_size(examples: Examples) -> float:
+    return effective_size(examples.labels.numpy(), examples.fold_groups.numpy())
+
+
+def _figures(
+    answers: Sequence[float], cosines: Sequence[float] | None, size: float
+) -> CosineFigures | FittedFigures:
+    accuracy, loss, auc = (round(value, _DIGITS) for value in answers)
+    if cosines is None:
+        return FittedFigures(accuracy, _interval(accuracy, size), auc, loss)
+    known = torch.tensor(cosines)  # with very few groups, one of the two may have no pair of rows
+    within, between = known.nan_to_num(float(known.nanmean().nan_to_num())).tolist()
+    rounded = (round(value, _DIGITS) for value in (within, between, within - between))
+    return CosineFigures(*rounded, accuracy, auc)  # type: ignore[call-arg]
+
+
+def _interval(accuracy: float, size: float) -> tuple[float, float]:
+    """Give a 95% interval for the accuracy on as many new groups as there were among the examples.
+
+    The estimate and the new sample each bring their own noise, which halves the size.
+    """
+    low, high = wilson_interval(accuracy, size / 2)
+    return round(low, _DIGITS), round(high, _DIGITS)

@@ -1,15 +1,20 @@
-"""Whether an item lies outside all the classes."""
+"""Tells whether an item lies outside all the classes."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
-from clipsel.items import Flags, Vectors, unit_rows
+from clipsel.items import Flags, Indices, Vectors, unit_rows
 
 # Of the way from the best background word down to the median one. It is cautious, since labels
 # such as "indoor" and "outdoor" fit a picture no better than the median word does.
 _LABEL_SHORTFALL = 1.1
+# Distances from a class mean spread by about this much in CLIP's space, for pictures and texts.
+_PRIOR_SPREAD, _PRIOR_RELATIVE_SPREAD, _SPREAD_PRIOR_ROWS = 0.055, 0.12, 20
+_MEAN_DISTANCE_PRIOR_ROWS = 4  # toward that of the median class
+_RADIUS_SPREADS = 3.1  # the distances are skewed: this loses under 1% of true items
+_UNBOUNDED = 2.0  # no unit row lies farther from a mean
 
 
 class Novelty(Protocol):
@@ -17,11 +22,37 @@ class Novelty(Protocol):
 
 
 @dataclass(frozen=True)
-class Balls:
+class Radii:
     """With examples: an item must lie within some class's radius of that class's mean."""
 
     centres: Vectors  # [C, D]
     radii: Vectors  # [C]
+
+    @classmethod
+    def around(cls, rows: Vectors, labels: Indices, groups: Indices) -> Self:
+        """Measure each example's distance from the mean of its class without its own group."""
+        counts = np.bincount(labels)
+        _, firsts, cells = np.unique(groups * len(counts) + labels, True, True)
+        sums, sizes = sums_by(rows, labels), np.bincount(labels[firsts])  # [C, D], and groups [C]
+        others = (counts[labels] - np.bincount(cells)[cells]).clip(min=1)
+        offsets = rows - (sums[labels] - sums_by(rows, cells)[cells]) / np.float32(others[:, None])
+        # The mask's means rest on all the rows, and so lie a little nearer.
+        nearer = np.sqrt((1 + 1 / counts[labels]) / (1 + 1 / others))
+        distances = np.linalg.norm(offsets, axis=1) * nearer
+
+        centres, measured = (sums / counts[:, None]).astype(np.float32), sizes > 1
+        if not measured.any():
+            return cls(centres, np.full(len(counts), _UNBOUNDED, np.float32))
+        own = np.bincount(labels, distances) / counts
+        variances = np.bincount(labels, (distances - own[labels]) ** 2) / counts
+        typical = np.median(own[measured])
+        share = measured * sizes / (sizes + _MEAN_DISTANCE_PRIOR_ROWS)
+        mean = np.maximum(typical + (own - typical) * share, own * measured - _PRIOR_SPREAD)
+        prior = np.maximum(_PRIOR_RELATIVE_SPREAD * mean, _PRIOR_SPREAD)
+        squares = variances * sizes * measured + _SPREAD_PRIOR_ROWS * prior**2
+        spread = np.sqrt(squares / (sizes - 1 + _SPREAD_PRIOR_ROWS))
+        radii = mean + _RADIUS_SPREADS * spread * np.sqrt(1 + 2 / sizes)
+        return cls(centres, radii.astype(np.float32))
 
     def is_unrelated(self, rows: Vectors) -> Flags:
         squared = 1 + (self.centres**2).sum(1) - 2 * rows @ self.centres.T  # rows have length 1
@@ -40,3 +71,9 @@ class Background:
         cosines = rows @ unit_rows(self.words).T
         best, median = cosines.max(1), np.median(cosines, axis=1)
         return np.asarray(best - best_label > _LABEL_SHORTFALL * (best - median))
+
+
+def sums_by(rows: Vectors, numbers: Indices) -> Vectors:
+    """Sum the rows [N, D] that share each of the numbers 0, 1, 2 and so on."""
+    order = np.argsort(numbers, kind="stable")
+    return np.add.reduceat(rows[order], np.flatnonzero(np.diff(numbers[order], prepend=-1)))

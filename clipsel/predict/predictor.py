@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from clipsel.errors import InputError
 from clipsel.items import Flags, Indices, Modality, Vectors, unit_rows
 from clipsel.mask import Mask
-from clipsel.predict.novelty import Balls, Novelty
-from clipsel.predict.pairs import Pairs, log_sum_exp
-from clipsel.predict.rules import class_scores, masked_cosines
+from clipsel.predict.novelty import Novelty, Radii
+from clipsel.predict.rules import Pairs, class_scores, log_sum_exp, masked_cosines
 from clipsel.selection import (
     COSINE_TEMPERATURE,
     AnySelection,
@@ -45,7 +45,7 @@ class Predictor:
         summary = mask.examples[modality]
         centres = np.array([summary.means[name] for name in mask.classes], np.float32)
         radii = np.array([summary.radii[name] for name in mask.classes], np.float32)
-        return cls.of(mask.classes, centres, mask.selections_for(modality), Balls(centres, radii))
+        return cls.of(mask.classes, centres, mask.selections_for(modality), Radii(centres, radii))
 
     @classmethod
     def of(
@@ -79,7 +79,10 @@ class Predictor:
         return replace(self, keep=keep)
 
     def predict(self, rows: Vectors, rule: Rule) -> Prediction:
-        log_probabilities, _ = self._scores(rows, rule)
+        with np.errstate(all="ignore"):
+            log_probabilities, _ = self._scores(rows, rule)
+        if np.isnan(log_probabilities).any():
+            raise InputError("the mask is damaged, as its numbers overflow: make it again")
         nearest = log_probabilities.argmax(1)
         others = log_probabilities.copy()
         others[np.arange(len(rows)), nearest] = -np.inf

@@ -1,15 +1,24 @@
 """The formulas of the rules. Their scores are log-probabilities, but for a constant in each row."""
 
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 
-from clipsel.items import Vectors
+from clipsel.items import Indices, Vectors
 from clipsel.selection import RegressionSelection, SharedSelection, SpreadSelection
 
 _TINY = 1e-30
 
 
 def class_scores(selection: SharedSelection, rows: Vectors) -> Vectors:
-    """Rows [N, D] to scores [N, C]."""
+    """Score rows [N, D] for each class: [N, C]."""
+    return selection.link(class_outputs(selection, rows))
+
+
+def class_outputs(selection: SharedSelection, rows: Vectors) -> Vectors:
+    """Apply a selection's weights and biases to the features of rows [N, D]: [N, C]."""
     features = rows.take(selection.dimensions, axis=1)
     if isinstance(selection, SpreadSelection):
         centred = features - selection.centre
@@ -19,10 +28,7 @@ def class_scores(selection: SharedSelection, rows: Vectors) -> Vectors:
         whitened /= np.linalg.norm(whitened, axis=1, keepdims=True).clip(min=_TINY)
         nearness = (whitened @ selection.anchors).clip(min=0) ** 2
         features = np.hstack([whitened, nearness])
-    scores = features @ selection.class_weights.T + selection.class_biases
-    if isinstance(selection, RegressionSelection):
-        scores = selection.sharpness * np.arcsinh(scores)
-    return np.asarray(scores)
+    return np.asarray(features @ selection.class_weights.T + selection.class_biases)
 
 
 def masked_lengths(rows: Vectors, keep: Vectors) -> Vectors:
@@ -36,3 +42,48 @@ def masked_cosines(rows: Vectors, centres: Vectors, keep: Vectors) -> Vectors:
     centre_lengths = np.linalg.norm(cut, axis=1).clip(min=_TINY**0.5)
     cosines = rows @ cut.T / centre_lengths / masked_lengths(rows, keep)
     return np.asarray(cosines.clip(-1, 1))
+
+
+@dataclass(frozen=True)
+class Pairs:
+    classes: int
+
+    def __len__(self) -> int:
+        return math.comb(self.classes, 2)
+
+    @cached_property
+    def first(self) -> Indices:  # [P]
+        return np.triu_indices(self.classes, 1)[0]
+
+    @cached_property
+    def second(self) -> Indices:  # [P]
+        return np.triu_indices(self.classes, 1)[1]
+
+    @cached_property
+    def index(self) -> Indices:
+        """[C, C]: which pair two classes form. The diagonal is a filler."""
+        table = np.zeros((self.classes, self.classes), np.intp)
+        table[self.first, self.second] = np.arange(len(self))
+        return table + table.T
+
+    @cached_property
+    def side(self) -> Vectors:
+        """[C, C]: 1 where the row's class is the first of the pair, -1 where the second."""
+        classes = np.arange(self.classes, dtype=np.float32)
+        return np.asarray(np.sign(classes - classes[:, None]))
+
+    def couple(self, log_odds: Vectors) -> Vectors:
+        """Each pair's log-odds [N, P] as class scores [N, C], by the rule of Price et al. (1995).
+
+        A class's probability is in proportion to 1 / (1 + the odds of each rival against it).
+        """
+        if self.classes == 2:
+            return log_odds * np.array([0.5, -0.5], np.float32)
+        against = -log_odds[:, self.index] * self.side  # [N, C, C]; the diagonal is the 1
+        return -log_sum_exp(against)
+
+
+def log_sum_exp(values: Vectors) -> Vectors:
+    """Along the last axis."""
+    largest = values.max(-1)
+    return np.asarray(largest + np.log(np.exp(values - largest[..., None]).sum(-1)))

@@ -8,8 +8,12 @@ import numpy as np
 from clipsel.errors import InputError
 from clipsel.items import Batch, Indices, Item, content_keys
 from clipsel.predict.answers import Predicted, Predictors, predict_batch
-from clipsel.predict.confusions import commonest_confusions, shown_table
-from clipsel.predict.intervals import effective_size, wilson_interval
+from clipsel.predict.statistics import (
+    commonest_confusions,
+    effective_size,
+    shown_table,
+    wilson_interval,
+)
 from clipsel.results.evaluation import ClassResult, Evaluation
 from clipsel.results.figures import Mistake
 from clipsel.settings import Rule

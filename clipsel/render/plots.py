@@ -11,7 +11,6 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from clipsel.items import Flags, Vectors
-from clipsel.results.figures import Figures
 
 FIRST, SECOND, MUTED, ACCENT, PAPER = "#2563c9", "#d9690b", "#9aa3af", "#0b8a5c", "#f4f6f8"
 
@@ -61,28 +60,14 @@ def item_map(points: Vectors, in_first: Flags, title: str) -> Markup:
         return _svg(axes)
 
 
-def sweep(by_size: Mapping[int, Figures], figure: str, own: Figures, own_size: int) -> Markup:
-    """`own` are the figures of the saved mask."""
-    lines = [
-        ("after", "mask, cosine", FIRST, "o-"),
-        ("random", "random mask", MUTED, "o-"),
-        ("before", "all dimensions, cosine", "black", "--"),
-    ]
-    if figure == "accuracy":
-        lines.insert(0, ("fitted", "mask, fitted rule", ACCENT, "o-"))
+def curve(by_size: Mapping[int, float], own_size: float) -> Markup:
     with matplotlib.rc_context(_STYLE):
-        axes, sizes = _axes("k", figure, 2.8), list(by_size)
-        for name, label, colour, style in lines:
-            heights = [getattr(getattr(each, name), figure) for each in by_size.values()]
-            axes.plot(sizes, heights, style, color=colour, label=label, markersize=3, linewidth=1.2)
-            if name in ("fitted", "after"):
-                height = getattr(getattr(own, name), figure)
-                axes.plot(own_size, height, "*", color=colour, markersize=11, zorder=3)
+        axes, sizes = _axes("dimensions in the mask", "accuracy", 2.4), list(by_size)
+        axes.plot(sizes, list(by_size.values()), "o-", color=ACCENT, markersize=3, linewidth=1.2)
         axes.axvline(own_size, color=MUTED, linestyle=":")
         axes.set_xscale("log")
         axes.set_xticks(sizes, list(map(str, sizes)))
         axes.minorticks_off()
-        axes.legend(fontsize=8)
         return _svg(axes)
 
 

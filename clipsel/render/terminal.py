@@ -121,7 +121,7 @@ def _modality(result: Score, overall: Overall, block: str) -> Iterator[Renderabl
         yield _table(wording.pair_rows(pairs[:_SHOWN]))
         yield _confusion(overall.classes, overall.confusion, overall.confused)
     yield _line("")
-    if note := wording.clustered_note(overall):
+    for note in wording.group_notes(overall, result.rule):
         yield _line(note, "yellow")
     for names in overall.conflicts[:_SHOWN]:
         yield _line(f"In more than one class: {' = '.join(names)}", "yellow")

@@ -51,21 +51,30 @@ def evidence(overall: Overall) -> str:
     )
 
 
-def clustered_note(overall: Overall) -> str | None:
-    if not overall.clustered:
-        return None
-    return (
-        f"Only a few clusters make up {some(overall.clustered)}. If each is one scene, the figures "
-        "are too high: name the scenes with --group-from-name or --group-column."
-    )
+def group_notes(overall: Overall, rule: Rule) -> list[str]:
+    """Say what look-alikes do to the accuracy. Vectors cannot tell kinds from scenes."""
+    notes = []
+    if overall.ungrouped_accuracy is not None:
+        notes.append(
+            f"The examples come in {overall.groups:,} groups of look-alikes. If new items will be "
+            f"more of these same kinds, expect {overall.ungrouped_accuracy:.1%}. If they will be "
+            f"new scenes or subjects, expect {overall.accuracy(rule):.1%}. Gates take the lower."
+        )
+    if overall.clustered:
+        notes.append(
+            f"All examples of {some(overall.clustered)} look alike, so the figures hold only for "
+            "more of the same. If they are one scene, add others."
+        )
+    return notes
 
 
 def verdict(overall: Overall, rule: Rule, width: int, size: str) -> str:
     masked, unmasked = overall.accuracy(rule), overall.unmasked_accuracy(rule)
     if overall.verdict == "indistinguishable":
+        where = "" if overall.ungrouped_accuracy is None else " on new groups"
         return (
-            f"The classes cannot be told apart by any rule here, with these examples: accuracy is "
-            f"{masked:.1%}, and chance gives {1 / len(overall.classes):.0%}."
+            f"The mask is not clearly better than chance{where}: it is right on {masked:.1%}, "
+            f"and chance gives {1 / len(overall.classes):.0%}."
         )
     if size == str(width):
         shorter = overall.shorter

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from clipsel.items import Flags, Item, Vectors
 from clipsel.results.explanation import PairWords, Shortcut
-from clipsel.results.figures import Dimension, Figures
+from clipsel.results.figures import Dimension
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Evidence:
     suspects: list[Exhibit]
     error_count: int  # of the held-out answers
     maps: list[PairMap]
-    sweep: dict[int, Figures]  # by k; empty where it would take too long
+    curve: dict[int, float]  # the accuracy at each size
     cosines: dict[str, dict[str, list[float]]]  # before | after -> within | between -> cosines
     scores: list[float]
     views: list[DimensionView]

@@ -35,6 +35,7 @@ class Overall(Figures, frozen=True, kw_only=True):
     """All classes of one modality together. With two classes these are the pair's figures."""
 
     verdict: Verdict  # the mask against all dimensions, under the rule in use
+    ungrouped_accuracy: float | None  # with look-alikes on both sides, where that is higher
     fitted_rule: str  # linear, discriminant, regression or spread
     shared: bool  # one selection serves three or more classes
     shorter: Shorter | None
@@ -44,7 +45,7 @@ class Overall(Figures, frozen=True, kw_only=True):
     groups: int  # of related items among those
     sampled: bool
     copies: int
-    clustered: list[str]  # classes whose few large clusters were not taken for groups
+    clustered: list[str]  # classes that are one group of look-alikes, and so were split by item
     conflicts: list[list[str]]  # items that stand in more than one class
     confusion: list[list[int]] | None  # [true class][answer]
     confused: list[Confusion]  # the commonest first

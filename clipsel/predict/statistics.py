@@ -1,12 +1,14 @@
-"""How sure a balanced accuracy is, where the rows of one group are not independent."""
+"""Intervals, tests and tables of counts for answers whose rows may be related."""
 
 import math
+from collections.abc import Sequence
 from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clipsel.items import Indices
+from clipsel.results.figures import MOST_TABLE_CLASSES, Confusion
 
 _Z = NormalDist().inv_cdf(0.975)
 _SIGN_FLIPS = 3999
@@ -45,3 +47,21 @@ def sign_flip_p_value(differences: NDArray[np.float64], labels: Indices, groups:
     totals += random.normal(0, np.linalg.norm(small), _SIGN_FLIPS)
     as_extreme = np.abs(totals) >= abs(by_group.sum()) - 1e-12
     return (int(as_extreme.sum()) + 1) / (_SIGN_FLIPS + 1)
+
+
+_MOST_CONFUSIONS = 50
+
+
+def shown_table(counts: Indices) -> list[list[int]] | None:
+    return counts.tolist() if len(counts) <= MOST_TABLE_CLASSES else None
+
+
+def commonest_confusions(counts: Indices, classes: Sequence[str]) -> list[Confusion]:
+    labels, answers = np.nonzero(counts)
+    wrong = labels != answers
+    labels, answers = labels[wrong], answers[wrong]
+    commonest = np.argsort(-counts[labels, answers], kind="stable")[:_MOST_CONFUSIONS]
+    return [
+        Confusion(classes[label], classes[answer], int(counts[label, answer]))
+        for label, answer in zip(labels[commonest], answers[commonest], strict=True)
+    ]

@@ -1,0 +1,75 @@
+"""Makes a mask from examples."""
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from clipsel.errors import InputError
+from clipsel.fit.examples import Examples
+from clipsel.fit.selector import Fitter, Plan, Tuning, tune
+from clipsel.fit.validation import torch_alone
+from clipsel.items import ModelId, plain_numbers
+from clipsel.mask import Mask, Summary
+from clipsel.predict.novelty import Radii
+from clipsel.predict.predictor import Predictor
+from clipsel.selection import AnySelection
+from clipsel.settings import Settings
+
+_TYPICAL_TEMPERATURE = 2.0  # of the regression, where no held-out row can calibrate it
+
+
+@torch_alone()
+def fit_mask(
+    examples: Examples, settings: Settings, model: ModelId | None, *, with_curve: bool = False
+) -> tuple[Mask, Tuning]:
+    """Make the mask of one modality, and also give the choices behind it."""
+    tuning, selections = tune(examples, settings, with_curve=with_curve), []
+    for fitter, plan in Fitter(examples.training, settings).for_each(tuning.plans):
+        if (best := float(fitter.scores.max())) < (settings.threshold or 0):
+            raise InputError(
+                f"no dimension reaches --threshold {settings.threshold:g}: the best "
+                f"scores {best:.4g}. Lower it, or use --k"
+            )
+        selection = fitter.fit(plan, fitter.best_first(plan))
+        selections.append(_as_stored(replace(selection, scores=fitter.scores.tolist())))
+    moments = examples.training.moments
+    columns = (
+        moments.counts.long().tolist(),
+        plain_numbers(moments.means.numpy()),
+        plain_numbers(_radii(examples).radii),
+    )
+    summary = Summary(*(dict(zip(examples.classes, each, strict=True)) for each in columns))
+    mask = Mask(
+        model=model,
+        width=examples.width,
+        classes=list(examples.classes),
+        metric=settings.metric,
+        selections=selections,
+        examples={examples.modality: summary},
+    )
+    return mask, tuning
+
+
+def fit_few(examples: Examples, settings: Settings) -> Predictor:
+    """Answer from classes too small to hold examples out: on all dimensions, uncalibrated."""
+    classes, novelty = examples.classes, _radii(examples)
+    if examples.words is None:
+        return Predictor.of_centres(classes, examples.modality, novelty.centres, novelty)
+    plan = Plan("regression", 1, examples.width, temperature=_TYPICAL_TEMPERATURE)
+    selection = Fitter(examples.training, settings).fit(plan)
+    return Predictor.of(classes, novelty.centres, [selection], novelty)
+
+
+def _radii(examples: Examples) -> Radii:
+    return Radii.around(
+        examples.rows.numpy(), examples.labels.numpy(), examples.fold_groups.numpy()
+    )
+
+
+def _as_stored(selection: AnySelection) -> AnySelection:
+    """Round the numbers as in the file, so that the mask answers alike once it is saved."""
+    rounded = {}
+    for name, value in asdict(selection).items():
+        if (numbers := np.asarray(value)).dtype.kind == "f":
+            stored = plain_numbers(numbers)
+            rounded[name] = np.float32(stored) if isinstance(value, np.ndarray) else stored
+    return replace(selection, **rounded)

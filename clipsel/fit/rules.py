@@ -1,0 +1,240 @@
+"""Fits the three rules that score any number of classes on a mask's dimensions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+from torch.nn.utils.rnn import pad_sequence
+
+from clipsel.fit.moments import ClassMoments, submatrix, sum_by_label
+from clipsel.items import Modality
+from clipsel.selection import (
+    DiscriminantSelection,
+    RegressionSelection,
+    SharedSelection,
+    SpreadSelection,
+)
+
+_PRIOR_ROWS = 1 / 2  # for each dimension, toward no correlation
+_WORD_ROWS = 8.0  # what label words are worth to the discriminant, in rows of each class
+_SPREAD_NOISE_FACTOR = 2.0  # a difference in spread must be this clear of its noise
+
+_LEAST_WHITENING_SHRINKAGE = 0.4
+_RIDGE = 0.6
+_OUTPUT_NOISE = 0.07  # larger outputs of the regression count by their logarithm
+_ANCHOR_WEIGHT = 2.5  # of the anchors' features, beside the whitened row's
+_MOST_ANCHORS, _MOST_HALVINGS = 480, 4
+_ROWS_FOR_A_HALVING = 8  # so an anchor is the mean of at least four examples
+_MOST_AXIS_ROWS = 256  # of a class, to find its principal axes
+_WORD_STRENGTH = 2.0  # over the root of the examples in a class
+_ZERO_SHOT_WEIGHT = 7.0  # of a picture's plain cosines to the words, beside that
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    modality: Modality
+    classes: Sequence[str]
+    rows: Tensor  # [N, D]
+    labels: Tensor  # [N]
+    moments: ClassMoments
+    words: Tensor | None  # [C, D]: text vectors of the label words
+
+    def of_pair(self, pair: Tensor) -> Self:
+        """Keep two classes [2]. Their covariance stays pooled over all."""
+        own = torch.isin(self.labels, pair)
+        narrowed = replace(
+            self,
+            classes=[self.classes[label] for label in pair],
+            rows=self.rows[own],
+            labels=(self.labels[own] == pair[1]).long(),
+            moments=self.moments.of_classes(pair),
+            words=None if self.words is None else self.words[pair],
+        )
+        vars(narrowed)["covariance"] = self.covariance
+        return narrowed
+
+    @cached_property
+    def shrinkage(self) -> float:
+        """The prior's share in the covariance, or more where its correlations are mostly noise."""
+        prior = self.moments.shrinkage(_PRIOR_ROWS * self.rows.shape[1])
+        return max(prior, self.moments.noise_share())
+
+    @cached_property
+    def covariance(self) -> Tensor:  # [D, D]
+        return self.moments.covariance(self.shrinkage)
+
+    def solve(self, targets: Tensor, kept: Tensor) -> Tensor:
+        """Multiply the kept columns of targets [C, D] by the inverse of their covariance."""
+        moments, targets = self.moments, targets[:, kept]
+        has_all_rows = len(self.rows) - len(self.classes) == moments.freedom
+        if not has_all_rows or 2 * len(self.rows) > len(kept):
+            return _solve(submatrix(self.covariance, kept), targets)
+        # Few rows of many dimensions: by Woodbury's identity, an [N, N] system will do.
+        unit = (self.shrinkage * moments.variance()[kept]).sqrt()
+        share = ((1 - self.shrinkage) / moments.freedom) ** 0.5
+        residuals = (self.rows - moments.means[self.labels])[:, kept] * (share / unit)
+        gram = residuals @ residuals.T + torch.eye(len(residuals))
+        scaled = targets / unit
+        return torch.div(scaled - _solve(gram, scaled @ residuals.T) @ residuals, unit)
+
+    def offsets(self, word_weight: float) -> Tensor:  # [C, D]
+        """Give the class means less their centre, drawn toward what the label words imply."""
+        offsets = _centred(self.moments.means)
+        if self.words is None or not word_weight:
+            return offsets
+        spread, words = self.covariance.diagonal().sqrt(), _centred(self.words)
+        directions = self.solve(offsets, torch.arange(len(spread)))
+        scale = (directions * spread).norm() / (words * spread).norm()
+        worth = word_weight * _WORD_ROWS * self.moments.counts.reciprocal().mean()
+        return offsets.lerp(scale * words @ self.covariance, worth / (1 + worth))
+
+    def fields(self, kept: Tensor) -> dict[str, Any]:
+        """Give the fields that every Selection has."""
+        return {
+            "modality": self.modality,
+            "classes": tuple(self.classes),
+            "dimensions": kept.tolist(),
+        }
+
+
+def fit_discriminant(
+    training: TrainingSet, kept: Tensor, word_weight: float
+) -> DiscriminantSelection:
+    """Fit normals with one shrunk covariance, and equal priors."""
+    weights = training.solve(training.offsets(word_weight), kept)
+    means = training.moments.means[:, kept]
+    biases = -(weights * (means + means.mean(0))).sum(-1) / 2
+    arrays = _arrays(class_weights=weights, class_biases=biases)
+    return DiscriminantSelection(**training.fields(kept), **arrays)
+
+
+def fit_spread(training: TrainingSet, kept: Tensor, word_weight: float) -> SpreadSelection:
+    """Fit independent normals, with each class's own spread where the spreads clearly differ."""
+    moments = training.moments
+    counts, pooled = moments.counts[:, None], moments.variance()[kept]
+    freedom = (counts - 1).clamp_min(1)  # [C, 1]
+    # One imagined row at the pooled spread keeps a constant dimension from certainty.
+    own = (moments.classes.variance[:, kept].float() * counts + pooled) / (freedom + 1)
+    log_ratios = (own / pooled).log()  # [C, K]
+    noise = _SPREAD_NOISE_FACTOR * 2 / freedom
+    signal = (log_ratios.square() - noise).mean(0).clamp_min(0)  # [K]
+    precisions = 1 / (pooled * (log_ratios * signal / (signal + noise)).exp())
+    centre = moments.means[:, kept].mean(0)
+    means = moments.means[:, kept] - centre
+    weights = torch.cat([means * precisions, (precisions.mean(0) - precisions) / 2], -1)
+    biases = ((precisions * pooled).log() - means.square() * precisions).sum(-1) / 2
+    arrays = _arrays(centre=centre, class_weights=weights, class_biases=biases)
+    return SpreadSelection(**training.fields(kept), **arrays)
+
+
+def fit_regression(training: TrainingSet, kept: Tensor, word_weight: float) -> RegressionSelection:
+    """Fit a ridge regression on whitened rows, and add their cosines to the class means.
+
+    The squared cosines to a few anchors let it bend as a kernel would, with no example stored.
+    """
+    moments, labels = training.moments.cut(kept), training.labels
+    centre, (classes, width) = moments.means.mean(0), moments.means.shape
+    counts = labels.bincount(minlength=classes).clamp_min(1)
+    factor = torch.linalg.cholesky(_covariance_to_whiten(moments))
+    whitening = torch.linalg.solve_triangular(factor, torch.eye(width), upper=False).T
+    whitened = (training.rows.index_select(1, kept) - centre) @ whitening
+    rows = normalize(whitened)
+    means = normalize(sum_by_label(rows, labels, classes))
+    anchors = _anchors(rows, labels, means)
+    features = torch.cat([rows, _ANCHOR_WEIGHT * (rows @ anchors.T).relu().square()], -1)
+    weights, biases = _balanced_ridge(features, labels, counts)
+    weights[:, width:] *= _ANCHOR_WEIGHT
+
+    prior = means / 2  # [C, K]
+    if training.words is not None and word_weight:
+        # One strength for all classes, or the small ones would outscore the rest.
+        strength = word_weight * _WORD_STRENGTH * counts.rsqrt().mean()
+        # Halfway between reading the words as a direction and as a class mean.
+        words = _centred(training.words[:, kept])
+        words = (normalize(words @ factor) + normalize(words @ whitening)) / 2
+        prior = normalize(means + strength * words) * (1 + strength) / 2 + strength * words
+        if training.modality != "text":  # CLIP's training calibrates no text to a text
+            zero_shot = _ZERO_SHOT_WEIGHT * strength * _centred(normalize(training.words[:, kept]))
+            length = whitened.norm(dim=-1).mean()  # a row is about centre + length factor u
+            prior += length * zero_shot @ factor
+            biases += zero_shot @ centre
+    arrays = _arrays(
+        centre=centre,
+        whitening=whitening,
+        anchors=anchors.T,
+        class_weights=(weights + pad(prior, (0, len(anchors)))) / _OUTPUT_NOISE,
+        class_biases=biases / _OUTPUT_NOISE,
+    )
+    return RegressionSelection(**training.fields(kept), **arrays, sharpness=1.0)
+
+
+RULES: dict[str, Callable[[TrainingSet, Tensor, float], SharedSelection]] = {
+    "discriminant": fit_discriminant,
+    "regression": fit_regression,
+    "spread": fit_spread,
+}
+
+
+def _centred(rows: Tensor) -> Tensor:
+    return rows - rows.mean(0)
+
+
+def _solve(covariance: Tensor, rows: Tensor) -> Tensor:
+    """Multiply rows [C, K] by the inverse of a covariance [K, K]."""
+    return torch.cholesky_solve(rows.T, torch.linalg.cholesky(covariance)).T
+
+
+def _covariance_to_whiten(moments: ClassMoments) -> Tensor:
+    """Where the classes are tiny, the scatter of their means stands in for that within them."""
+    counts = moments.classes.count.float()
+    offsets = moments.means - moments.means.mean(0)
+    between = offsets.T @ offsets * (moments.freedom / float(counts.sum()))
+    borrowed = replace(moments, scatter=moments.scatter + between)
+    fading = moments.shrinkage(_PRIOR_ROWS * len(between))
+    return borrowed.covariance(_LEAST_WHITENING_SHRINKAGE * (1 - fading) + fading * 0.95)
+
+
+def _anchors(rows: Tensor, labels: Tensor, means: Tensor) -> Tensor:
+    """Give unit vectors [A, K]: the means of each class's halves along its principal axes."""
+    most = min(_MOST_HALVINGS, _MOST_ANCHORS // (2 * len(means)))
+    if not most:
+        return means if len(means) <= _MOST_ANCHORS else means[:0]
+    sizes = labels.bincount(minlength=len(means))
+    by_class = rows[labels.argsort(stable=True)].split(sizes.tolist())
+    members = pad_sequence(list(by_class), batch_first=True)  # [C, n, K]
+    present = (torch.arange(members.shape[1]) < sizes[:, None])[..., None]  # [C, n, 1]
+    along = members @ _principal_axes(by_class, most)  # [C, n, most]
+    ranks = along.where(present, torch.inf).argsort(1).argsort(1)
+    upper = ranks >= sizes[:, None, None] // 2
+    halves = torch.cat([upper, ~upper], -1).float().mT @ members  # [C, 2 most, K]
+    halvings = sizes[:, None] // _ROWS_FOR_A_HALVING
+    used = (torch.arange(along.shape[-1]) < halvings).repeat(1, 2)
+    return normalize(torch.cat([halves[used], means[halvings[:, 0] == 0]]))
+
+
+def _principal_axes(by_class: Sequence[Tensor], count: int) -> Tensor:
+    """Find the axes of each class's rows, the widest first, at any length: [C, K, count]."""
+    samples = [rows[:: 1 + len(rows) // _MOST_AXIS_ROWS] for rows in by_class]
+    centred = pad_sequence([rows - rows.mean(0) for rows in samples], batch_first=True)
+    vectors: Tensor = torch.linalg.eigh(centred @ centred.mT).eigenvectors
+    return centred.mT @ vectors[..., -count:].flip(-1)
+
+
+def _balanced_ridge(features: Tensor, labels: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """Fit weights [C, F] and biases [C] to each class's indicator, as if classes were even."""
+    size = counts.float().mean()
+    class_means = sum_by_label(features, labels, len(counts)) / counts[:, None]
+    centre = class_means.mean(0)
+    weighted = (features - centre) * (size / counts[labels, None]).sqrt()
+    gram = weighted.T @ weighted
+    gram.diagonal().add_(_RIDGE)
+    weights = _solve(gram, size * (class_means - centre))
+    return weights, -weights @ centre
+
+
+def _arrays(**tensors: Tensor) -> dict[str, Any]:
+    return {name: tensor.contiguous().numpy() for name, tensor in tensors.items()}
