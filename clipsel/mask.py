@@ -17,6 +17,7 @@ from clipsel.items import Modality, ModelId, Origin, plain_numbers
 from clipsel.selection import AnySelection, Array, LinearSelection
 
 FORMAT = "clipsel.mask/2"
+_LARGEST_NUMBER = 1e16  # a sum of products of two such numbers fits float32
 
 # Format 1 holds a class's mean distance but not its spread, so the radius is a generous guess.
 _FORMAT_1_RADIUS_MARGIN = 0.21
@@ -113,11 +114,10 @@ class _Header(Struct):
 
 
 def _array(_: type, lists: Any) -> Array:
-    with np.errstate(over="ignore"):
-        values = np.array(lists, np.float32, ndmin=1)
-    if not np.isfinite(values).all():
-        raise ValueError("it holds a number that is not finite")
-    return values
+    values = np.array(lists, np.float64, ndmin=1)
+    if not (np.abs(values) <= _LARGEST_NUMBER).all():
+        raise ValueError("it holds a number that is not finite, or too large to compute with")
+    return values.astype(np.float32)
 
 
 def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
