@@ -91,3 +91,17 @@ def test_with_words_alone_only_a_picture_that_fits_worse_than_most_words_is_unre
     subject = np.full(12, 0.2, np.float32) + 0.1 * axes[5]
     rows = np.stack([subject + 0.05 * axes[0], subject, subject - 0.05 * (axes[0] + axes[1])])
     assert novelty.is_unrelated(rows).tolist() == [False, False, True]
+
+
+def test_each_class_has_its_own_radius():
+    """A wide class must not let in what lies just outside a tight one."""
+    random, centre = np.random.default_rng(0), np.eye(64)[0]
+
+    def around(middle, spread):
+        return middle + random.normal(0, spread, (40, 64))
+
+    mask = clipsel.score({"tight": around(centre, 0.02), "wide": around(-centre, 0.1)}).mask
+    assert {a.answer for a in clipsel.compare(around(centre, 0.08), mask=mask).answers} == {
+        "unrelated"
+    }
+    assert {a.answer for a in clipsel.compare(around(-centre, 0.08), mask=mask).answers} == {"wide"}
