@@ -37,6 +37,7 @@ class Mask(Struct, frozen=True, kw_only=True):
 
     For each modality, `selections` holds one selection for all the classes, or one for each pair.
     `examples` has each class's count, mean and radius. `model` is None for bare vectors.
+    `shares` says how common each class is, where that was learnt from a pile.
     """
 
     format: str = FORMAT
@@ -46,11 +47,14 @@ class Mask(Struct, frozen=True, kw_only=True):
     metric: str
     selections: list[AnySelection]
     examples: dict[Modality, Summary]
+    shares: dict[str, Annotated[float, Meta(gt=0, lt=1)]] | None = None
 
     def __post_init__(self) -> None:
         classes = set(self.classes)
         if not 2 <= len(classes) == len(self.classes) or not self.examples:
             raise ValueError("it needs examples of two or more distinct classes")
+        if self.shares is not None and self.shares.keys() != classes:
+            raise ValueError("its shares do not match its classes")
         for modality, summary in self.examples.items():
             if not summary.counts.keys() == summary.means.keys() == summary.radii.keys() == classes:
                 raise ValueError("its examples do not match its classes")

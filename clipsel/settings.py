@@ -151,6 +151,10 @@ class Settings(Struct, frozen=True):
         Annotated[float, Meta(ge=-2, le=2)] | None,
         Help("A gate: it fails if held-out separation under the mask is lower."),
     ] = None
+    min_precision: Annotated[
+        list[str] | None,
+        Help("The least share (0 to 1) of a class's answers that must be right.", "[CLASS=]X"),
+    ] = None
     max_drop: Annotated[
         _Share | None, Help("A gate: it fails if accuracy is this much under the baseline's.")
     ] = None
