@@ -350,3 +350,15 @@ def test_a_splits_word_must_be_a_whole_word():
         save(f"set/{name}.csv", ["text", "label"], [(name, "a"), (name, "b")])
     train, test = examples("set")
     assert len(rows(train)) == 6 and test is None
+
+
+def test_score_and_evaluate_start_with_what_was_read(cli):
+    splits = ["train"] * 30 + ["dev"] * 10 + ["eval"] * 14 + ["public"] * 6
+    np.savez("v.npz", embeddings=cloud(0), label=["", "b", *"ab" * 29], split=splits)
+    assert cli("score", "v.npz", "-o", "m.json").out.startswith(
+        "Read 60 items: 39 fitted on (train, validation), 14 tested on (test), 7 left out (public)."
+    )
+    read = cli("evaluate", "v.npz", "-m", "m.json", "--json").json["read"]
+    assert (read["fitted"], read["tested"], read["left_out"]) == (0, 14, 46)
+    assert read["left_out_splits"] == ["train", "validation", "public"]
+    assert read["columns"] == ["embeddings", "label", "split"]

@@ -300,7 +300,7 @@ def test_the_encoding_holds_for_lines_lists_and_documents(encoding):
 def test_more_columns_after_a_path_are_no_mixed_labels(cli, gap):
     files("1.png", "2.png")
     write("list.txt", "1.png|sea lion|mono\n2.png|cat|poly\n".replace("|", gap))
-    assert cli("score", "list.txt").refused("2: sea lion, 3: mono", "--label-column")
+    assert cli("score", "list.txt").refused("[1, 2, 3]", "--label-column")
     assert examples("list.txt", label_column="2")[0].classes == ["sea lion", "cat"]
     assert examples("list.txt", label_column="3")[0].classes == ["mono", "poly"]
 

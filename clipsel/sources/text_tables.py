@@ -273,8 +273,8 @@ def _list(
     if len(widest) == 2 and "labels" not in places:
         places["labels"] = 1
     places = {role: at for role, at in places.items() if 0 < at < len(widest)} | {"paths": 0}
-    header = [f"{number}: {cell}" for number, cell in enumerate(widest, 1)]
     by_spaces = len(widest) > 2
+    header = [str(at + 1) for at in range(len(widest))] if by_spaces else []
 
     def chunks(_: bool) -> Iterator[Columns]:
         for lines in groups():
@@ -285,7 +285,7 @@ def _list(
                 }
 
     found = {role: header[at] if by_spaces else "" for role, at in places.items()}
-    return Table(name, found, chunks, header=header if by_spaces else (), folder=folder)
+    return Table(name, found, chunks, header=header, folder=folder)
 
 
 def _cells(line: str, folder: str, by_spaces: bool) -> list[str]:
