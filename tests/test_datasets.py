@@ -105,7 +105,13 @@ def test_a_named_test_set_replaces_the_split_which_is_still_not_fitted_on(caplog
 
 
 @pytest.mark.parametrize(
-    "names", [["bus", "car", "train"], ["plane", "train"], ["test_tube", "train_station"]]
+    "names",
+    [
+        ["bus", "car", "train"],
+        ["plane", "train"],
+        ["test_tube", "train_station"],
+        [*"abcde", "test_tube", "train"],
+    ],
 )
 def test_a_class_may_have_a_splits_word_in_its_name(names):
     files(*(f"set/{name}/1.png" for name in names))

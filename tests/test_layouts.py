@@ -247,7 +247,7 @@ def test_folders_above_a_source_say_nothing():
 def test_texts_and_labels_in_files_of_their_own_are_no_classes(cli):
     for name in ("train_text", "train_labels", "test_text", "test_labels", "mapping"):
         write(f"set/{name}.txt", "a\nb\nc\nd\n")
-    assert cli("score", "set").refused("no labelled training rows")
+    assert cli("score", "set").refused("no labelled training rows", "its label in a column")
 
 
 @pytest.mark.parametrize("filler", ["-1", "images"])
@@ -323,6 +323,7 @@ def test_metadata_is_used_or_refused(cli):
     body = "part_0/1.png,café\npart_1/2.png,tea\n"
     Path("set/metadata.csv").write_text("image_file_name,label\n" + body, "cp1252")
     assert cli("score", "set").refused("metadata.csv", "--encoding")
+    assert len(items(queries("set"))) == 2
     assert labels(examples("set", encoding="cp1252")[0]) == expected
     write("set/metadata.csv", "file_name,drink\n" + body)
     assert cli("score", "set").refused("[file_name, drink] with --label-column")

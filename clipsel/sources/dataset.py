@@ -411,10 +411,13 @@ def _held_out_side(whole: Dataset) -> Dataset:
 
 
 def _lack_of_split(whole: Dataset, what: str, verb: str) -> InputError:
-    splits = _splits(whole.parts)
+    way_out = "Call them train, validation and test"
+    unlabelled = set(_splits(whole.parts)).difference(_labels_by_split(whole.parts))
+    if unlabelled & {TRAIN, *HELD_OUT}:
+        way_out = "Give each item its label in a column, or by its folder"
     return InputError(
-        f"{whole.name} has no {what}: its splits are [{listed(splits)}]. Call them train, "
-        f"validation and test; or, to {verb} one all the same, name its own folder or file"
+        f"{whole.name} has no {what}: its splits are [{listed(_splits(whole.parts))}]. {way_out}; "
+        f"or, to {verb} one of them all the same, name its own folder or file"
     )
 
 

@@ -196,14 +196,14 @@ def split_in(name: str) -> tuple[str, str]:
 def paired_splits(names: Collection[str]) -> dict[str, str]:
     """Find the splits among names that stand side by side, if they show two different splits.
 
-    One of the two must be a split's word alone, or both must have the same other words. So
-    seg_train beside seg_test is a split, and train_station beside test_tube is not.
+    Both must have the same other words, as seg_train and seg_test have; or one must be a bare word,
+    and a third of the names such words. So test_tube, train_station and train may be classes.
     """
     found = {name: split_in(name) for name in names if split_in(name)[0]}
     kinds = set(found.values())
     rests = [rest for _, rest in kinds]
-    is_paired = len({split for split, _ in kinds}) > 1 and "" in rests
-    if is_paired or len(set(rests)) < len(rests):
+    is_usual = "" in rests and 3 * len(found) >= len(names)
+    if len(set(rests)) < len(rests) or (is_usual and len({split for split, _ in kinds}) > 1):
         return {name: split for name, (split, _) in found.items()}
     return {}
 

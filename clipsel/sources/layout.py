@@ -367,7 +367,9 @@ def _open_tables(
         try:
             tables[path] = open_table(path, roles, listing.root)
         except (InputError, Unreadable) as error:
-            is_needed = is_metadata(path) or (not listing.items and (path in meant or not meant))
+            is_needed = path in meant or not meant
+            if listing.items:
+                is_needed = is_metadata(path) and roles.labelled
             if is_needed and isinstance(error, InputError):
                 raise
             faults[path] = str(error)
