@@ -1,0 +1,218 @@
+"""`clipsel find` against its peers, on piles in which one class is 1 to 3% of the items.
+
+The true labels give the answers. `--speed` times the command, Python and the review page instead.
+"""
+
+import argparse
+import io
+import json
+import subprocess
+import time
+from collections import defaultdict
+from pathlib import Path
+from urllib.request import Request, urlopen
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score, f1_score
+
+import clipsel
+from benchmarks.common import print_table
+from benchmarks.timing import CLIPSEL, run, scratch
+from clipsel.api.labels import background_vectors, word_vectors
+from clipsel.api.space import Space
+from clipsel.finding.review import Session
+from clipsel.finding.search import PAGE, Pile
+from clipsel.items import Item, Origin
+from clipsel.log import Log
+from clipsel.settings import Settings
+
+EXAMPLES, PAGES, LARGEST_PILE = 8, 3, 5000
+STRENGTHS = (0.003, 0.03, 0.3)  # the peer is shown at the one that does best on each set
+
+
+def piles(labels, wanted_classes, count, random):
+    """Yield a class, its examples' rows and a pile's rows."""
+    for name in np.resize(random.permutation(wanted_classes), count):
+        own, rest = (
+            random.permutation(np.flatnonzero(m)) for m in (labels == name, labels != name)
+        )
+        odds = (share := random.uniform(0.01, 0.03)) / (1 - share)
+        wanted = own[EXAMPLES:][: int(min(len(rest), LARGEST_PILE) * odds)]
+        rows = np.concatenate([wanted, rest[: int(len(wanted) / odds)]])
+        yield name, own[:EXAMPLES], random.permutation(rows)
+
+
+def session_of(rows, examples, words=None):
+    file = io.BytesIO()
+    file.write(rows.tobytes())
+    pile = Pile(file, len(rows), examples)
+    items = [Item("", "", "vector")] * len(rows)
+    return Session(items, pile, pile.word_log_odds(*words) if words else 0.0, None)
+
+
+def answered(session, said, pages):
+    """Answer more pages of questions. Returns the result, and flags for its matches."""
+    for _ in range(pages):
+        session.labels |= {row: "yes" if said[row] else "no" for row in session.questions(PAGE)}
+    found, rows = session.found(None, None, Log())
+    return found, np.isin(np.arange(len(said)), rows)
+
+
+def peer(rows, examples, said, strength, pages):
+    """Logistic regression against 100 rows of the pile, which asks about the least certain."""
+    mean, spread = rows.mean(0), rows.std(0)
+    rows, examples, asked = (rows - mean) / spread, (examples - mean) / spread, np.zeros(0, int)
+    for page in range(pages + 1):
+        others = np.setdiff1d(np.arange(100), asked)
+        taught = np.concatenate([examples, rows[others], rows[asked]])
+        labels = np.concatenate([np.ones(len(examples)), np.zeros(len(others)), said[asked]])
+        model = LogisticRegression(C=strength, class_weight="balanced", max_iter=500)
+        scores = model.fit(taught, labels).decision_function(rows)
+        scores[asked] = np.where(said[asked], 1e9, -1e9)
+        if page < pages:
+            asked = np.concatenate([asked, np.argsort(np.abs(scores))[:PAGE]])
+    return scores
+
+
+def honesty(start, found, matched, truth):
+    """Compare what was stated with what is true."""
+    figures = {f"{start}: F1": f1_score(truth, matched)}
+    figures[f"{start}: states a count"] = found.count is not None
+    if found.precision:
+        (low, high), right = found.precision.interval, round(truth[matched].mean(), 4)
+        figures[f"{start}: precision is off by"] = abs(found.precision.estimate - right)
+        figures[f"{start}: precision is covered"] = low <= right <= high
+    if found.count:
+        (low, high), ratio = found.count.interval, max(found.count.estimate, 0.5) / truth.sum()
+        figures[f"{start}: count is off by (median)"] = max(ratio, 1 / ratio)
+        figures[f"{start}: count is covered"] = low <= truth.sum() <= high
+        figures[f"{start}: count's high over low (median)"] = high / max(low, 1)
+    return figures
+
+
+def trial(rows, truth, examples, words, plain_word, random):
+    by_word, by_examples = session_of(rows, examples[:0], words), session_of(rows, examples)
+    rankings = {
+        "word: AP": by_word.search().scores,
+        "word: AP of its cosine": rows @ plain_word,
+        "examples: AP": by_examples.search().scores,
+        "examples: AP of their cosine": rows @ examples.mean(0),
+    }
+    rankings |= {
+        ("examples: AP of the peer", c): peer(rows, examples, truth, c, 0) for c in STRENGTHS
+    }
+    figures = {name: average_precision_score(truth, each) for name, each in rankings.items()}
+    for strength in STRENGTHS:
+        scores = peer(rows, examples, truth, strength, PAGES)
+        figures["examples: F1 of the peer", strength] = f1_score(truth, scores > 0)
+    figures |= honesty("word", *answered(by_word, truth, PAGES), truth)
+    found, matched = answered(by_examples, truth, PAGES)
+    figures |= honesty("examples", found, matched, truth)
+    gain = f1_score(truth, answered(by_examples, truth, 1)[1]) - f1_score(truth, matched)
+    figures[f"examples: F1 that 20 more answers add, if {found.stage}"] = gain
+
+    by_examples.labels = {}
+    careless = truth ^ (random.random(len(truth)) < 0.05)
+    figures["examples: F1, 5% wrong"] = f1_score(truth, answered(by_examples, careless, PAGES)[1])
+    for start, given in {"word": (examples[:0], words), "examples": (examples,)}.items():
+        found, _ = answered(session_of(rows[~truth], *given), truth[~truth], 2)
+        figures[f"{start}: nothing returned when absent"] = not found.matches
+    return figures
+
+
+def measure(source, arguments):
+    export = clipsel.embed(source, model=arguments.model)
+    vectors, labels = export.batch.vectors, np.array([item.label for item in export.batch.items])
+    origin = Origin(source.name, export.model, vectors.shape[1])
+    space = Space.of([origin], Settings(), Log(), embeds=True)
+    modality = export.batch.items[0].modality
+    background = None if modality == "text" else background_vectors(space)
+    random, columns = np.random.default_rng(arguments.seed), defaultdict(list)
+    classes = [c for c in np.unique(labels) if c not in arguments.skip and sum(labels == c) >= 30]
+    for name, examples, rows in piles(labels, classes, arguments.piles, random):
+        word = name.replace("_", " ")
+        words = word_vectors([word], modality, space)[0], background
+        prompt = Item(
+            word, "", "text", text=word if background is None else f"a photo of a {word}."
+        )
+        [plain] = space.encoder.encode([prompt], Log())
+        given = vectors[rows], labels[rows] == name, vectors[examples], words, plain.vector
+        for key, value in trial(*given, random).items():
+            columns[key].append(value)
+    best = defaultdict(lambda: -np.inf)
+    for key, values in columns.items():
+        name = key[0] if isinstance(key, tuple) else key
+        best[name] = max(best[name], (np.median if "median" in name else np.mean)(values))
+    return best
+
+
+def made_up_pile(folder, count):
+    """Write a pile whose every 50th row is wanted, examples, and 60 answers."""
+    random, paths = (
+        np.random.default_rng(0),
+        [folder / name for name in ("p.npy", "e.npy", "a.csv")],
+    )
+    wanted = 0.2 * random.normal(size=512)
+    rows = np.lib.format.open_memmap(paths[0], "w+", np.float16, (count, 512))
+    for start in range(0, count, 5000):
+        rows[start : start + 5000] = random.standard_normal((5000, 512), np.float32) + 1
+    rows[::50] += wanted.astype(np.float16)
+    rows.flush()
+    np.save(paths[1], random.normal(1, size=(EXAMPLES, 512)) + wanted)
+    best = clipsel.find(paths[0], examples=paths[1], top=count // 25).matches[:: count // 1500]
+    said = {each.item: int(each.item.rpartition(":")[2]) % 50 == 0 for each in best[:60]}
+    paths[2].write_text("item,label\n" + "".join(f"{item},{yes}\n" for item, yes in said.items()))
+    return paths
+
+
+def page_seconds(command):
+    """Return the median time from the press of Next to the next questions, over three pages."""
+    with subprocess.Popen(
+        [*command, "--review"], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL
+    ) as server:
+        address, seconds = server.stderr.readline().split()[1].decode(), []
+
+        def call(path, body=None):
+            data = None if body is None else json.dumps(body).encode()
+            return json.load(
+                urlopen(Request(address + path, data, {"Content-Type": "application/json"}))
+            )
+
+        state = call("state")
+        for _ in range(3):
+            start, rows = time.perf_counter(), [each["row"] for each in state["questions"]]
+            state = call("next", {row: "no" if row % 50 else "yes" for row in rows})
+            seconds.append(time.perf_counter() - start)
+        call("finish", {})
+    return np.median(seconds)
+
+
+def speed(count):
+    with scratch() as folder:
+        pile, examples, answers = made_up_pile(Path(folder), count)
+        command = [CLIPSEL, "find", pile, "--examples", examples, "--answers", answers]
+        row = {"rows": f"{count:,}", "command": run(*command, "--csv")}
+        start = time.perf_counter()
+        clipsel.find(pile, examples=examples, answers=answers)
+        row["Python"] = f"{time.perf_counter() - start:.2f} s"
+        return row | {"next page": f"{page_seconds(command):.2f} s"}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", nargs="*", type=Path, help="each a labelled data set")
+    parser.add_argument("--skip", nargs="*", default=[], help="classes that are never wanted")
+    parser.add_argument("--piles", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--model")
+    parser.add_argument("--speed", nargs="*", type=int, default=[], metavar="ROWS")
+    arguments = parser.parse_args()
+    if sets := {source.stem: measure(source, arguments) for source in arguments.sources}:
+        names = sorted({name for figures in sets.values() for name in figures})
+        cells = [{s: f"{own[n]:.3f}" for s, own in sets.items() if n in own} for n in names]
+        print_table("find", [{"": name} | row for name, row in zip(names, cells, strict=True)])
+    if arguments.speed:
+        print_table(
+            "Stored rows of 512 dimensions, with 60 answers", list(map(speed, arguments.speed))
+        )

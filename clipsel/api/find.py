@@ -1,0 +1,210 @@
+"""clipsel find."""
+
+import logging
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import IO, Unpack, cast
+
+import msgspec
+import numpy as np
+
+from clipsel.api.batches import read_batches
+from clipsel.api.copying import Copier
+from clipsel.api.labels import background_vectors, given_labels, word_vectors
+from clipsel.api.space import Space
+from clipsel.errors import InputError
+from clipsel.files import StrPath, check_outputs, replacing
+from clipsel.finding import FindOptions, Found
+from clipsel.finding.review import Session, serve
+from clipsel.finding.search import Floats, Pile, spread
+from clipsel.items import Batch, Item, Modality, Skip
+from clipsel.log import Log, Progress
+from clipsel.mask import Mask
+from clipsel.render.wording import NOUNS
+from clipsel.results.comparison import UNDECIDED, UNRELATED
+from clipsel.settings import LEAST_EXAMPLES, resolve_settings
+from clipsel.sources.dataset import Dataset, Given, open_items
+from clipsel.sources.label_files import LabelFile
+
+_MOST_QUESTIONS = 500
+_MEMORY_BYTES = 2**28  # more vectors than this go to a temporary file
+_GALLERY = 200
+_MASK_ROWS = 5000  # of each class
+_OTHER = "other"
+
+_notes = logging.getLogger(__name__)
+
+
+def find(
+    *pile: Given,
+    labels: Sequence[str] | str = (),
+    examples: Sequence[Given] | Given = (),
+    answers: StrPath | None = None,
+    ask: int = 0,
+    review: bool | Callable[[str], None] = False,
+    top: int | None = None,
+    min_precision: float | None = None,
+    copy_to: StrPath | None = None,
+    report: StrPath | None = None,
+    output: StrPath | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[FindOptions],
+) -> Found:
+    """Find one thing in an unsorted pile, from words, examples and yes-or-no answers.
+
+    Args:
+        pile: Pictures, folders, tables, files of lines, vector files or [N, D] arrays.
+        labels: WORDS or NAME=WORDS for the wanted thing. Several say it in several ways.
+        examples: Items of the wanted thing only. One is enough.
+        answers: A CSV file with the columns item and label, which is yes or no.
+        ask: How many rows to add to that file, for somebody to fill in.
+        review: Ask in a web page, and return when it is finished. A function takes its address.
+        top: Return this many of the best items, in place of those above the cut.
+        min_precision: Cut where this share of the matches is expected to be right.
+        copy_to: A folder to copy the matching files into.
+        report: An HTML gallery to write.
+        output: A mask file to write, with which `compare` tells the thing from "other".
+        progress: Takes (stage, done, total).
+        options: The command's flags.
+    """
+    settings = resolve_settings(options, FindOptions)
+    named = [label.partition("=") for label in given_labels(labels, settings)]
+    words = [(own or name).strip() for name, _, own in named]
+    several = isinstance(examples, Sequence) and not isinstance(examples, str | bytes)
+    sources: list[Given] = list(examples) if several else [examples]  # type: ignore[arg-type]
+    refusals = {
+        "nothing to search: give a folder, a table or a file of vectors": not pile,
+        "say what to find, with --label, --examples or both": not (words or sources or answers),
+        "a --label is empty: give some words": not all(words),
+        "--ask and --review need a file for the answers: add --answers answers.csv": (
+            (ask or review) and answers is None
+        ),
+        "-o and --min-precision need answers: add --answers answers.csv --review": (
+            answers is None and (output, min_precision) != (None, None)
+        ),
+        "--top and --min-precision both say where to cut: give one": top and min_precision,
+        "--top must be 1 or more": top is not None and top < 1,
+        f"--ask must be 0 to {_MOST_QUESTIONS:,}": not 0 <= ask <= _MOST_QUESTIONS,
+        "--min-precision must be 0 to 1, such as 0.95": not 0 <= (min_precision or 0) <= 1,
+    }
+    if problem := next((text for text, holds in refusals.items() if holds), None):
+        raise InputError(problem)
+    file = None if answers is None else LabelFile(answers, missing_ok=bool(ask or review))
+    datasets = [open_items(each, settings) for each in (pile, sources) if each]
+    inputs = chain([settings.config], *(each.files() for each in datasets))
+    check_outputs({"mask": output, "report": report}, inputs)
+    check_outputs({"labels": answers if ask or review else None}, ())  # it may lie in the pile
+    copier = None if copy_to is None else Copier(copy_to, [*pile, *sources])
+
+    log = Log(progress, strict=settings.strict)
+    embeds = bool(words) or any(each.needs_encoder for each in datasets)
+    space = Space.of([o for each in datasets for o in each.origins], settings, log, embeds=embeds)
+    name = named[0][0].strip() if named else _name_of(sources)
+    with tempfile.SpooledTemporaryFile(_MEMORY_BYTES) as spool:
+        session = _session(datasets, words, file, spool, space)
+        if review:
+            log.begin("Waiting for the answers in the page")
+            tell = review if callable(review) else lambda address: print(address, file=sys.stderr)
+            serve(session, name, lambda: session.found(top, min_precision, log)[0], tell)
+        found, rows = session.found(top, min_precision, log)
+        questions = session.questions(ask) if ask else []
+        mask = None if output is None else _mask(session, found, name, space)
+        session.save(dict.fromkeys(questions, ""), overwrite=False)
+    found, items = replace(found, asked=len(questions), mask=mask), [session.items[r] for r in rows]
+    if mask is not None and output is not None:
+        mask.save(output)
+    if copier is not None and copy_to is not None:
+        copier.copy(items, [""] * len(items))
+        copier.finish()
+        if (others := len(list(Path(copy_to).glob("*"))) - len(items)) > 0:
+            _notes.warning("%s also holds %d files that are no matches.", copy_to, others)
+    if report is not None:
+        from clipsel.api.reports import exhibit
+        from clipsel.render.page import _render
+
+        page = _render("find", result=found, exhibits=list(map(exhibit, items[:_GALLERY])))
+        with replacing(report) as html:
+            html.write(page.encode(errors="backslashreplace"))
+    return found
+
+
+def _name_of(examples: Sequence[Given]) -> str:
+    is_path = len(examples) == 1 and isinstance(examples[0], str | Path)
+    return (is_path and Path(str(examples[0])).stem) or "wanted"
+
+
+def _session(
+    datasets: list[Dataset],
+    words: list[str],
+    file: LabelFile | None,
+    spool: IO[bytes],
+    space: Space,
+) -> Session:
+    """Read the pile and any examples. They share a modality: --modality, or the examples'."""
+    modality: Modality | None = space.settings.modality
+
+    def batches(dataset: Dataset, what: str) -> Iterator[Batch]:
+        nonlocal modality
+        listed, is_empty = dataset.listed_counts() or {}, True
+        commonest = sorted(listed, key=lambda kind: -listed[kind].total())[:1]
+        for batch in read_batches(dataset, space, space.log):
+            for kind, own in batch.split_by("modality"):
+                if modality is None and kind != "vector":
+                    modality = cast(Modality, [*commonest, kind][0])
+                if kind in (modality, "vector"):
+                    is_empty = False
+                    yield own
+                else:
+                    reason = f"this search is among {NOUNS[str(modality)]} (see --modality)"
+                    space.log.skip([Skip(item.name, reason) for item in own.items])
+        if is_empty:
+            why = "".join(f". {skip.item}: {skip.reason}" for skip in space.log.skipped[-1:])
+            raise InputError(f"nothing usable is in {what}{why}")
+
+    examples = [b.vectors for each in datasets[1:] for b in batches(each, "--examples")]
+    items: list[Item] = []
+    for batch in batches(datasets[0], "the pile"):
+        items += batch.items
+        spool.write(batch.vectors.tobytes())
+    space.log.begin("Ranking")
+    pile = Pile(spool, len(items), np.concatenate([*examples, batch.vectors[:0]]))
+    log_odds: Floats | float = 0.0
+    if words:
+        word = word_vectors(words, modality or "image", space).mean(0)
+        log_odds = pile.word_log_odds(
+            word, None if modality == "text" else background_vectors(space)
+        )
+    session = Session(items, pile, log_odds, file)
+    if not (words or examples or any(session.answers().values())):
+        raise InputError("say what to find, with --label, --examples or an answer that is yes")
+    return session
+
+
+def _mask(session: Session, found: Found, name: str, space: Space) -> Mask:
+    """Fit the usual selector on the pile, as the cut labels it."""
+    pile, search = session.pile, session.search()
+    cut = len(search.above_cut(None))
+    wanted = np.concatenate([search.best_first[:cut], np.arange(pile.size, len(pile.original))])
+    sides = [
+        spread(np.unique(pile.original[r]), _MASK_ROWS) for r in (wanted, search.best_first[cut:])
+    ]
+    if not (found.count and found.precision) or min(map(len, sides)) < LEAST_EXAMPLES:
+        raise InputError(
+            "a mask needs more answers: at least ten, with five yes or examples and four no. "
+            "Add some with --review or --ask, without -o"
+        )
+    from clipsel.fit.examples import Examples  # these import torch
+    from clipsel.fit.masks import fit_mask
+
+    space.log.begin("Selecting dimensions")
+    classes = ["wanted" if name in (_OTHER, UNDECIDED, UNRELATED) else name, _OTHER]
+    labels = [label for label, rows in zip(classes, sides, strict=True) for _ in rows]
+    rows, settings = pile.take(np.concatenate(sides)), space.settings
+    examples = Examples.of_rows(session.items[0].modality, rows, labels, settings.seed)
+    share = (found.count.estimate + 0.5) / (pile.size + 1)  # never 0 or 1
+    shares = dict(zip(classes, (share, 1 - share), strict=True))
+    return msgspec.structs.replace(fit_mask(examples, settings, space.model)[0], shares=shares)

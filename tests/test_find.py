@@ -1,0 +1,312 @@
+import csv
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score, f1_score
+
+import clipsel
+from benchmarks.find import answered, honesty, peer, session_of
+from clipsel.finding import search
+from tests.helpers import SAMPLES, picture_folder, unit
+
+
+def made_up(seed=0, size=1500, wanted=45, gap=3.6):
+    """A pile's rows, flags for the wanted ones, and 8 examples. A few directions vary widely."""
+    random, layout = np.random.default_rng(seed), np.random.default_rng(99)
+    truth = random.permutation(size) < wanted
+    rows = random.normal(size=(size + 8, 64))
+    rows += random.normal(size=(size + 8, 4)) @ layout.normal(0, 0.6, (4, 64))
+    rows[np.r_[truth, [True] * 8]] += gap * unit(layout.normal(size=64))
+    rows = unit(rows + 3).astype(np.float32)
+    return rows[:size], truth, rows[size:]
+
+
+def stored(rows, truth, examples):
+    np.save("pile.npy", rows)
+    np.save("cans.npy", examples)
+    return truth
+
+
+@pytest.fixture
+def truth():
+    return stored(*made_up())
+
+
+def find(**options):
+    return clipsel.find("pile.npy", examples="cans.npy", **options)
+
+
+def row_of(name):
+    return int(name.rpartition(":")[2])
+
+
+def lines_of(path="a.csv"):
+    return list(csv.DictReader(io.StringIO(Path(path).read_text("utf-8-sig"))))
+
+
+def fill_in(said, words=("no", "yes"), path="a.csv"):
+    lines = lines_of(path)
+    with open(path, "w", newline="") as file:
+        writer = csv.DictWriter(file, lines[0])
+        writer.writeheader()
+        writer.writerows(x | {"label": words[int(said[row_of(x["item"])])]} for x in lines)
+
+
+def answer(said, pages=3):
+    for _ in range(pages):
+        find(answers="a.csv", ask=20)
+        fill_in(said)
+    return find(answers="a.csv")
+
+
+def flags(found, size):
+    return np.isin(np.arange(size), [row_of(each.item) for each in found.matches])
+
+
+def test_a_ranking_claims_nothing(cli, truth):
+    document = cli("find", "pile.npy", "-e", "cans.npy", "--json").json
+    assert (document["format"], document["searched"]) == ("clipsel.find/1", 1500)
+    assert (document["checked"], document["count"], document["precision"]) == (0, None, None)
+    matches = document["matches"]
+    assert len(matches) == 20 and {each["probability"] for each in matches} == {None}
+    assert [each["score"] for each in matches] == sorted(m["score"] for m in matches)[::-1]
+    assert sum(truth[row_of(each["item"])] for each in matches) >= 10  # by chance, one
+    printed = cli("find", "pile.npy", "-e", "cans.npy").out
+    assert printed.startswith("The best 20 of 1,500 items") and "%" not in printed
+
+
+def test_the_ranking_beats_the_cosine():
+    rows, truth, examples = made_up()
+    matches = clipsel.find(rows, examples=examples, top=len(rows)).matches
+    ours = average_precision_score([truth[row_of(m.item)] for m in matches], -np.arange(len(rows)))
+    assert ours > average_precision_score(truth, rows @ examples.mean(0)) + 0.2
+
+
+def test_the_fit_and_its_left_out_scores_are_logistic_regression():
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(80, 5))
+    labels = (rows[:, 0] + random.normal(size=80) > 0).astype(float)
+    factors, left_out = search._logistic_fit(rows @ rows.T, np.zeros(80), labels, np.ones(80))
+    model = LogisticRegression(fit_intercept=False, tol=1e-8)
+    assert rows.T @ factors == pytest.approx(model.fit(rows, labels).coef_[0], abs=1e-3)
+    for row in range(0, 80, 8):
+        model.fit(np.delete(rows, row, 0), np.delete(labels, row))
+        assert left_out[row] == pytest.approx(model.decision_function(rows[[row]])[0], abs=0.03)
+
+
+def test_stated_figures_hold_where_the_truth_is_known():
+    trials = []
+    for seed in range(48):
+        rows, truth, examples = made_up(seed, wanted=30 + 5 * (seed % 16), gap=3.2)
+        figures = honesty("", *answered(session_of(rows, examples), truth, 3), truth)
+        trials.append(
+            figures | {": peer": f1_score(truth, peer(rows, examples, truth, 0.03, 3) > 0)}
+        )
+    mean = {name[2:]: np.mean([each[name] for each in trials]) for name in trials[0]}
+    assert mean["precision is covered"] >= 0.9 and mean["precision is off by"] < 0.05
+    assert mean["count is covered"] >= 0.9 and mean["F1"] > mean["peer"]
+    assert np.median([each[": count is off by (median)"] for each in trials]) < 1.3
+
+
+def test_wanted_items_that_look_like_any_other_widen_the_count():
+    rows, truth, examples = made_up(gap=6)
+    usual, _ = answered(session_of(rows, examples), truth, 3)
+    hidden = np.flatnonzero(~truth)[:49]
+    examples[:4], truth[hidden[4:]] = rows[hidden[:4]], True
+    rows, truth = np.delete(rows, hidden[:4], 0), np.delete(truth, hidden[:4])
+    found, _ = answered(session_of(rows, examples), truth, 3)
+    assert usual.count.interval[1] < truth.sum() <= found.count.interval[1]
+
+
+def test_the_mask_answers_next_weeks_pile(cli):
+    truth = stored(*made_up(gap=5))
+    found = answer(truth)
+    outcome = cli("find", "pile.npy", "-e", "cans.npy", "--answers", "a.csv", "-o", "m.json")
+    assert "Wrote the mask m.json" in outcome.out
+    mask = clipsel.Mask.load("m.json")
+    assert (mask.classes, mask.metric) == (["cans", "other"], "rdd")
+    assert mask.shares["cans"] == pytest.approx(found.count.estimate / 1500, abs=0.001)
+    rows, truth, _ = made_up(seed=1, gap=5)
+    answers = clipsel.compare(rows, mask="m.json").answers
+    assert np.mean(np.array([each.nearest == "cans" for each in answers]) == truth) > 0.98
+
+
+def test_answers_win_and_lead_the_output(cli, truth):
+    found = answer(truth)
+    said = {each["item"]: each["label"] for each in lines_of()}
+    checked = [each for each in found.matches if each.checked]
+    assert {each.item for each in checked} == {item for item in said if said[item] == "yes"}
+    assert found.matches[: len(checked)] == checked and found.checked == 60
+    assert all(0.5 <= each.probability < 1 for each in found.matches[len(checked) :])
+    arguments = "find", "pile.npy", "-e", "cans.npy", "--answers", "a.csv"
+    first = cli(*arguments).out.splitlines()[0]
+    assert first.startswith(f"{len(found.matches)} matches among 1,500 items. About ")
+    table = list(csv.DictReader(io.StringIO(cli(*arguments, "--csv").out)))
+    assert [(x["item"], float(x["probability"])) for x in table] == [
+        (each.item, each.probability) for each in found.matches
+    ]
+
+
+def test_min_precision_moves_the_cut(truth):
+    usual = answer(truth)
+    strict, loose = (find(answers="a.csv", min_precision=each) for each in (0.99, 0.6))
+    assert len(strict.matches) < len(usual.matches) < len(loose.matches)
+    assert strict.precision.estimate >= 0.99 and 0.6 <= loose.precision.estimate < 0.62
+    assert not any(each.probability == 0 for each in loose.matches)
+
+
+def test_nothing_is_asked_twice_nor_is_a_copy():
+    rows, truth, examples = made_up(size=600, wanted=30)
+    near = unit(rows + np.random.default_rng(0).normal(0, 0.002, rows.shape))
+    said = np.r_[truth, truth, truth, [True] * 8]
+    stored(np.concatenate([rows, rows, near, examples]), said, examples)
+    find(answers="a.csv", ask=20)  # these wait for their answers while more are asked
+    found = answer(said)
+    asked = [row_of(each["item"]) for each in lines_of()]
+    assert len({row % 600 for row in asked}) == len(asked) == 80 and max(asked) < 1800
+    yes = [row for row in asked if said[row] and row < 600]
+    checked = {row_of(each.item) for each in found.matches if each.checked}
+    assert yes and checked >= {*yes, *(row + 600 for row in yes), *range(1800, 1808)}
+    assert found.count.interval[0] <= said.sum() <= found.count.interval[1]
+
+
+def test_an_absent_thing_returns_nothing(cli):
+    truth = stored(*made_up(wanted=0))
+    assert answer(truth, 1).stage == "ranked"
+    found = answer(truth, 1)
+    assert (found.matches, found.precision, found.count.interval[0]) == ([], None, 0)
+    printed = cli("find", "pile.npy", "-e", "cans.npy", "--answers", "a.csv").out
+    assert printed.startswith("The thing seems to be absent")
+
+
+def test_one_long_list_of_questions_finds_a_very_rare_thing():
+    truth = stored(*made_up(wanted=2, gap=8))
+    find(answers="a.csv", ask=40)
+    fill_in(truth)
+    assert flags(find(answers="a.csv"), len(truth))[truth].all()
+
+
+def test_it_says_when_more_answers_would_add_little():
+    truth = stored(*made_up(gap=6))
+    assert answer(truth, 1).stage == "cut"
+    found = answer(truth, 3)
+    assert found.sentences()[-1].endswith("More would add little.")
+    assert (flags(found, len(truth)) == truth).all()
+
+
+def test_answers_that_are_all_yes_support_no_claim(truth):
+    rows = "".join(f"pile.npy:{row},yes\n" for row in np.flatnonzero(truth)[:15])
+    Path("a.csv").write_text("item,label\n" + rows)
+    found = clipsel.find("pile.npy", answers="a.csv")
+    assert (found.stage, found.checked, found.count, found.precision) == ("ranked", 15, None, None)
+
+
+@pytest.mark.parametrize("size", [1, 2, 12])
+def test_a_tiny_pile_can_be_answered_whole(size):
+    truth = stored(*made_up(size=size, wanted=1))
+    found = answer(truth, 1)
+    assert found.count.interval == found.precision.interval == (1, 1)
+    assert find(answers="a.csv", ask=5).asked == 0
+
+
+@pytest.mark.parametrize("words", [("NO", " Yes "), ("n", "y"), ("FALSE", "TRUE"), ("0", "1")])
+def test_answers_as_people_type_them(truth, words):
+    clean = answer(truth, 1)
+    fill_in(truth, words)
+    assert find(answers="a.csv") == clean
+
+
+def test_answers_that_make_no_sense_are_refused(cli, truth):
+    rows = np.load("pile.npy")
+    np.save("pile.npy", np.concatenate([rows, rows[:1]]))
+    arguments = "find", "pile.npy", "-e", "cans.npy", "--answers", "a.csv", "--ask", 5
+    for lines, words in [
+        ("pile.npy:3,maybe", ["row 2", "'maybe'", "yes, no or skip"]),
+        ("pile.npy:0,yes\npile.npy:1500,no", ["row 3", "a copy"]),
+        ("other.npy:0,yes", ["no item is named"]),
+    ]:
+        Path("a.csv").write_text(f"item,label\n{lines}\n")
+        assert cli(*arguments).refused(*words)
+        assert Path("a.csv").read_text() == f"item,label\n{lines}\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "word"),
+    [
+        ("", "--label"),
+        ("-l =", "empty"),
+        ("-e cans.npy --ask 5", "--answers"),
+        ("-e cans.npy --review", "--answers"),
+        ("-e cans.npy -o m.json", "--answers"),
+        ("-e cans.npy --min-precision 0.9", "--answers"),
+        ("-e cans.npy --answers missing.csv", "missing.csv"),
+        ("-e cans.npy --answers a.csv --ask 501", "500"),
+        ("-e cans.npy --answers a.csv --ask 5 --min-precision 95", "0.95"),
+        ("-e cans.npy --answers a.csv --ask 5 --min-precision 0.9 --top 3", "give one"),
+        ("-e cans.npy --answers a.csv --ask 5 -o m.json", "answers"),
+        ("-e cans.npy --top 0", "--top"),
+        ("-e cans.npy --report pile.npy", "input"),
+        ("-e cans.npy --json --csv", "stdout"),
+        ("--answers a.csv --ask 5", "--label"),
+    ],
+)
+def test_bad_requests_are_refused(cli, truth, flags, word):
+    assert cli("find", "pile.npy", *flags.split()).refused(word)
+    assert not Path("a.csv").exists()
+
+
+def test_a_pile_on_disk_gives_the_same(truth, monkeypatch):
+    in_memory = answer(truth, 1)
+    monkeypatch.setattr("clipsel.api.find._MEMORY_BYTES", 1000)
+    monkeypatch.setattr(search, "_BLOCK_ROWS", 256)
+    on_disk = find(answers="a.csv")
+    assert [each.item for each in on_disk.matches] == [each.item for each in in_memory.matches]
+
+
+def test_pictures_are_copied_and_shown(cli, tiny):
+    picture_folder("pile", (30, 30, 220), 30)
+    picture_folder("pile", (220, 30, 30), 4, first=30)
+    picture_folder("red", (220, 30, 30), 2, first=40)
+    Path("pile/note.txt").write_text("a stray text")
+    arguments = "find", "pile", "-e", "red", "--model", tiny, "--copy-to", "out"
+    outcome = cli(*arguments, "--top", 4, "--report", "r.html", "--json")
+    copied = {path.name for path in Path("out").iterdir()}
+    assert copied == {Path(each["item"]).name for each in outcome.json["matches"]}
+    assert len(copied & {f"{number}.png" for number in range(30, 34)}) >= 3
+    assert "note.txt" in outcome.err and "among pictures" in outcome.err
+    assert Path("r.html").read_text().count("data:image/jpeg") == 4
+    assert "2 files that are no matches" in cli(*arguments, "--top", 2).err
+    assert cli("find", "red", "-e", "pile/note.txt", "--model", tiny).refused("among texts")
+
+
+def test_the_answers_file_may_lie_in_the_pile(cli, tiny):
+    picture_folder("pile", (30, 30, 220), 8)
+    arguments = "find", "pile", "-l", "red", "--model", tiny, "--answers", "pile/a.csv", "--json"
+    assert [cli(*arguments, "--ask", 2).json["searched"] for _ in range(2)] == [8, 8]
+    assert len(lines_of("pile/a.csv")) == 4
+
+
+def test_texts_stay_text(cli, tiny):
+    texts = ["=1+1 evil", "\x1b[31m red", "<b>bold</b>", "plain words"]
+    Path("lines.txt").write_text("\n".join(texts))
+    arguments = "find", "lines.txt", "-l", "words", "--model", tiny
+    printed = cli(*arguments, "--answers", "a.csv", "--ask", 4, "--report", "r.html").out
+    assert "plain words" in printed and "\x1b" not in printed
+    assert "'=1+1 evil" in cli(*arguments, "--csv").out
+    assert "'=1+1 evil" in [each["text"] for each in lines_of()]
+    assert "&lt;b&gt;bold" in Path("r.html").read_text()
+
+
+@pytest.mark.real_model
+def test_words_find_pictures_and_texts():
+    shutil.copytree(SAMPLES / "clothes", "pile")
+    shutil.copytree(SAMPLES / "pets", "pile/pets")
+    found = clipsel.find("pile", labels="cat", top=9)
+    assert sum("/cat/" in Path(each.item).as_posix() for each in found.matches) >= 8
+    for model in ("fast", "text"):
+        found = clipsel.find(SAMPLES / "sentences", labels="a dog", top=5, model=model)
+        assert sum("puppy" in each.item for each in found.matches) >= 4
