@@ -3,7 +3,7 @@
 SOURCE is a folder of photos, or of .txt files with a text on each line. Each peer runs at the
 settings that were fastest on a part of the items. A peer's steady rate is that of its own loop.
 clipsel's is that of the items that a whole process has more than one with a single item, so it
-includes hashing and caching.
+includes hashing and caching. The peers ignore EXIF turns, so turned photos lower clipsel's cosine.
 """
 
 import argparse
