@@ -20,6 +20,7 @@ demo: .venv/.dev
 	$(CLIPSEL) compare sample_data/queries/pets --examples sample_data/pets
 	$(CLIPSEL) compare sample_data/queries/pets --label kitten --label puppy
 	$(CLIPSEL) compare --text "it purrs" --text "it barks at the door" --examples sample_data/sentences
+	$(CLIPSEL) find sample_data/clothes sample_data/pets --label cat --top 8
 
 test: .venv/.dev
 	$(BIN)/pytest
@@ -47,6 +48,7 @@ bench-accuracy: .venv/.bench
 	$(BIN)/python -m benchmarks.verdict $(DATA) --pairs $(PAIRS)
 	$(BIN)/python -m benchmarks.label_help $(DATA) --pairs $(PAIRS)
 	$(BIN)/python -m benchmarks.drift $(DATA) --pairs $(PAIRS) --splits 20
+	$(BIN)/python -m benchmarks.find $(DATA)
 
 bench-speed: .venv/.bench
 	$(BIN)/python -m benchmarks.speed $(PHOTOS)
@@ -55,6 +57,7 @@ bench-speed: .venv/.bench
 	$(BIN)/python -m benchmarks.speed $(TEXTS) --model text --count 5000
 	$(if $(LARGE),$(BIN)/python -m benchmarks.speed $(LARGE) --count 100)
 	$(BIN)/python -m benchmarks.service --photos $(PHOTOS) --texts $(TEXTS)
+	$(BIN)/python -m benchmarks.find --speed 5000 100000 1000000
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.tables
