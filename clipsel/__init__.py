@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from clipsel.api.explain import explain as explain
     from clipsel.api.export import apply as apply
     from clipsel.api.export import embed as embed
+    from clipsel.api.find import find as find
     from clipsel.api.score import score as score
     from clipsel.errors import ClipselError as ClipselError
     from clipsel.errors import InputError as InputError
@@ -25,6 +26,7 @@ __version__ = "0.2.1"
 _HOMES = {
     "score": "api.score",
     "compare": "api.compare",
+    "find": "api.find",
     "evaluate": "api.evaluate",
     "explain": "api.explain",
     "load": "api.classifier",

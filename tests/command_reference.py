@@ -9,6 +9,7 @@ COMMANDS = [
     "score",
     "compare",
     "evaluate",
+    "find",
     "explain",
     "embed",
     "apply",

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import clipsel
 from clipsel import settings
+from clipsel.cli.find import find
 from clipsel.cli.options import (
     Classes,
     Json,
@@ -173,6 +174,9 @@ def compare(
         )
     if result.failed_gates:
         raise GateFailed(*result.failed_gates)
+
+
+app.command()(find)
 
 
 @app.command()
