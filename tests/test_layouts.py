@@ -363,3 +363,20 @@ def test_score_and_evaluate_start_with_what_was_read(cli):
     assert (read["fitted"], read["tested"], read["left_out"]) == (0, 14, 46)
     assert read["left_out_splits"] == ["train", "validation", "public"]
     assert read["columns"] == ["embeddings", "label", "split"]
+
+
+def test_no_column_brings_a_row_of_a_test_file_into_training():
+    header = ["text", "label", "split"]
+    save("set/train.csv", header, [("1", "a", "3"), ("2", "b", "train"), ("3", "a", "test")])
+    save("set/test.csv", header, [("4", "b", "train")])
+    assert [[text for text, _ in rows(side)] for side in examples("set")] == [
+        ["1", "2"],
+        ["3", "4"],
+    ]
+
+
+def test_a_file_that_its_folders_table_leaves_out_takes_no_class_from_the_folder():
+    files("set/images/1.png", "set/images/2.png", "set/images/3.png")
+    write("set/labels.csv", "path,label\nimages/1.png,a\nimages/2.png,b\n")
+    train, _ = examples("set")
+    assert train.classes == ["a", "b"] and list(skips(train)) == ["set/images/3.png"]
