@@ -135,7 +135,16 @@ class Settings(Struct, frozen=True):
     rule: Annotated[
         Rule, Help("fitted: the mask's calibrated rule. cosine: the nearest class mean.")
     ] = "fitted"
-    force_choice: Annotated[bool, Help("Never answer 'unrelated'.")] = False
+    force_choice: Annotated[bool, Help("Never answer 'unrelated', and take classes as even.")] = (
+        False
+    )
+    shares: Annotated[
+        list[str] | None,
+        Help(
+            "How common the classes are. auto, the default, estimates that from a large batch.",
+            "auto|even|CLASS=X",
+        ),
+    ] = None
     min_probability: Annotated[
         _Share | None, Help("Answer 'undecided' below this probability.")
     ] = None
@@ -153,10 +162,15 @@ class Settings(Struct, frozen=True):
     ] = None
     min_precision: Annotated[
         list[str] | None,
-        Help("The least share (0 to 1) of a class's answers that must be right.", "[CLASS=]X"),
+        Help("A gate: it fails if a lower share of a class's answers is right.", "[CLASS=]X"),
+    ] = None
+    min_recall: Annotated[
+        list[str] | None,
+        Help("A gate: it fails if a lower share of a class's items is found.", "[CLASS=]X"),
     ] = None
     max_drop: Annotated[
-        _Share | None, Help("A gate: it fails if accuracy is this much under the baseline's.")
+        _Share | None,
+        Help("A gate: it fails if accuracy or mean F1 is this far under the baseline's."),
     ] = None
     expect: Annotated[
         str | None, Help("A gate: it fails unless every answer is this class.", "CLASS")
@@ -218,6 +232,7 @@ class FitOptions(SelectorOptions, total=False):
 
 class _AnswerOptions(TypedDict, total=False):
     force_choice: bool
+    shares: Mapping[str, float] | Sequence[str] | str | None
     min_probability: float | None
     rule: Rule
 
@@ -237,9 +252,10 @@ class CompareOptions(_AnswerOptions, FitOptions, ReadingOptions, total=False):
     label_next: int | None
 
 
-class EvaluateOptions(ReadingOptions, total=False):
-    rule: Rule
+class EvaluateOptions(_AnswerOptions, ReadingOptions, total=False):
     min_accuracy: float | None
+    min_precision: Mapping[str, float] | Sequence[str] | str | float | None
+    min_recall: Mapping[str, float] | Sequence[str] | str | float | None
     max_drop: float | None
 
 

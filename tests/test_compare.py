@@ -60,7 +60,7 @@ def test_table_csv_json_and_examples_agree(cli, mask, queries, monkeypatch):
         (a["item"], a["answer"], a["after"]["b"]) for a in answers
     ]
     for grounds in (["-m", mask], ["-e", "a.npy", "-e", "b.npy"]):
-        lines = cli("compare", "q.npy", *grounds).out.splitlines()[2:-1]
+        lines = cli("compare", "q.npy", *grounds).out.splitlines()[1:-3]
         assert [(line.split()[-1], line.split()[0]) for line in lines] == [
             (a["item"], a["answer"]) for a in answers
         ]
@@ -96,12 +96,6 @@ def test_labels_alone_and_typed_texts(cli, tiny):
         ("river", "wet"),
         ("oven", "oven"),
     ]
-
-
-def test_the_table_shows_a_change_of_cosine_only_under_a_mask(cli, tiny, mask, vectors):
-    assert "->" not in cli("compare", "-t", "river", "-l", "oven", "-l", "sea", "--model", tiny).out
-    header, _, row, *_ = cli("compare", vectors[0], "-m", mask).out.splitlines()
-    assert "after the mask" in header and row.count("->") == 2
 
 
 def test_label_words_go_by_name_and_folder_names_alone_change_nothing(tiny, folders):
@@ -203,7 +197,7 @@ def test_a_mask_saved_by_a_windows_editor(cli, mask):
         (["a.npy"], "either --mask"),
         (["-m", "mask.json"], "nothing to answer"),
         (["a.npy", "-m", "mask.json", "-l", "x"], "either --mask"),
-        (["a.npy", "-l", "x"], "2 to 2,000 different --label"),
+        (["a.npy", "-l", "x"], "clipsel find PILE"),
         (["a.npy", "-l", "x=a cat", "-l", "y=A  cat"], "same label words"),
         (["a.npy", "-e", "a.npy"], "two or more classes"),
         (["a.npy", "-e", "a.npy", "-e", "b.npy", "-l", "a=x"], "'b' has none"),

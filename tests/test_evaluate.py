@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 from scipy.stats import binomtest
 from sklearn import metrics
 
 import clipsel
-from tests.helpers import cloud, picture_folder
+from clipsel.predict.statistics import wilson_interval
+from tests.helpers import cloud, picture_folder, save_model
 
 
 def save(folder, **classes):
@@ -24,12 +26,22 @@ def test_the_figures_are_scikit_learns(cli, mask):
     found = cli("evaluate", save("new", a=a, b=b, c=cloud(2, 7)), "-m", mask, "--json").json
     answers = clipsel.compare(np.concatenate([a, b]), mask=mask).answers
     truth, nearest = ["a"] * 40 + ["b"] * 100, [each.nearest for each in answers]
+    said = [each.answer for each in answers]
     unrelated = np.mean([each.answer == "unrelated" for each in answers])
     assert unrelated >= 10 / 140
     assert found["format"] == "clipsel.evaluate/1"
-    assert found["accuracy"] == approx(metrics.balanced_accuracy_score(truth, nearest), abs=1e-6)
+    assert [found[f"{kind}accuracy"] for kind in ("", "plain_", "nearest_")] == approx(
+        [
+            metrics.recall_score(truth, said, labels=["a", "b"], average="macro"),
+            metrics.accuracy_score(truth, said),
+            metrics.balanced_accuracy_score(truth, nearest),
+        ],
+        abs=1e-6,
+    )
     assert found["confusion"] == metrics.confusion_matrix(truth, nearest).tolist()
-    precision, recall, _, counts = metrics.precision_recall_fscore_support(truth, nearest)
+    precision, recall, _, counts = metrics.precision_recall_fscore_support(
+        truth, said, labels=["a", "b"]
+    )
     table = [[each[key] for key in ("precision", "recall", "count")] for each in found["classes"]]
     assert np.array(table) == approx(np.stack([precision, recall, counts], 1), abs=1e-6)
     assert (found["unrelated"], found["unknown_labels"]) == (approx(unrelated, abs=1e-6), {"c": 7})
@@ -63,6 +75,9 @@ def test_gates(cli, mask):
     assert done.json["baseline"] == {
         "accuracy": good,
         "drop": approx(good - poor),
+        "f1": approx(good, abs=0.02),
+        "f1_drop": approx(good - poor, abs=0.02),
+        "lost_modalities": [],
         "lost_classes": [],
     }
     assert cli(*worse, good - poor + 0.001).code == 0
@@ -101,3 +116,122 @@ def test_a_test_set_unlike_the_examples_is_called_out(cli, gap, disagrees):
     done = cli("score", "train", "--test", "held", "--min-accuracy", 0.8)
     assert ("disagrees with the cross-validated" in done.out) == disagrees
     assert (done.code, "test accuracy" in done.err) == ((1, True) if gap < 1 else (0, False))
+
+
+def test_copies_count_once(mask):
+    new = {name: cloud(c, 50, 0.5, seed=1) for c, name in enumerate("ab")}
+    easy = {name: cloud(c, 1, 3).repeat(500, 0) for c, name in enumerate("ab")}
+    found = clipsel.evaluate({c: np.concatenate([new[c], easy[c]]) for c in new}, mask=mask)
+    assert (found.count, found.copies, found.read.tested) == (102, 998, 1100)
+    assert found.accuracy == approx(clipsel.evaluate(new, mask=mask).accuracy, abs=0.02)
+
+
+def test_the_interval_counts_a_known_group_once(mask):
+    rows = np.concatenate([cloud(c, 50, 0.7, seed=1) for c in (0, 1)])
+    np.savez("t.npz", embeddings=rows, labels=np.repeat(["a", "b"], 50), group=np.arange(100) // 5)
+    found = clipsel.evaluate("t.npz", mask=mask)
+    assert found.interval == approx(wilson_interval(found.accuracy, 20), abs=1e-5)
+
+
+def test_labels_match_in_any_letter_case_and_number_form():
+    mask = clipsel.score({"coat": cloud(0), "1": cloud(1)}).mask
+    found = clipsel.evaluate({"Coat": cloud(0, seed=1), "1.0": cloud(1, seed=1)}, mask=mask)
+    assert (found.count, found.unknown_labels) == (120, {}) and found.accuracy > 0.8
+    twins = clipsel.score({"us": cloud(0), "US": cloud(1)}).mask
+    assert clipsel.evaluate({"us": cloud(0), "Us": cloud(1)}, mask=twins).unknown_labels == {
+        "Us": 60
+    }
+
+
+@pytest.mark.parametrize(
+    "gate", [{"min_accuracy": 0}, {"min_precision": 0}, {"min_recall": 0}, {"max_drop": 1}]
+)
+def test_no_gate_passes_on_an_untested_class_or_unknown_labels(gate):
+    classes = {name: cloud(c) for c, name in enumerate("abc")}
+    mask = clipsel.score(classes).mask
+
+    def failed(items):
+        return clipsel.evaluate(items, mask=mask, baseline=mask, **gate).failed_gates
+
+    assert failed(classes) == []
+    assert "no item tests c" in failed({c: classes[c] for c in "ab"})[0]
+    assert "no class for the labels d" in failed(classes | {"d": cloud(3)})[0]
+
+
+def test_a_gate_on_one_class_needs_only_that_class(cli):
+    clipsel.score({name: cloud(c) for c, name in enumerate("abc")}, output="m.json")
+    save("new", a=cloud(0, seed=1), b=cloud(1, seed=1))
+    assert cli("evaluate", "new", "-m", "m.json", "--min-recall", "a=0.5").code == 0
+    assert cli("evaluate", "new", "-m", "m.json", "--min-recall", "c=0.5").code == 1
+    assert cli("evaluate", "new", "-m", "m.json", "--min-recall", "d=0.5").refused("a, b, c")
+    assert cli("evaluate", "new", "-m", "m.json", "--min-recall", "90").refused("0 to 1")
+
+
+def test_scores_gate_fails_on_test_labels_that_the_mask_lacks():
+    test = {"a": cloud(0, seed=1), "b": cloud(1, seed=1), "c": cloud(2)}
+    [gate] = clipsel.score({"a": cloud(0), "b": cloud(1)}, test=test, min_accuracy=0.5).failed_gates
+    assert "labels c" in gate
+
+
+def test_a_gate_counts_unrelated_and_undecided_answers_as_wrong(cli, mask):
+    far = np.eye(64)[60]
+    save("far", a=cloud(0, gap=3) + far, b=cloud(1, gap=3) + far)
+    save("near", a=cloud(0, seed=1), b=cloud(1, seed=1))
+    gated = "-m", mask, "--min-accuracy", 0.75
+    assert [cli("evaluate", "far", *gated, *f).code for f in ([], ["--force-choice"])] == [1, 0]
+    assert [cli("evaluate", "near", *gated, "--min-probability", p).code for p in (0.99, 0)] == [
+        1,
+        0,
+    ]
+
+
+def test_precision_and_recall_are_gated_as_compare_would_answer(cli, mask):
+    rare, common = cloud(0, 30, seed=1), cloud(1, 970, seed=1)
+    common[0] = cloud(0, 1, 3)  # so that no precision is 1
+    save("new", a=rare, b=common)
+    for shares in ("auto", "even", "a=0.03"):
+        answers = clipsel.compare(np.concatenate([rare, common]), mask=mask, shares=shares).answers
+        named = np.array([each.answer == "a" for each in answers])
+        for flag, value in (
+            ("precision", named[:30].sum() / named.sum()),
+            ("recall", named[:30].mean()),
+        ):
+            given = "evaluate", "new", "-m", mask, "--shares", shares, f"--min-{flag}"
+            assert [cli(*given, f"a={value + step}").code for step in (-1e-4, 1e-4)] == [0, 1]
+
+
+def test_a_drop_in_precision_fails_though_accuracy_holds():
+    good = clipsel.score({"a": cloud(0, 200, 2), "b": cloud(1, 200, 2)}).mask
+    [selection] = good.selections
+    eager = replace(good, selections=[replace(selection, bias=selection.bias + 5)])
+    new = {"a": cloud(0, 40, 2, seed=1), "b": cloud(1, 2000, 2, seed=1)}
+    found = clipsel.evaluate(new, mask=eager, baseline=good, max_drop=0.08, shares="even")
+    assert found.baseline.drop < 0.08 and ["mean F1" in gate for gate in found.failed_gates] == [
+        True
+    ]
+
+
+def test_the_drop_is_over_the_classes_that_both_know(mask):
+    new = {"a": cloud(0, gap=3, seed=1), "b": cloud(1, gap=3, seed=1), "c": cloud(0, gap=3, seed=2)}
+    wider = clipsel.score({name: cloud(c, gap=3) for c, name in enumerate("abc")}).mask
+    found = clipsel.evaluate(new, mask=wider, baseline=mask, force_choice=True)
+    assert found.accuracy < 0.7 and found.baseline.drop == approx(0, abs=0.02)
+
+
+def test_the_baseline_brings_its_own_model(tiny, folders, tmp_path):
+    other = save_model(tmp_path / "other", seed=1)
+    old, new = (clipsel.score(*folders, model=each).mask for each in (other, tiny))
+    found = clipsel.evaluate(*folders, mask=new, baseline=old, model=tiny)
+    assert found.baseline.accuracy == clipsel.evaluate(*folders, mask=old).accuracy
+
+
+def test_both_masks_answer_the_same_items_and_a_lost_modality_fails(tiny, folders):
+    pictures_only = clipsel.score(*folders, model=tiny).mask
+    for number in range(12):
+        Path(folders[number % 2], f"{number}.txt").write_text(f"a note with the number {number}")
+    both = clipsel.score(*folders, model=tiny).mask
+    found = clipsel.evaluate(*folders, mask=pictures_only, baseline=both, max_drop=1)
+    assert (found.baseline.drop, found.baseline.lost_modalities) == (0, ["text"])
+    assert "'text'" in found.failed_gates[0]
+    gained = clipsel.evaluate(*folders, mask=both, baseline=pictures_only, max_drop=0)
+    assert (gained.baseline.drop, gained.failed_gates) == (0, [])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from pytest import approx
 
@@ -207,6 +207,7 @@ def test_a_test_row_that_shares_a_known_group_is_a_leak():
     st.booleans(),
     st.booleans(),
 )
+@example([[1, 3], [1, 3]], False, True)
 def test_any_mix_of_scenes_gets_finite_figures_or_a_refusal(sizes, spanning, shared):
     classes = {}
     for label, own in enumerate(sizes):
@@ -218,3 +219,4 @@ def test_any_mix_of_scenes_gets_finite_figures_or_a_refusal(sizes, spanning, sha
         assert "at least 4" in str(error)
     else:
         assert np.isfinite([found.fitted.log_loss, found.after.separation, found.fitted.auc]).all()
+        assert found.fitted.log_loss < 30

@@ -66,8 +66,13 @@ def report(cli, browser):
 @pytest.fixture
 def evidence(monkeypatch):
     """What the pages of `score` were drawn from."""
-    seen, draw = [], pages.score_page
-    monkeypatch.setattr(pages, "score_page", lambda r, found: seen.extend(found) or draw(r, found))
+    seen, draw = [], pages.render
+
+    def recording(name, **values):
+        seen.extend(found for _, found in values.get("sections", ()))
+        return draw(name, **values)
+
+    monkeypatch.setattr(pages, "render", recording)
     return seen
 
 

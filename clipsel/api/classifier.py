@@ -14,7 +14,7 @@ from clipsel.files import printable_path
 from clipsel.items import Batch, Item, unit_rows
 from clipsel.log import Log
 from clipsel.mask import Mask
-from clipsel.predict.answers import answers_of, predict_batch, refusal
+from clipsel.predict.answers import Answerer, refusal
 from clipsel.results.comparison import Answer
 from clipsel.settings import LoadOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.folders import modality_by_name
@@ -28,6 +28,8 @@ class Classifier:
     def __init__(self, mask: Mask, settings: Settings) -> None:
         self.mask, self.classes = mask, mask.classes
         self._settings, self._predictors = settings, predictors_of(mask)
+        self._answerer = Answerer(self._predictors, settings, mask.shares)
+        self.shares = self._answerer.named_shares()  # None: probabilities take the classes as even
         self._space = Space.of([mask.origin], settings, Log(), embeds=False, remember=False)
 
     def predict(self, items: Any = (), *, texts: Sequence[str] | str = ()) -> list[Answer]:
@@ -51,12 +53,9 @@ class Classifier:
             vectors[stored] = self._unit([given[place] for place in stored])
         if unembedded:
             vectors[unembedded] = self._embedded([queries[place] for place in unembedded])
-        placed: dict[int, Answer] = {}
-        for predicted in predict_batch(
-            Batch(queries, vectors), self._predictors, self._settings.rule
-        ):
-            placed.update(zip(predicted.rows, answers_of(predicted, self._settings), strict=True))
-        return [placed[place] for place in range(len(queries))]
+        scored = self._answerer.score(Batch(queries, vectors), with_cosines=True)
+        decided = map(self._answerer.decide, scored)
+        return [answer for each in decided for answer in self._answerer.answers(each)]
 
     def _item(self, place: int, given: Any) -> Item:
         if isinstance(given, str | os.PathLike):

@@ -1,6 +1,7 @@
 """clipsel compare."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, Unpack
 
@@ -18,13 +19,13 @@ from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predi
 from clipsel.api.space import Space
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs
-from clipsel.items import Modality, Skip
+from clipsel.items import Modality, SeenKeys, Skip
 from clipsel.log import Log, Progress
-from clipsel.predict.answer_sheet import AnswerSheet
-from clipsel.predict.answers import Predictors
+from clipsel.predict.answer_sheet import AnswerSheet, LabelCandidates
+from clipsel.predict.answers import Answerer, Predictors, Scored
 from clipsel.predict.novelty import Background
 from clipsel.predict.predictor import Predictor
-from clipsel.results.comparison import UNDECIDED, UNRELATED, Answer, Basis, Comparison
+from clipsel.results.comparison import Answer, Basis, Comparison
 from clipsel.settings import CompareOptions, FitOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Dataset, Given, open_examples, open_items
 
@@ -53,8 +54,9 @@ def compare(
         labels: WORDS or CLASS=WORDS, one for each class.
         copy_to: A folder to copy each picture into, in a subfolder for its answer.
         report: An HTML file to write.
-        on_answers: Takes the answers in batches as they come. They are then not kept.
-        on_unanswered: Takes each query that cannot be answered, as it comes.
+        on_answers: Takes the answers in batches. They are then not kept.
+        on_unanswered: Takes each query that cannot be answered, as it comes. The answers
+            then come at once too, and the shares of the classes are not estimated.
         progress: Takes (stage, done, total).
 
     Returns:
@@ -78,36 +80,55 @@ def compare(
     copier = None if copy_to is None else Copier(copy_to, [*queries, *examples])
 
     log = Log(progress, strict=settings.strict)
-    predictors, basis, space = _grounds(mask, taught, labels, asked, settings, log)
-    classes = list(next(iter(predictors.values())).classes)
-    _check_classes(classes, settings)
+    answerer, basis, space, seen = _grounds(mask, taught, labels, asked, settings, log)
+    if settings.expect not in (None, answerer.names[answerer.unrelated], *answerer.classes):
+        listed = ", ".join(answerer.classes)
+        raise InputError(f"--expect {settings.expect} is none of the classes: {listed}")
 
     answers: list[Answer] = []
-    sheet = AnswerSheet(classes, predictors, settings)
+    tally = Counter(dict.fromkeys(answerer.classes, 0))
+    if settings.min_probability is not None:
+        tally[answerer.names[answerer.undecided]] = 0
+    sheet, candidates = AnswerSheet(), LabelCandidates(answerer, seen, settings)
     skipped_examples, log.on_skip = len(log.skipped), on_unanswered
-    for batch in read_batches(answerable(asked, predictors), space, log):
-        found = sheet.answer(batch)
+    if on_unanswered is not None:  # the caller wants each line as it comes, so it sees no batch
+        answerer.estimates = False
+
+    def scored() -> Iterator[Scored]:
+        for batch in read_batches(answerable(asked, answerer.predictors), space, log):
+            yield from answerer.score(batch, with_cosines=True)
+            if settings.label_next:
+                candidates.add(batch)
+
+    for decided in answerer.decide_all(scored()):
+        found = answerer.answers(decided)
+        said = [each.answer for each in found]
+        tally.update(said)
+        if report is not None:
+            sheet.add(decided, found)
         if copier is not None:
-            copier.copy(batch.items, [each.answer for each in found])
+            copier.copy(decided.scored.items, said)
         (on_answers or answers.extend)(found)
     if copier is not None:
         copier.finish()
 
     unanswered = [skip for skip in log.skipped[skipped_examples:] if not skip.harmless]
-    if not sheet.tally.total():
+    if not tally.total():
         why = f"{unanswered[0].item}: {unanswered[0].reason}" if unanswered else "none was found"
         raise InputError(f"no query could be answered. {why}")
     result = Comparison(
-        classes=classes,
+        classes=answerer.classes,
         rule=settings.rule,
         basis=basis,
         answers=answers,
-        tally=dict(sheet.tally),
-        label_next=sheet.label_next(),
+        tally=dict(tally),
+        shares=answerer.named_shares(),
+        counts=answerer.estimated_counts(),
+        label_next=candidates.suggestions(),
         skipped=log.skipped,
         unanswered=unanswered,
         truncated=log.truncated,
-        failed_gates=_failed_gates(sheet, settings.expect),
+        failed_gates=_failed_gates(tally, settings.expect),
     )
     if report is not None:
         from clipsel.api.reports import report_comparison
@@ -138,37 +159,44 @@ def _grounds(
     asked: Dataset,
     settings: Settings,
     log: Log,
-) -> tuple[Predictors, Basis, Space]:
+) -> tuple[Answerer, Basis, Space, list[SeenKeys]]:
+    """Prepare to answer from a mask, words or examples. Also give the keys of the examples."""
     if mask is not None:
         mask = load_mask(mask)
         embeds = answerable(asked, mask.examples).needs_encoder
         space = Space.of([mask.origin, *asked.origins], settings, log, embeds=embeds)
-        return predictors_of(mask), "mask", space
+        return Answerer(predictors_of(mask), settings, mask.shares), "mask", space, []
     if taught is None:
         words = words_alone(labels)
         space = Space.of(asked.origins, settings, log, embeds=True)
-        return predictors_by_words(words, space), "labels", space
+        return Answerer(_predictors_by_words(words, space), settings), "labels", space, []
+
     taught, words = usable(taught, 1), words_by_class(labels, taught.classes, settings)
     embeds = taught.needs_encoder or asked.needs_encoder or bool(words)
     space = Space.of([*taught.origins, *asked.origins], settings, log, embeds=embeds)
-    return *predictors_by_examples(taught, words, space), space
+    from clipsel.fit.masks import fit_few, fit_mask  # this imports torch
+
+    predictors, modalities = (
+        dict[Modality, Predictor](),
+        read_examples(taught, words, 1, space, log),
+    )
+    basis: Basis = "mask"
+    for examples in modalities:
+        if can_hold_out(examples):
+            mask, _ = fit_mask(examples, settings, space.model)
+            predictors[examples.modality] = Predictor.of_mask(mask, examples.modality)
+        else:
+            predictors[examples.modality], basis = fit_few(examples, settings), "few examples"
+    return Answerer(predictors, settings), basis, space, [each.seen for each in modalities]
 
 
-def _check_classes(classes: list[str], settings: Settings) -> None:
-    if settings.expect not in (None, UNRELATED, *classes):
-        raise InputError(f"--expect {settings.expect} is none of the classes: {', '.join(classes)}")
-    if settings.min_probability is not None and UNDECIDED in classes:
-        raise InputError(f"--min-probability answers '{UNDECIDED}': rename the class of that name")
-
-
-def _failed_gates(sheet: AnswerSheet, expected: str | None) -> list[str]:
-    total = sheet.tally.total()
-    if expected is None or sheet.tally[expected] == total:
+def _failed_gates(tally: Counter[str], expected: str | None) -> list[str]:
+    if expected is None or tally[expected] == tally.total():
         return []
-    return [f"{total - sheet.tally[expected]} of {total} answers are not '{expected}'"]
+    return [f"{tally.total() - tally[expected]} of {tally.total()} answers are not '{expected}'"]
 
 
-def predictors_by_words(words: Mapping[str, str], space: Space) -> Predictors:
+def _predictors_by_words(words: Mapping[str, str], space: Space) -> Predictors:
     """Only a picture can be unrelated: CLIP finds nearly any two texts alike."""
     classes, phrases = list(words), list(words.values())
     for_pictures = word_vectors(phrases, "image", space)
@@ -180,19 +208,3 @@ def predictors_by_words(words: Mapping[str, str], space: Space) -> Predictors:
         "text": Predictor.of_centres(classes, "text", word_vectors(phrases, "text", space), None),
         "vector": Predictor.of_centres(classes, "vector", for_pictures, None),
     }
-
-
-def predictors_by_examples(
-    dataset: Dataset, words: Mapping[str, str], space: Space
-) -> tuple[Predictors, Basis]:
-    from clipsel.fit.masks import fit_few, fit_mask  # this imports torch
-
-    settings, predictors = space.settings, dict[Modality, Predictor]()
-    basis: Basis = "mask"
-    for examples in read_examples(dataset, words, 1, space, space.log):
-        if can_hold_out(examples):
-            mask, _ = fit_mask(examples, settings, space.model)
-            predictors[examples.modality] = Predictor.of_mask(mask, examples.modality)
-        else:
-            predictors[examples.modality], basis = fit_few(examples, settings), "few examples"
-    return predictors, basis

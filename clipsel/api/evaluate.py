@@ -1,5 +1,6 @@
 """clipsel evaluate."""
 
+from collections.abc import Set
 from itertools import chain
 from typing import Unpack
 
@@ -11,9 +12,13 @@ from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predi
 from clipsel.api.space import Space
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs
+from clipsel.items import MODALITIES
 from clipsel.log import Log, Progress
 from clipsel.mask import Mask
+from clipsel.predict.answers import Answerer
 from clipsel.predict.scorecard import Scorecard
+from clipsel.predict.shares import by_class
+from clipsel.render.wording import some
 from clipsel.results.evaluation import Baseline, Evaluation
 from clipsel.settings import EvaluateOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Dataset, Given, open_labelled, summarise_reading
@@ -47,16 +52,18 @@ def evaluate(
     inputs = [settings.config, mask_file(mask), mask_file(baseline)]
     check_outputs({"report": report}, chain(inputs, dataset.files()))
     mask, baseline = load_mask(mask), None if baseline is None else load_mask(baseline)
+    for flag, limits in (("precision", settings.min_precision), ("recall", settings.min_recall)):
+        by_class(limits or (), mask.classes, f"--min-{flag}")  # refused before the slow work
 
     log = Log(progress, strict=settings.strict)
     card = _answer(dataset, mask, settings, log)
-    result = replace(card.evaluation(), skipped=log.skipped, truncated=log.truncated)
-    result = replace(result, read=summarise_reading(None, 0, dataset, result.count))
+    result = card.evaluation()
+    read = summarise_reading(None, 0, dataset, result.count + result.copies)
+    result = replace(result, read=read, skipped=log.skipped, truncated=log.truncated)
     if baseline is not None:
-        # Each mask brings its own model, so a change of model can be gated too.
-        own_settings = replace(settings, model=None) if baseline.model else settings
-        former = _answer(dataset, baseline, own_settings, Log(progress)).evaluation()
-        result = replace(result, baseline=_compared(result, former))
+        result = replace(
+            result, baseline=_against(baseline, mask, card, dataset, settings, progress)
+        )
     result = replace(result, failed_gates=_failed_gates(result, settings))
     if report is not None:
         from clipsel.api.reports import report_evaluation
@@ -65,35 +72,81 @@ def evaluate(
     return result
 
 
-def _answer(dataset: Dataset, mask: Mask, settings: Settings, log: Log) -> Scorecard:
+def _answer(
+    dataset: Dataset, mask: Mask, settings: Settings, log: Log, only: Set[str] | None = None
+) -> Scorecard:
+    """Answer the items that the mask has a selection for, or only those of some modalities."""
+    if only is not None:
+        dataset = dataset.without({kind: "not shared" for kind in MODALITIES if kind not in only})
     dataset = answerable(dataset, mask.examples)
     space = Space.of([mask.origin, *dataset.origins], settings, log, embeds=dataset.needs_encoder)
-    card = Scorecard(mask.classes, predictors_of(mask), settings.rule)
-    for batch in read_batches(dataset, space, log):
-        card.add(batch)
+    batches = read_batches(dataset, space, log)
+    if only is not None:
+        batches = (
+            own for each in batches for kind, own in each.split_by("modality") if kind in only
+        )
+    card = Scorecard(Answerer(predictors_of(mask), settings, mask.shares), batches)
     if card.is_empty and (faults := [skip for skip in log.skipped if not skip.harmless]):
         raise InputError(f"no item could be scored. {faults[0].item}: {faults[0].reason}")
     return card
 
 
-def _compared(result: Evaluation, former: Evaluation) -> Baseline:
-    now, then = ({c.label: c.recall for c in each.classes if c.count} for each in (result, former))
-    if not (shared := [label for label in then if label in now]):
+def _against(
+    baseline: Mask,
+    mask: Mask,
+    card: Scorecard,
+    dataset: Dataset,
+    settings: Settings,
+    progress: Progress | None,
+) -> Baseline:
+    """Set the two masks against each other on the items and classes that both can answer."""
+    # Each mask brings its own model, so a change of model can be gated too.
+    own_settings = replace(settings, model=None) if baseline.model else settings
+    former = _answer(dataset, baseline, own_settings, Log(progress))
+    shared, lost_modalities = (
+        card.modalities & former.modalities,
+        former.modalities - card.modalities,
+    )
+    if card.modalities != former.modalities:
+        card = _answer(dataset, mask, settings, Log(progress), shared)
+        former = _answer(dataset, baseline, own_settings, Log(progress), shared)
+
+    now, then = (
+        {c.label: c for c in each.evaluation().classes if c.count} for each in (card, former)
+    )
+    if not (classes := [label for label in then if label in now]):
         raise InputError("the mask and the baseline have no class in common among these items")
-    accuracy, baseline = (np.mean([each[label] or 0 for label in shared]) for each in (now, then))
-    lost = [label for label in then if label not in now]
-    return Baseline(round(float(baseline), 6), round(float(baseline - accuracy), 6), lost)
+    new, old = (np.mean([[of[c].recall or 0, of[c].f1] for c in classes], 0) for of in (now, then))
+    (accuracy, f1), (drop, f1_drop) = old.round(6).tolist(), (old - new).round(6).tolist()
+    lost_classes = [label for label in then if label not in now]
+    return Baseline(accuracy, drop, f1, f1_drop, sorted(lost_modalities), lost_classes)
 
 
 def _failed_gates(result: Evaluation, settings: Settings) -> list[str]:
-    gates, least, most = [], settings.min_accuracy, settings.max_drop
+    gates, guarded, names = [], set(), [each.label for each in result.classes]
+    least, most = settings.min_accuracy, settings.max_drop
+    if least is not None or most is not None:
+        guarded = set(names)
     if least is not None and result.accuracy < least:
         gates.append(f"accuracy {result.accuracy:g} is under --min-accuracy {least:g}")
-    if most is not None and result.baseline is not None:
-        if result.baseline.drop > most:
-            gates.append(f"the drop of {result.baseline.drop:g} is over --max-drop {most:g}")
-        if lost := result.baseline.lost_classes:
-            gates.append(
-                f"the baseline knows {len(lost)} class(es) that the mask lacks: '{lost[0]}'"
-            )
+    for figure, entries in (("precision", settings.min_precision), ("recall", settings.min_recall)):
+        limits = by_class(entries or (), names, f"--min-{figure}")
+        for each in result.classes:
+            value, limit = getattr(each, figure) or 0, limits.get(each.label, limits.get(None))
+            if limit is not None:
+                guarded.add(each.label)
+                if each.count and value < limit:
+                    gates.append(
+                        f"{figure} {value:g} of '{each.label}' is under --min-{figure} {limit:g}"
+                    )
+    if most is not None and (baseline := result.baseline) is not None:
+        for figure, drop in (("accuracy", baseline.drop), ("mean F1", baseline.f1_drop)):
+            if drop > most:
+                gates.append(f"the drop of {drop:g} in {figure} is over --max-drop {most:g}")
+        if lost := baseline.lost_classes + baseline.lost_modalities:
+            gates.append(f"the baseline answers '{some(lost)}', and the mask does not")
+    if untested := [c.label for c in result.classes if c.label in guarded and not c.count]:
+        gates.append(f"no item tests {some(untested)}: add some, as a gate must see every class")
+    if guarded and result.unknown_labels:
+        gates.append(f"the mask has no class for the labels {some(list(result.unknown_labels))}")
     return gates

@@ -124,9 +124,9 @@ def find(
             _notes.warning("%s also holds %d files that are no matches.", copy_to, others)
     if report is not None:
         from clipsel.api.reports import exhibit
-        from clipsel.render.page import _render
+        from clipsel.render.page import render
 
-        page = _render("find", result=found, exhibits=list(map(exhibit, items[:_GALLERY])))
+        page = render("find", result=found, exhibits=list(map(exhibit, items[:_GALLERY])))
         with replacing(report) as html:
             html.write(page.encode(errors="backslashreplace"))
     return found

@@ -53,6 +53,11 @@ def given_labels(labels: Sequence[str] | str, settings: Settings) -> list[str]:
 def words_alone(labels: Sequence[str]) -> dict[str, str]:
     """Without examples, each label is a class: WORDS or CLASS=WORDS."""
     words = dict(map(_name_and_words, labels))
+    if len(labels) == 1:
+        raise InputError(
+            "compare needs a --label for each of two or more classes. To get one thing out of a "
+            "pile, use: clipsel find PILE --label WORDS"
+        )
     if not 2 <= len(words) == len(labels) <= MAX_CLASSES:
         raise InputError(f"give 2 to {MAX_CLASSES:,} different --label words, one for each class")
     return _checked(words)

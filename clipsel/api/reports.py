@@ -10,35 +10,44 @@ from clipsel.errors import Unreadable
 from clipsel.explaining.vocabulary import text_of
 from clipsel.files import StrPath, replacing
 from clipsel.items import Batch, Item
-from clipsel.predict.answer_sheet import AnswerSheet
+from clipsel.predict.answer_sheet import AnswerSheet, Shown
 from clipsel.render import page
-from clipsel.results.comparison import Comparison
+from clipsel.results.comparison import Answer, Comparison
 from clipsel.results.drift import Drift
 from clipsel.results.evaluation import Evaluation
 from clipsel.results.evidence import DimensionView, Evidence, Exhibit
 from clipsel.results.figures import Dimension
 from clipsel.results.score import Score
 
-_SHOWN_ERRORS = 24
+_SHOWN_ERRORS, _SHOWN_CLASSES = 24, 12
 _THUMBNAIL_SIDE = 160
 _VIEWED_DIMENSIONS, _ITEMS_AT_EACH_END = 3, 4
 
 
 def report_score(path: StrPath, result: Score, evidence: Sequence[Evidence]) -> None:
-    _write(path, page.score_page(result, evidence))
+    sections = list(zip(result.overall, evidence, strict=True))
+    _write(path, page.render("score", result=result, sections=sections))
 
 
 def report_comparison(path: StrPath, result: Comparison, sheet: AnswerSheet) -> None:
-    unrelated, least_sure = (
-        [(exhibit(item), answer) for item, answer in each]
-        for each in (sheet.unrelated, sheet.least_sure())
+    def exhibits(shown: Sequence[Shown]) -> list[tuple[Exhibit, Answer]]:
+        return [(exhibit(item), answer) for item, answer in shown]
+
+    commonest = sorted(sheet.surest, key=lambda name: -result.tally[name])[:_SHOWN_CLASSES]
+    html = page.render(
+        "compare",
+        result=result,
+        sheet=sheet,
+        surest={name: exhibits(sheet.surest[name]) for name in commonest},
+        unrelated=exhibits(sheet.unrelated),
+        least_sure=exhibits(sheet.least_sure),
     )
-    histogram = sheet.histogram.tolist()
-    _write(path, page.comparison_page(result, sheet.first, unrelated, least_sure, histogram))
+    _write(path, html)
 
 
 def report_evaluation(path: StrPath, result: Evaluation, errors: Sequence[Item]) -> None:
-    _write(path, page.evaluation_page(result, list(map(exhibit, errors[:_SHOWN_ERRORS]))))
+    exhibits = list(map(exhibit, errors[:_SHOWN_ERRORS]))
+    _write(path, page.render("evaluate", result=result, exhibits=exhibits))
 
 
 def report_drift(
@@ -46,7 +55,7 @@ def report_drift(
 ) -> None:
     exhibits = list(map(exhibit, items)) if result.drift else []
     views = dimension_views(result.dimensions, samples)
-    _write(path, page.drift_page(result, exhibits, scores, views))
+    _write(path, page.render("drift", result=result, exhibits=exhibits, scores=scores, views=views))
 
 
 def _write(path: StrPath, html: str) -> None:

@@ -16,7 +16,9 @@ from clipsel.files import Kind, StrPath, check_outputs, printable_path
 from clipsel.items import Batch, content_keys, split
 from clipsel.log import Log, Progress
 from clipsel.mask import Mask, default_mask_path
+from clipsel.predict.answers import Answerer
 from clipsel.predict.scorecard import Scorecard
+from clipsel.render.wording import some
 from clipsel.results.evaluation import Evaluation
 from clipsel.results.figures import Mistake
 from clipsel.results.score import Overall, Score, TestResult
@@ -109,8 +111,9 @@ def score(
         overall = [_heeding(tested, overall[0])]
 
     fitted_count = sum(sum(each.counts) for each in overall)
+    tested_count = tested.count + tested.copies if tested else 0
     result = Score(
-        read=summarise_reading(training, fitted_count, testing, tested.count if tested else 0),
+        read=summarise_reading(training, fitted_count, testing, tested_count),
         mask=mask,
         mask_path=None if output is None else printable_path(output),
         rule=settings.rule,
@@ -151,21 +154,26 @@ def _judge_on_test(
     overall: list[Overall],
     space: Space,
 ) -> TestResult:
-    settings, leaks, leak_count, rows = space.settings, list[tuple[str, str]](), 0, 0
-    card = Scorecard(mask.classes, predictors_of(mask), settings.rule)
-    for batch in read_batches(answerable(dataset, mask.examples), space, space.log):
-        card.add(batch)
-        for examples in modalities:
-            found = list(_leaks(batch, examples, settings.seed, near=rows < _MOST_SEARCHED_ROWS))
-            leaks += found[: _MOST_LISTED_LEAKS - len(leaks)]
-            leak_count += len(found)
-        rows += len(batch.items)
-    judged = card.evaluation()
+    settings, leaks = space.settings, list[tuple[str, str]]()
+
+    def searched_for_leaks() -> Iterator[Batch]:
+        rows = 0
+        for batch in read_batches(answerable(dataset, mask.examples), space, space.log):
+            for examples in modalities:
+                leaks.extend(
+                    _leaks(batch, examples, settings.seed, near=rows < _MOST_SEARCHED_ROWS)
+                )
+            rows += len(batch.items)
+            yield batch
+
+    # The cross-validated figures take the classes to be even, and so do these.
+    answerer = Answerer(predictors_of(mask), replace(settings, shares=["even"]))
+    judged = Scorecard(answerer, searched_for_leaks()).evaluation()
     return TestResult(
         **asdict(judged),
         disagrees=all(_disagree(judged, each, settings.rule) for each in overall),
-        leaks=leaks,
-        leak_count=leak_count,
+        leaks=leaks[:_MOST_LISTED_LEAKS],
+        leak_count=len(leaks),
     )
 
 
@@ -220,8 +228,13 @@ def _failed_gates(overall: list[Overall], test: TestResult | None, settings: Set
         gates.append((each.modality, "separation", each.after.separation, settings.min_separation))
     if test is not None:
         gates.append(("test", "accuracy", test.accuracy, settings.min_accuracy))
-    return [
+    failed = [
         f"{where} {name} {value:g} is under --min-{name} {least:g}"
         for where, name, value, least in gates
         if least is not None and value < least
     ]
+    if test is not None and test.unknown_labels and settings.min_accuracy is not None:
+        failed.append(
+            f"the mask has no class for the test's labels {some(list(test.unknown_labels))}"
+        )
+    return failed

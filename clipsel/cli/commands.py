@@ -163,9 +163,11 @@ def compare(
         result = answer_in_lines(ask, quiet, only_prints=only_prints)
     else:
         result = answer_whole(ask, layout, quiet)
-    notes = [wording.caveat(result), *wording.omissions(result.skipped, result.truncated)]
-    notes += [f"Label next: {each.item}" for each in result.label_next if csv or jsonl]
-    for note in filter(None, notes):
+    notes = wording.omissions(result.skipped, result.truncated)
+    if csv or jsonl:  # the table and the JSON document say these themselves
+        notes += [f"Label next: {wording.named(s.item, s.text)}" for s in result.label_next]
+        notes += wording.share_notes(result)
+    for note in notes:
         log.warning(note)
     if result.unanswered:
         first = result.unanswered[0]

@@ -24,6 +24,7 @@ from clipsel.fit.look_alikes import (
 from clipsel.fit.moments import ClassMoments
 from clipsel.fit.rules import TrainingSet
 from clipsel.items import Batch, Indices, Item, Modality, SeenKeys, Vectors, group_numbers
+from clipsel.predict.shares import Shares
 
 # With more near-copies in the sample, the stream's moments would be of other data than the folds'.
 _MOST_STRAY_COPIES = 0.01
@@ -139,6 +140,11 @@ class Examples:
         """Each class's items, where those that are known to be related count as one."""
         counts = groups_by_class(self.known_groups, self.labels).tolist()
         return Counter(dict(zip(self.classes, counts, strict=False)))
+
+    def uneven_shares(self) -> Shares | None:
+        """Give the classes' shares among the examples, if one is twice as common as another."""
+        counts = np.array([self.counts[name] - self.copies[name] for name in self.classes], float)
+        return Shares(counts / counts.sum(), counts) if counts.max() >= 2 * counts.min() else None
 
     @cached_property
     def single_group_classes(self) -> Tensor:  # [C] bool

@@ -9,6 +9,7 @@ from clipsel.fit.moments import sum_by_label
 from clipsel.fit.ranking import all_pairs
 from clipsel.predict.predictor import Predictor
 from clipsel.predict.rules import Pairs
+from clipsel.predict.shares import Shares
 from clipsel.settings import Rule
 
 _BLOCK_ROWS = 64  # their pairs with all rows stay in the CPU's cache
@@ -17,14 +18,15 @@ _BLOCK_ROWS = 64  # their pairs with all rows stay in the CPU's cache
 class HeldOut:
     """Sums up one rule's answers. A row that is answered in each repeat counts by its mean."""
 
-    def __init__(self, examples: Examples, rule: Rule) -> None:
-        self._examples, self._rule = examples, rule
+    def __init__(self, examples: Examples, rule: Rule, shares: Shares | None = None) -> None:
+        self._examples, self._rule, self._shares = examples, rule, shares
         count, classes = len(examples.rows), len(examples.classes)
         self._times = torch.zeros(count)
-        self._by_row = torch.zeros(3, count)  # right; log-probability of its class, of its rival
+        self._by_row = torch.zeros(5, count)  # right; the four rows of log_probabilities
         self._by_pair = torch.zeros(3, classes, classes)  # right; log-loss; rightly ranked pairs
         self._ranked = torch.zeros(classes, classes)
         self._confusion = torch.zeros(classes, classes)
+        self.said = torch.zeros(classes, classes + 1)  # at the shares; the last is undecided
         self.rival = torch.zeros(count, dtype=torch.long)  # the likeliest class but the row's own
 
     def add(self, predictor: Predictor, rows: Tensor) -> None:
@@ -37,7 +39,13 @@ class HeldOut:
         of_rivals = log_probabilities.scatter(-1, labels[:, None], -torch.inf)
         strongest, self.rival[rows] = of_rivals.max(-1)
         self._times[rows] += 1
-        self._by_row[:, rows] += torch.stack([(answers == labels).float(), own, strongest])
+        adjusted = torch.from_numpy(self._shares.adjusted(found[0]) if self._shares else found[0])
+        at_shares = adjusted.gather(-1, torch.stack([labels, self.rival[rows]], -1)).T
+        self._by_row[:, rows] += torch.stack(
+            [(answers == labels).float(), own, strongest, *at_shares]
+        )
+        said = answers.where(adjusted.argmax(-1) == answers, classes) if self._shares else answers
+        self.said.index_put_((labels, said), torch.ones(()), accumulate=True)
         self._confusion.index_put_((labels, answers), torch.ones(()), accumulate=True)
 
         self._by_pair[0].index_add_(0, labels, _step(margins))
@@ -52,7 +60,10 @@ class HeldOut:
 
     @property
     def log_probabilities(self) -> Tensor:
-        """The log-probabilities of each row's own class, and of its rival: [2, N]."""
+        """The log-probabilities of each row's own class, and of its rival: [4, N].
+
+        The first two take the classes to be even, and the others are at the shares.
+        """
         return self._by_row[1:] / self._times
 
     def confusion(self) -> Tensor:

@@ -190,9 +190,8 @@ def _solve(covariance: Tensor, rows: Tensor) -> Tensor:
 
 def _covariance_to_whiten(moments: ClassMoments) -> Tensor:
     """Where the classes are tiny, the scatter of their means stands in for that within them."""
-    counts = moments.classes.count.float()
-    offsets = moments.means - moments.means.mean(0)
-    between = offsets.T @ offsets * (moments.freedom / float(counts.sum()))
+    offsets = _centred(moments.means)
+    between = offsets.T @ offsets * (moments.freedom / float(moments.counts.sum()))
     borrowed = replace(moments, scatter=moments.scatter + between)
     fading = moments.shrinkage(_PRIOR_ROWS * len(between))
     return borrowed.covariance(_LEAST_WHITENING_SHRINKAGE * (1 - fading) + fading * 0.95)

@@ -32,6 +32,7 @@ _TOLERANCE = 0.004  # the accuracy that a shorter mask may cost
 _CLEAR_GAIN, _CLEAR_ERRORS = 0.04, 3  # in accuracy and standard errors, to replace the first rule
 _WORD_WEIGHTS = (1, 1 / 3, 1 / 10, 0)
 _FOLDS = 4
+_FULL_SET_GAIN = 1.1  # a rule from all the examples is surer than those from three quarters
 _ENOUGH_ROWS = 2000  # held out: more would hardly change a choice
 _WIDEST_REGRESSION = 1024  # its whitening matrix is part of the mask
 _LONGEST_ORDER = 1024
@@ -314,13 +315,13 @@ def fit_temperature(scores: Vectors, labels: Indices) -> float:
     size = 1 / (weights @ weights)
     accuracy = weights @ (margins > 0) * size / (size + 0.5)  # half an error: never certain
     lags = torch.from_numpy(scores - scores.max(1, keepdims=True))
-    scale = float(np.median(np.abs(margins))) + 1e-12
+    scale = float(np.median(np.abs(margins))) or 1.0
     low, high = math.log(1e-3 / scale), math.log(1e3 / scale)
     for _ in range(14):
         middle = (low + high) / 2
         confidence = 1 / (lags * math.exp(middle)).clamp_min_(-50).exp_().sum(-1).numpy()
         low, high = (low, middle) if weights @ confidence > accuracy else (middle, high)
-    return math.exp(low)
+    return _FULL_SET_GAIN * math.exp(low)
 
 
 def _check_size(examples: Examples, settings: Settings) -> None:

@@ -15,6 +15,7 @@ from clipsel.fit.selector import Tuning
 from clipsel.fit.validation import Validation, cross_validate
 from clipsel.items import content_keys, plain_numbers
 from clipsel.predict.statistics import (
+    class_results,
     commonest_confusions,
     effective_size,
     shown_table,
@@ -53,6 +54,11 @@ def summarise(
     in_use = validation.in_use(settings.rule)
     confusion, suspects = in_use.confusion().numpy(), find_suspects(examples, validation)
     single = examples.single_group_classes.tolist()
+    by_class = None
+    if shares := examples.uneven_shares():  # the sample holds less of a large class
+        said = in_use.said.double().numpy()
+        weights = shares.example_counts / said.sum(1)
+        by_class = class_results(said * weights[:, None], classes)
     return Overall(
         modality=examples.modality,
         classes=list(classes),
@@ -70,6 +76,7 @@ def summarise(
         copies=sum(examples.copies[name] for name in classes),
         clustered=[name for name, is_single in zip(classes, single, strict=True) if is_single],
         conflicts=_conflicts(examples),
+        by_class=by_class,
         confusion=shown_table(confusion),
         confused=commonest_confusions(confusion, classes),
         suspects=list(suspects.values())[:_MOST_LISTED_SUSPECTS],
@@ -115,8 +122,10 @@ def confused_pairs(examples: Examples, seed: int) -> list[tuple[str, str]]:
 def find_suspects(examples: Examples, validation: Validation) -> dict[int, Mistake]:
     """Find the rows whose held-out answer contradicts their label, the likeliest mistakes first."""
     held_out = validation.held_out["fitted_all"]
-    own, rival = held_out.log_probabilities
-    rows = (rival - own).argsort(descending=True, stable=True)[: int((rival > own).sum())]
+    even_own, even_rival, own, rival = held_out.log_probabilities
+    # A rare class is often the nearest by mistake, so a rival must also win at the classes' shares.
+    rows = torch.nonzero((even_rival > even_own) & (rival > own))[:, 0]
+    rows = rows[(rival - own)[rows].argsort(descending=True, stable=True)]
     # Among many classes, a sure rival means more than a tiny probability of the row's own class.
     rows = rows[(rival.exp() - own.exp())[rows].argsort(descending=True, stable=True)]
     found = rows.tolist(), held_out.rival[rows].tolist(), rival[rows].exp().tolist()

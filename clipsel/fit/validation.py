@@ -95,8 +95,9 @@ def cross_validate(
     repeats = max(1, min(_MOST_REPEATS, affordable)) if classes == 2 else 1
     draws = math.ceil(_RANDOM_MASKS / math.comb(classes, 2) / repeats)
     random = np.random.default_rng(settings.seed)
-    held_out = {name: HeldOut(examples, "cosine") for name in _COSINE_NAMES}
-    held_out |= {name: HeldOut(examples, "fitted") for name in ("fitted", "fitted_all")}
+    shares = examples.uneven_shares()
+    held_out = {name: HeldOut(examples, "cosine", shares) for name in _COSINE_NAMES}
+    held_out |= {name: HeldOut(examples, "fitted", shares) for name in ("fitted", "fitted_all")}
     cosines = _Cosines(dealt)
 
     for repeat in range(repeats):

@@ -1,9 +1,9 @@
-"""What answers from a mask: for `compare`, for Python, and inside cross-validation."""
+"""Scores rows with a mask: for `compare`, for Python, and inside cross-validation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from clipsel.errors import InputError
 from clipsel.items import Flags, Indices, Modality, Vectors, unit_rows
 from clipsel.mask import Mask
 from clipsel.predict.novelty import Novelty, Radii
-from clipsel.predict.rules import Pairs, class_scores, log_sum_exp, masked_cosines
+from clipsel.predict.rules import Pairs, best_two, class_scores, log_sum_exp, masked_cosines
 from clipsel.selection import (
     COSINE_TEMPERATURE,
     AnySelection,
@@ -23,13 +23,6 @@ from clipsel.settings import Rule
 _VALUES_AT_ONCE = 2**22
 
 
-class Prediction(NamedTuple):
-    nearest: Indices  # [N]: the most probable class
-    runner_up: Indices  # [N]
-    log_probabilities: Vectors  # [N, C]
-    unrelated: Flags  # [N]
-
-
 @dataclass(frozen=True)
 class Predictor:
     """One modality's selections: one for all classes, or one for each pair."""
@@ -39,13 +32,17 @@ class Predictor:
     selections: Sequence[AnySelection]
     keep: Vectors  # [1 or P, D]: each selection's dimensions, as 0 and 1
     novelty: Novelty | None = None
+    example_counts: Sequence[int] | None = None  # None where the rule is not calibrated
 
     @classmethod
     def of_mask(cls, mask: Mask, modality: Modality) -> Self:
         summary = mask.examples[modality]
         centres = np.array([summary.means[name] for name in mask.classes], np.float32)
         radii = np.array([summary.radii[name] for name in mask.classes], np.float32)
-        return cls.of(mask.classes, centres, mask.selections_for(modality), Radii(centres, radii))
+        predictor = cls.of(
+            mask.classes, centres, mask.selections_for(modality), Radii(centres, radii)
+        )
+        return replace(predictor, example_counts=[summary.counts[name] for name in mask.classes])
 
     @classmethod
     def of(
@@ -64,7 +61,7 @@ class Predictor:
     def of_centres(
         cls, classes: Sequence[str], modality: Modality, centres: Vectors, novelty: Novelty | None
     ) -> Self:
-        """No mask: by either rule, the nearest centre by cosine on all dimensions."""
+        """Answer without a mask: by either rule, with the nearest centre by cosine."""
         selection = DiscriminantSelection(
             modality=modality,
             classes=tuple(classes),
@@ -75,22 +72,22 @@ class Predictor:
         return cls.of(classes, centres, [selection], novelty)
 
     def keeping(self, keep: Vectors) -> Self:
-        """The cosine rule on other dimensions [1 or P, D]."""
+        """Use the cosine rule on other dimensions [1 or P, D]."""
         return replace(self, keep=keep)
 
-    def predict(self, rows: Vectors, rule: Rule) -> Prediction:
+    def is_unrelated(self, rows: Vectors) -> Flags:
+        return self.novelty.is_unrelated(rows) if self.novelty else np.zeros(len(rows), bool)
+
+    def log_probabilities(self, rows: Vectors, rule: Rule) -> Vectors:
+        """Give each row's log-probabilities [N, C], as if the classes were even."""
         with np.errstate(all="ignore"):
             log_probabilities, _ = self._scores(rows, rule)
         if np.isnan(log_probabilities).any():
             raise InputError("the mask is damaged, as its numbers overflow: make it again")
-        nearest = log_probabilities.argmax(1)
-        others = log_probabilities.copy()
-        others[np.arange(len(rows)), nearest] = -np.inf
-        unrelated = self.novelty.is_unrelated(rows) if self.novelty else np.zeros(len(rows), bool)
-        return Prediction(nearest, others.argmax(1), log_probabilities, unrelated)
+        return log_probabilities
 
     def margins(self, rows: Vectors, labels: Indices, rule: Rule) -> tuple[Vectors, Vectors]:
-        """Log-probabilities [N, C], and the log-odds of each row's label against each class."""
+        """Give log-probabilities [N, C], and the log-odds of each label against each class."""
         log_probabilities, log_odds = self._scores(rows, rule)
         if log_odds is None:
             own = np.take_along_axis(log_probabilities, labels[:, None], 1)
@@ -98,17 +95,17 @@ class Predictor:
         against = np.take_along_axis(log_odds, self.pairs.index[labels], 1)
         return log_probabilities, against * self.pairs.side[labels]
 
-    def cosines(self, rows: Vectors, prediction: Prediction) -> tuple[Vectors, Vectors]:
-        """To each class [N, C]: before and after the mask of the nearest and the runner-up."""
+    def cosines(self, rows: Vectors, log_probabilities: Vectors) -> Vectors:
+        """Give the cosines [2, N, C] before and after the mask of the two likeliest classes."""
         before = masked_cosines(rows, self.centres, np.ones_like(self.keep[:1]))
         if len(self.keep) == 1:
-            return before, masked_cosines(rows, self.centres, self.keep)
+            return np.stack([before, masked_cosines(rows, self.centres, self.keep)])
         after = np.empty_like(before)
-        deciding = self.pairs.index[prediction.nearest, prediction.runner_up]
+        deciding = self.pairs.index[*best_two(log_probabilities).T]
         for pair in set(deciding.tolist()):
             own = deciding == pair
             after[own] = masked_cosines(rows[own], self.centres, self.keep[pair, None])
-        return before, after
+        return np.stack([before, after])
 
     @cached_property
     def pairs(self) -> Pairs:
@@ -120,7 +117,7 @@ class Predictor:
         return _VALUES_AT_ONCE // len(self.classes)
 
     def _scores(self, rows: Vectors, rule: Rule) -> tuple[Vectors, Vectors | None]:
-        """Log-probabilities [N, C]; and where pairs decide, each pair's log-odds [N, P]."""
+        """Give log-probabilities [N, C]; and where pairs decide, each pair's log-odds [N, P]."""
         first, log_odds = self.selections[0], None
         if rule == "cosine" and len(self.keep) == 1:
             scores = masked_cosines(rows, self.centres, self.keep) * first.cosine_scale

@@ -32,12 +32,12 @@ def class_outputs(selection: SharedSelection, rows: Vectors) -> Vectors:
 
 
 def masked_lengths(rows: Vectors, keep: Vectors) -> Vectors:
-    """The length of each row [N, D] under each 0/1 mask [P, D]: [N, P]."""
+    """Give the length of each row [N, D] under each 0/1 mask [P, D]: [N, P]."""
     return np.asarray(np.sqrt((rows**2 @ keep.T).clip(min=_TINY)))
 
 
 def masked_cosines(rows: Vectors, centres: Vectors, keep: Vectors) -> Vectors:
-    """Cosines of rows [N, D] to centres [P, D], each under its 0/1 mask [P or 1, D]: [N, P]."""
+    """Give the cosines [N, P] of rows [N, D] to centres [P, D], under 0/1 masks [P or 1, D]."""
     cut = centres * keep
     centre_lengths = np.linalg.norm(cut, axis=1).clip(min=_TINY**0.5)
     cosines = rows @ cut.T / centre_lengths / masked_lengths(rows, keep)
@@ -73,7 +73,7 @@ class Pairs:
         return np.asarray(np.sign(classes - classes[:, None]))
 
     def couple(self, log_odds: Vectors) -> Vectors:
-        """Each pair's log-odds [N, P] as class scores [N, C], by the rule of Price et al. (1995).
+        """Turn each pair's log-odds [N, P] into class scores [N, C], as Price et al. (1995) do.
 
         A class's probability is in proportion to 1 / (1 + the odds of each rival against it).
         """
@@ -83,7 +83,14 @@ class Pairs:
         return -log_sum_exp(against)
 
 
+def best_two(scores: Vectors) -> Indices:
+    """Find each row's best class and its runner-up, from scores [N, C]: [N, 2]."""
+    best, others = scores.argmax(1), scores.copy()
+    others[np.arange(len(scores)), best] = -np.inf
+    return np.stack([best, others.argmax(1)], 1)
+
+
 def log_sum_exp(values: Vectors) -> Vectors:
-    """Along the last axis."""
+    """Take the logarithm of the sum of exponentials along the last axis."""
     largest = values.max(-1)
     return np.asarray(largest + np.log(np.exp(values - largest[..., None]).sum(-1)))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clipsel.items import Indices
-from clipsel.results.figures import MOST_TABLE_CLASSES, Confusion
+from clipsel.results.figures import MOST_TABLE_CLASSES, ClassResult, Confusion
 
 _Z = NormalDist().inv_cdf(0.975)
 _SIGN_FLIPS = 3999
@@ -16,18 +16,18 @@ _MOST_FLIPPED_GROUPS = 500  # the smallest others count together, as a normal
 
 
 def balanced_weights(labels: Indices) -> NDArray[np.float64]:
-    """Each row's weight in a mean over the classes that are present. They sum to 1."""
+    """Weigh each row so that every class that is present counts equally. They sum to 1."""
     counts = np.bincount(labels)
     return np.asarray(1 / (counts[labels] * np.count_nonzero(counts)))
 
 
 def effective_size(labels: Indices, groups: Indices) -> float:
-    """How many independent rows of equal weight would be as precise (Kish 1965)."""
+    """Say how many independent rows of equal weight would be as precise (Kish 1965)."""
     return float(1 / (np.bincount(groups, balanced_weights(labels)) ** 2).sum())
 
 
 def wilson_interval(share: float, size: float) -> tuple[float, float]:
-    """At 95%."""
+    """Give the 95% interval of a share among this many independent rows."""
     spread = _Z**2 / size
     centre = (share + spread / 2) / (1 + spread)
     half = math.sqrt(spread * max(0, share * (1 - share)) + spread**2 / 4) / (1 + spread)
@@ -35,7 +35,7 @@ def wilson_interval(share: float, size: float) -> tuple[float, float]:
 
 
 def sign_flip_p_value(differences: NDArray[np.float64], labels: Indices, groups: Indices) -> float:
-    """Two-sided, for a balanced mean of paired differences [N] being zero.
+    """Test on both sides whether a balanced mean of paired differences [N] is zero.
 
     If two rules are equally good, each group's difference is as likely to have either sign.
     """
@@ -50,6 +50,19 @@ def sign_flip_p_value(differences: NDArray[np.float64], labels: Indices, groups:
 
 
 _MOST_CONFUSIONS = 50
+
+
+def class_results(said: np.ndarray, classes: Sequence[str]) -> list[ClassResult]:
+    """Give each class's recall and precision, from counts [true class, answer]."""
+
+    def share(part: float, whole: float) -> float | None:
+        return round(float(part / whole), 6) if whole else None
+
+    columns = classes, said.diagonal(), said.sum(1), said.sum(0)
+    return [
+        ClassResult(name, round(float(count)), share(right, count), share(right, answered))
+        for name, right, count, answered in zip(*columns, strict=False)
+    ]
 
 
 def shown_table(counts: Indices) -> list[list[int]] | None:

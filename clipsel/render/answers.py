@@ -8,10 +8,8 @@ from rich.cells import cell_len
 
 from clipsel.files import plain
 from clipsel.render import documents, wording
-from clipsel.render.spreadsheet import MOST_COSINE_CLASSES, answers_csv
+from clipsel.render.spreadsheet import answers_csv
 from clipsel.results.comparison import UNDECIDED, UNRELATED, Answer, Comparison
-
-_SHOWN_CHARACTERS = 80  # of a text
 
 
 class Layout(Protocol):
@@ -48,37 +46,27 @@ class TableLayout:
         return self._encoded(self._lines(answers, first))
 
     def frame(self, result: Comparison) -> tuple[bytes, bytes]:
-        lines = [wording.tally(result)]
-        if result.label_next:
-            lines += ["Label these next (expected gain in nats):"]
-            lines += [f"  {each.gain:.5f}  {each.item}" for each in result.label_next]
+        lines = ["", "Label these next, as they would teach most:"] if result.label_next else []
+        lines += [f"  {wording.named(each.item, each.text)}" for each in result.label_next]
+        lines += ["", wording.tally(result), " ".join(wording.share_notes(result))]
         return b"", self._encoded(map(plain, lines))
 
     def _lines(self, answers: list[Answer], first: bool) -> Iterator[str]:
-        classes = list(answers[0].before)
-        few = 0 < len(classes) <= MOST_COSINE_CLASSES
-        names = classes or {name for a in answers for name in (a.answer, a.runner_up)}
+        names = answers[0].before or {name for a in answers for name in (a.nearest, a.runner_up)}
         width = max(cell_len(plain(name)) for name in [*names, UNDECIDED, UNRELATED])
-        headers = [plain(name) for name in classes] if few else ["runner-up"]
-        sizes = [max(16, cell_len(header)) for header in headers] if few else [width + 7]
         if first:
-            if few:
-                masked = any(each.before != each.after for each in answers)
-                yield (
-                    " " * (width + 15) + "cosine" + (" before -> after the mask" if masked else "")
-                )
-            cells = map(_padded, headers, sizes)
-            yield "  ".join([_padded("answer", width), "probability", *cells, "item"])
+            headers = _padded("answer", width), "probability", _padded("or else", width + 7), "item"
+            yield "  ".join(headers)
         for each in answers:
-            probability = "" if each.answer == UNRELATED else f"{each.probability:.1%}"
-            if few:
-                columns = [_cosines(each, name) for name in classes]
+            probability, other = f"{each.probability:.1%}", " " * (width + 7)
+            if each.answer == each.nearest:
+                other = f"{_padded(each.runner_up, width)} {each.runner_up_probability:6.1%}"
+            elif UNDECIDED in each.answer:
+                probability, other = "", f"{_padded(each.nearest, width)} {each.probability:6.1%}"
             else:
-                columns = [f"{_padded(each.runner_up, width)} {each.runner_up_probability:6.1%}"]
-            cells = map(str.ljust, columns, sizes)
-            yield "  ".join(
-                [_padded(each.answer, width), probability.rjust(11), *cells, _named(each)]
-            )
+                probability = ""
+            item = plain(wording.named(each.item, each.text))
+            yield "  ".join([_padded(each.answer, width), probability.rjust(11), other, item])
 
     def _encoded(self, lines: Iterator[str]) -> bytes:
         return ("\n".join(lines) + "\n").encode(self._encoding, "backslashreplace")
@@ -87,14 +75,3 @@ class TableLayout:
 @lru_cache(4096)
 def _padded(name: str, width: int) -> str:
     return plain(name) + " " * (width - cell_len(plain(name)))
-
-
-def _cosines(answer: Answer, name: str) -> str:
-    before = f"{answer.before[name]:6.3f}"
-    return before if answer.before == answer.after else f"{before} -> {answer.after[name]:6.3f}"
-
-
-def _named(answer: Answer) -> str:
-    if answer.text is None or answer.text == answer.item:
-        return plain(answer.item)
-    return plain(f"{answer.item}  {answer.text[:_SHOWN_CHARACTERS]}")

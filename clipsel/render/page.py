@@ -1,7 +1,6 @@
 """Self-contained HTML reports."""
 
 from base64 import b64encode
-from collections.abc import Sequence
 from math import comb
 from typing import Any
 
@@ -10,55 +9,14 @@ from markupsafe import Markup
 
 from clipsel.files import plain
 from clipsel.render import plots, wording
-from clipsel.results.comparison import UNRELATED, Answer, Comparison
-from clipsel.results.drift import Drift
-from clipsel.results.evaluation import Evaluation
-from clipsel.results.evidence import DimensionView, Evidence, Exhibit
-from clipsel.results.score import Score
 
 _LONGEST_LINE = 2000  # with the caps on the lists, this bounds the page's size
 _LONGEST_QUOTE = 300
 _PHONE_DIGITS = 40  # what a phone's width holds beside a column of names
 
 
-def score_page(result: Score, evidence: Sequence[Evidence]) -> str:
-    return _render(
-        "score", result=result, sections=list(zip(result.overall, evidence, strict=True))
-    )
-
-
-def comparison_page(
-    result: Comparison,
-    first: Sequence[Answer],
-    unrelated: Sequence[tuple[Exhibit, Answer]],
-    least_sure: Sequence[tuple[Exhibit, Answer]],
-    histogram: Sequence[int],
-) -> str:
-    return _render(
-        "compare",
-        result=result,
-        first=first,
-        unrelated=unrelated,
-        unrelated_count=result.tally.get(UNRELATED, 0),
-        least_sure=least_sure,
-        histogram=histogram,
-    )
-
-
-def evaluation_page(result: Evaluation, exhibits: Sequence[Exhibit]) -> str:
-    return _render("evaluate", result=result, exhibits=exhibits)
-
-
-def drift_page(
-    result: Drift,
-    exhibits: Sequence[Exhibit],
-    scores: Sequence[float],
-    views: Sequence[DimensionView],
-) -> str:
-    return _render("drift", result=result, exhibits=exhibits, scores=scores, views=views)
-
-
-def _render(name: str, **values: Any) -> str:
+def render(name: str, **values: Any) -> str:
+    """Fill in the template of this name."""
     templates = Environment(
         loader=PackageLoader("clipsel.render"),
         autoescape=True,
@@ -72,6 +30,7 @@ def _render(name: str, **values: Any) -> str:
         data_url=lambda jpeg: Markup("data:image/jpeg;base64," + b64encode(jpeg).decode()),
         percent="{:.1%}".format,
         thousands="{:,}".format,
+        short=lambda name: "/".join(name.split("/")[-2:]),
         quote=lambda text: _cut(text, _LONGEST_QUOTE),
     )
     templates.tests["narrow"] = _is_narrow

@@ -74,7 +74,12 @@ def _evaluation_parts(result: Evaluation) -> Iterator[RenderableType]:
             "The most confident errors:", result.errors[:_SHOWN], result.error_count
         )
     yield from map(_line, wording.omissions(result.skipped, result.truncated))
-    yield from map(_line, wording.unknown_labels(result) + wording.baseline_summary(result))
+    yield from map(
+        _line,
+        wording.unknown_labels(result)
+        + wording.open_answers(result)
+        + wording.baseline_summary(result),
+    )
     yield _line(wording.accuracy_summary(result), "bold")
 
 
@@ -115,6 +120,8 @@ def _modality(result: Score, overall: Overall, block: str) -> Iterator[Renderabl
     yield _table(wording.figure_rows(overall, mask.width, wording.mask_size(pairs)))
     yield _line(wording.evidence(overall), "dim")
     yield _line(wording.fitted_note(overall), "dim")
+    if overall.by_class:
+        yield _table(wording.class_rows(overall.by_class))
     if len(pairs) == 1:
         yield _dimensions(pairs[0].top, wording.metric_name(mask.metric), overall.classes, block)
     else:

@@ -3,15 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from msgspec.structs import astuple
+
 from clipsel.files import plain
 from clipsel.items import Skip
 from clipsel.results.cache_info import CacheInfo
-from clipsel.results.comparison import Comparison
+from clipsel.results.comparison import UNDECIDED, UNRELATED, Comparison
 from clipsel.results.drift import Drift
-from clipsel.results.evaluation import ClassResult, Evaluation
+from clipsel.results.evaluation import Evaluation
 from clipsel.results.explanation import Shortcut, Word
 from clipsel.results.export import Export
-from clipsel.results.figures import Confusion, Mistake
+from clipsel.results.figures import ClassResult, Confusion, Mistake
 from clipsel.results.score import Overall, PairResult, Score, TestResult
 from clipsel.settings import DEFAULT_MODEL, Rule
 
@@ -114,15 +116,27 @@ def test_summary(test: TestResult, expected: float) -> list[str]:
             f"{test.leak_count:,} test item(s) also stand among the examples, or share a group "
             f"with one: {some(pairs, test.leak_count)}"
         )
-    return lines + unknown_labels(test)
+    return lines + open_answers(test) + unknown_labels(test)
 
 
 def accuracy_summary(found: Evaluation) -> str:
     low, high = found.interval
     return (
-        f"{found.accuracy:.1%} balanced accuracy on {found.count:,} items (95% interval {low:.1%} "
-        f"to {high:.1%}); {found.unrelated:.1%} turned away as unrelated."
+        f"The mask is right on {found.accuracy:.1%} with each class counting equally (95% interval "
+        f"{low:.1%} to {high:.1%}), and on {found.plain_accuracy:.1%} of all {found.count:,} items."
     )
+
+
+def open_answers(found: Evaluation) -> list[str]:
+    """Say which items got no class, and which were not counted."""
+    lines = [f"{found.copies:,} copies of other items count once."] if found.copies else []
+    shares = {UNDECIDED: found.undecided, UNRELATED: found.unrelated}
+    if parts := [f"{share:.1%} {name}" for name, share in shares.items() if share]:
+        lines.append(
+            f"Items without a class count as wrong: {' and '.join(parts)}. Giving every item its "
+            f"nearest class, as --force-choice does, scores {found.nearest_accuracy:.1%}."
+        )
+    return lines
 
 
 def unknown_labels(found: Evaluation) -> list[str]:
@@ -137,12 +151,15 @@ def unknown_labels(found: Evaluation) -> list[str]:
 def baseline_summary(found: Evaluation) -> list[str]:
     if found.baseline is None:
         return []
-    accuracy, drop = found.baseline.accuracy, found.baseline.drop
-    return [f"The baseline gets {accuracy:.1%}, and the mask {-100 * drop:+z.1f} points beside it."]
+    accuracy, drop, f1, f1_drop, *_ = astuple(found.baseline)
+    return [
+        f"Against the baseline, accuracy goes from {accuracy:.1%} to {accuracy - drop:.1%}, "
+        f"and the classes' mean F1 from {f1:.1%} to {f1 - f1_drop:.1%}."
+    ]
 
 
 def class_rows(classes: Sequence[ClassResult]) -> list[list[str]]:
-    rows = [["class", "items", "recall", "precision"]]
+    rows = [["class", "items", "found (recall)", "answers right (precision)"]]
     for each in classes:
         shares = [
             "" if share is None else f"{share:.1%}" for share in (each.recall, each.precision)
@@ -213,12 +230,36 @@ def tally(result: Comparison) -> str:
     return f"{counts.total():,} answered: {listed}{more}."
 
 
-def caveat(result: Comparison) -> str | None:
-    if result.basis == "mask":
-        return None
-    return (
-        f"Answers from {result.basis} use all dimensions; their probabilities are not calibrated."
-    )
+def share_notes(result: Comparison) -> list[str]:
+    """Say what the probabilities assume about how common the classes are."""
+    if result.shares is None:
+        notes = ["Probabilities assume that the classes are equally common; if not, give --shares."]
+    elif result.counts is None:
+        listed = [f"{name} {share:.3g}" for name, share in result.shares.items()]
+        notes = [f"Probabilities allow for these shares: {some(listed)}."]
+    else:
+        rarest = sorted(result.counts.items(), key=lambda each: each[1].estimate)
+        counts = [
+            "{:,} {} ({:,} to {:,})".format(count.estimate, name, *count.interval)
+            for name, count in rarest[:_TALLIED_CLASSES]
+        ]
+        more = "; --json has all" if len(rarest) > len(counts) else ""
+        notes = [f"The classes are uneven: the batch holds about {', '.join(counts)}{more}."]
+    if (
+        result.shares is not None
+        and result.tally.get(UNDECIDED)
+        and UNDECIDED not in result.classes
+    ):
+        commonest = max(result.shares, key=result.shares.__getitem__)
+        notes.append(f"To settle the undecided, look at them, or add examples of {commonest}.")
+    if result.basis != "mask":
+        notes.append(f"From {result.basis} alone, the probabilities are only a rough guide.")
+    return notes
+
+
+def named(item: str, text: str | None) -> str:
+    """Name an item, with the start of its text."""
+    return item if text is None or text == item else f"{item}  {text[:_SHOWN_CHARACTERS]}"
 
 
 def drift_verdict(result: Drift) -> str:

@@ -18,7 +18,7 @@ class Answer(Struct, frozen=True, gc=False):
 
     item: str
     answer: str
-    nearest: str  # the most probable class, whatever the answer
+    nearest: str  # the most probable class if all were even, whatever the answer
     probability: float  # of that class, if the item is of one of the classes
     runner_up: str
     runner_up_probability: float
@@ -32,6 +32,12 @@ class Suggestion(Struct, frozen=True):
 
     item: str
     gain: float
+    text: str | None
+
+
+class Estimate(Struct, frozen=True):
+    estimate: float
+    interval: tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,8 @@ class Comparison:
     basis: Basis
     answers: list[Answer]
     tally: dict[str, int]
+    shares: dict[str, float] | None  # None where the probabilities take the classes to be even
+    counts: dict[str, Estimate] | None  # where the shares were estimated from the batch
     label_next: list[Suggestion]
     skipped: list[Skip]
     unanswered: list[Skip]  # those of the skipped that were queries

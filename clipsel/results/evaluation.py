@@ -4,33 +4,34 @@ from msgspec import Struct
 
 from clipsel.items import Skip
 from clipsel.log import Reading
-from clipsel.results.figures import Confusion, Mistake
-
-
-class ClassResult(Struct, frozen=True, rename={"label": "class"}):
-    label: str
-    count: int
-    recall: float | None  # None without items
-    precision: float | None  # None if it was never the answer
+from clipsel.results.figures import ClassResult, Confusion, Mistake
 
 
 class Baseline(Struct, frozen=True):
-    """Another mask on the same items. Both accuracies are over the classes that both know."""
+    """Another mask on the same items. Both figures are over the classes that both know."""
 
     accuracy: float
     drop: float  # its accuracy less the mask's
+    f1: float  # the mean over those classes
+    f1_drop: float
+    lost_modalities: list[str]  # of items that it answers, and the mask does not
     lost_classes: list[str]  # labels among the items that it knows, and the mask does not
 
 
 class Evaluation(Struct, frozen=True, kw_only=True):
-    """A mask's answers to labelled items. An item is right if its nearest class is its label."""
+    """A mask's answers to labelled items. An item is right if compare would answer its label."""
 
     accuracy: float  # balanced
     interval: tuple[float, float]
-    count: int  # the items that were scored
+    plain_accuracy: float  # the share of all items
+    nearest_accuracy: float  # balanced, if every item were given its nearest class
+    count: int  # the distinct items that were scored
+    copies: int  # of those, which count once
     classes: list[ClassResult]
     confusion: list[list[int]] | None  # [true class][nearest class]
     confused: list[Confusion]  # the commonest first
+    undecided: float  # the share that was left open
+    shares: dict[str, float] | None  # of the classes, as the answers allowed for them
     unrelated: float  # the share that was turned away
     errors: list[Mistake]  # the most confident first
     error_count: int  # with those past the end of the list

@@ -44,6 +44,18 @@ class Dimension(Struct, frozen=True):
     spreads: tuple[float, float]
 
 
+class ClassResult(Struct, frozen=True, rename={"label": "class"}):
+    label: str
+    count: int
+    recall: float | None  # None without items
+    precision: float | None  # None if it was never the answer
+
+    @property
+    def f1(self) -> float:
+        recall, precision = self.recall or 0, self.precision or 0
+        return 2 * recall * precision / (recall + precision) if recall else 0
+
+
 class Confusion(Struct, frozen=True, rename={"label": "class"}):
     """How many items of one class were taken for another."""
 

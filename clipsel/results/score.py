@@ -10,7 +10,7 @@ from clipsel.log import Reading
 from clipsel.mask import Mask
 from clipsel.results.evaluation import Evaluation
 from clipsel.results.explanation import Shortcut
-from clipsel.results.figures import Confusion, Dimension, Figures, Mistake
+from clipsel.results.figures import ClassResult, Confusion, Dimension, Figures, Mistake
 from clipsel.settings import Rule
 
 Verdict = Literal["helps", "no difference", "hurts", "indistinguishable"]
@@ -47,6 +47,7 @@ class Overall(Figures, frozen=True, kw_only=True):
     copies: int
     clustered: list[str]  # classes that are one group of look-alikes, and so were split by item
     conflicts: list[list[str]]  # items that stand in more than one class
+    by_class: list[ClassResult] | None  # of uneven examples: what compare answers at their shares
     confusion: list[list[int]] | None  # [true class][answer]
     confused: list[Confusion]  # the commonest first
     suspects: list[Mistake]
