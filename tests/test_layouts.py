@@ -380,3 +380,8 @@ def test_a_file_that_its_folders_table_leaves_out_takes_no_class_from_the_folder
     write("set/labels.csv", "path,label\nimages/1.png,a\nimages/2.png,b\n")
     train, _ = examples("set")
     assert train.classes == ["a", "b"] and list(skips(train)) == ["set/images/3.png"]
+
+
+def test_a_class_without_test_items_keeps_its_training_split():
+    files("set/a/seg_train/1.png", "set/a/seg_test/2.png", "set/b/seg_train/3.png")
+    assert list(map(found, examples("set"))) == [{("1", "a"): 1, ("3", "b"): 1}, {("2", "a"): 1}]

@@ -213,7 +213,7 @@ def _folder_splits(subfolders: Mapping[str, Collection[str]], sure: set[str]) ->
     found = paired_splits(subfolders)
     for name, inside in () if found else subfolders.items():
         split, rest = split_in(name)
-        if not split or rest or paired_splits(inside):
+        if not split or (rest and name not in sure) or paired_splits(inside):
             continue
         # Alone, a split's word is a class among its like, as in bus, car and train.
         others = [own for other, own in subfolders.items() if other != name]
@@ -248,7 +248,7 @@ def find_places(
         parents = {parent: places.get(parent, places[root]).split for parent in level_up}
         # Splits that pair up across one depth are sure, as in cat/train beside dog/test.
         free = {name for parent in parents if not parents[parent] for name in children[parent]}
-        sure = set(paired_splits([name for name in free if not split_in(name)[1]]))
+        sure = set(paired_splits(free))
         for parent, above in parents.items():
             names = children[parent]
             inside = {name: children.get(os.path.join(parent, name), ()) for name in names}
