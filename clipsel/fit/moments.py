@@ -142,8 +142,9 @@ class ClassMoments:
     def variance(self) -> Tensor:  # [D]
         """Give the variance within the classes, shrunk toward the mean of all dimensions."""
         variance = self.scatter.diagonal() / self.freedom
-        typical = variance.mean().clamp_min(1e-12)
-        return variance.lerp(typical, self.shrinkage(_VARIANCE_PRIOR_ROWS))
+        # Classes of one row show no variance within them, so that between them stands in.
+        typical = variance.mean() if variance.any() else self.means.var(0).mean()
+        return variance.lerp(typical.clamp_min(1e-12), self.shrinkage(_VARIANCE_PRIOR_ROWS))
 
     def covariance(self, shrinkage: float) -> Tensor:  # [D, D]
         """Give the covariance within the classes, with its correlations shrunk toward zero."""
