@@ -219,8 +219,10 @@ class Search:
         rows, copies = np.unique(self._pile.original[unchecked], return_counts=True)
         bands, band_count = self._bands[rows], self._curves.shape[1]
         sizes = np.bincount(bands, copies, band_count)
-        # Copies are right or wrong together, so a band has fewer independent items than items.
-        independent = np.ceil(sizes**2 / np.bincount(bands, copies**2, band_count).clip(min=1))
+        # Copies are right or wrong together. The known items show how many near ones an item has.
+        alike = max(1, (~self._is_new).sum() / max(1, np.isfinite(self._known).sum()))
+        squares = np.bincount(bands, copies * np.maximum(copies, alike), band_count)
+        independent = np.ceil(sizes**2 / squares.clip(min=1))
         random = np.random.default_rng(0)
         curves = self._curves[random.choice(len(self._weights), 2000, p=self._weights)]
         wanted = random.binomial(independent.astype(int), curves) @ (sizes / independent.clip(1))
