@@ -184,7 +184,7 @@ def page_seconds(command):
             start, rows = time.perf_counter(), [each["row"] for each in state["questions"]]
             state = call("next", {row: "no" if row % 50 else "yes" for row in rows})
             seconds.append(time.perf_counter() - start)
-        call("finish", {})
+        call("result", {})
     return np.median(seconds)
 
 

@@ -156,7 +156,8 @@ def test_min_precision_moves_the_cut(truth):
     strict, loose = (find(answers="a.csv", min_precision=each) for each in (0.99, 0.6))
     assert len(strict.matches) < len(usual.matches) < len(loose.matches)
     assert strict.precision.estimate >= 0.99 and 0.6 <= loose.precision.estimate < 0.62
-    assert not any(each.probability == 0 for each in loose.matches)
+    noes = {each["item"] for each in lines_of() if each["label"] == "no"}
+    assert noes and not noes & {each.item for each in find(answers="a.csv", top=1500).matches}
 
 
 def test_nothing_is_asked_twice_nor_is_a_copy():

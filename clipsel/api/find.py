@@ -103,7 +103,8 @@ def find(
     log = Log(progress, strict=settings.strict)
     embeds = bool(words) or any(each.needs_encoder for each in datasets)
     space = Space.of([o for each in datasets for o in each.origins], settings, log, embeds=embeds)
-    name = named[0][0].strip() if named else _name_of(sources)
+    stems = [Path(each).stem for each in sources if isinstance(each, str | Path)]
+    name = next(filter(None, [*(name.strip() for name, *_ in named), *stems]), "wanted")
     with tempfile.SpooledTemporaryFile(_MEMORY_BYTES) as spool:
         session = _session(datasets, words, file, spool, space)
         if review:
@@ -132,17 +133,8 @@ def find(
     return found
 
 
-def _name_of(examples: Sequence[Given]) -> str:
-    is_path = len(examples) == 1 and isinstance(examples[0], str | Path)
-    return (is_path and Path(str(examples[0])).stem) or "wanted"
-
-
 def _session(
-    datasets: list[Dataset],
-    words: list[str],
-    file: LabelFile | None,
-    spool: IO[bytes],
-    space: Space,
+    given: list[Dataset], words: list[str], file: LabelFile | None, spool: IO[bytes], space: Space
 ) -> Session:
     """Read the pile and any examples. They share a modality: --modality, or the examples'."""
     modality: Modality | None = space.settings.modality
@@ -165,9 +157,9 @@ def _session(
             why = "".join(f". {skip.item}: {skip.reason}" for skip in space.log.skipped[-1:])
             raise InputError(f"nothing usable is in {what}{why}")
 
-    examples = [b.vectors for each in datasets[1:] for b in batches(each, "--examples")]
+    examples = [b.vectors for each in given[1:] for b in batches(each, "--examples")]
     items: list[Item] = []
-    for batch in batches(datasets[0], "the pile"):
+    for batch in batches(given[0], "the pile"):
         items += batch.items
         spool.write(batch.vectors.tobytes())
     space.log.begin("Ranking")
@@ -175,9 +167,8 @@ def _session(
     log_odds: Floats | float = 0.0
     if words:
         word = word_vectors(words, modality or "image", space).mean(0)
-        log_odds = pile.word_log_odds(
-            word, None if modality == "text" else background_vectors(space)
-        )
+        background = None if modality == "text" else background_vectors(space)
+        log_odds = pile.word_log_odds(word, background)
     session = Session(items, pile, log_odds, file)
     if not (words or examples or any(session.answers().values())):
         raise InputError("say what to find, with --label, --examples or an answer that is yes")
@@ -187,11 +178,9 @@ def _session(
 def _mask(session: Session, found: Found, name: str, space: Space) -> Mask:
     """Fit the usual selector on the pile, as the cut labels it."""
     pile, search = session.pile, session.search()
-    cut = len(search.above_cut(None))
-    wanted = np.concatenate([search.best_first[:cut], np.arange(pile.size, len(pile.original))])
-    sides = [
-        spread(np.unique(pile.original[r]), _MASK_ROWS) for r in (wanted, search.best_first[cut:])
-    ]
+    wanted = np.concatenate([search.above_cut(None), np.arange(pile.size, len(pile.original))])
+    wanted = np.unique(pile.original[wanted])
+    sides = [spread(rows, _MASK_ROWS) for rows in (wanted, np.setdiff1d(pile.distinct, wanted))]
     if not (found.count and found.precision) or min(map(len, sides)) < LEAST_EXAMPLES:
         raise InputError(
             "a mask needs more answers: at least ten, with five yes or examples and four no. "

@@ -99,11 +99,9 @@ def _lines(found: Found, steps: list[str]) -> Iterator[str]:
     if found.matches:
         yield from ["", f"{'score' if found.stage == 'ranked' else 'probability':>11}  item"]
     for each in found.matches:
-        figure = f"{each.score:.1f}"
-        if each.checked:
-            figure = "checked: no" if each.probability == 0 else "checked"
-        elif each.probability is not None:
-            figure = f"{min(each.probability, 0.99):.0%}"
+        chance = each.probability
+        figure = f"{each.score:.1f}" if chance is None else f"{min(chance, 0.99):.0%}"
+        figure = "checked" if each.checked else figure
         yield f"{figure:>11}  {each.item}  {(each.text or '')[:_SHOWN_CHARACTERS]}".rstrip()
     # The first lines of a long list have scrolled away.
     ending = [*(found.sentences() if len(found.matches) > _SCREEN_LINES else []), *steps]

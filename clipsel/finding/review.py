@@ -67,9 +67,8 @@ class Session:
         search = self.search()
         stage, rows = search.stage, search.best_first[: top or PAGE]
         claims = stage != "ranked"
-        if top is None:
-            rows = search.above_cut(precision) if claims else rows[search.probabilities[rows] > 0]
-            rows = rows[:0] if stage == "absent" else rows
+        if claims and top is None:
+            rows = rows[:0] if stage == "absent" else search.above_cut(precision)
         scores, chances = search.scores[rows].round(3), search.probabilities[rows].round(4)
         columns = (each.tolist() for each in (rows, scores, chances, search.checked[rows]))
         matches = [
@@ -108,11 +107,15 @@ def serve(
 
     app, root = flask.Flask(__name__, static_folder=None), f"/{secrets.token_urlsafe(24)}/"
     app.config.update(TRUSTED_HOSTS=["127.0.0.1", "localhost"], MAX_CONTENT_LENGTH=2**16)
-    waiting = [row for row, label in session.labels.items() if not label]
-    page = waiting[:PAGE] or session.questions(PAGE)
-    history: list[tuple[list[int], dict[int, str]]] = []  # a page, and its labels before a change
-    changing = threading.Lock()
 
+    def next_page() -> list[int]:
+        waiting = [row for row, label in session.labels.items() if not label]
+        return waiting[:PAGE] or session.questions(PAGE)
+
+    page, changing = next_page(), threading.Lock()
+    history: list[tuple[list[int], dict[int, str]]] = []  # a page, and its labels before a change
+
+    @app.get(root + "state")
     def state() -> dict[str, Any]:
         questions = [
             {"row": row, "name": plain(item.name), "label": session.labels.get(row, "")}
@@ -160,28 +163,24 @@ def serve(
                 before = {row: session.labels.get(row, "") for row in labels}
                 session.save(labels, overwrite=True)
                 history.append((page, before))
+                page = next_page() if action == "next" else page
             elif history:
                 session.save(history[-1][1], overwrite=True)
                 page = history.pop()[0]
-            if action == "next":
-                unanswered = [row for row in waiting if not session.labels[row]]
-                page = unanswered[:PAGE] or session.questions(PAGE)
             return state()
+
+    @app.route(root + "result", methods=["GET", "POST"])
+    def sentences() -> flask.Response:
+        response = flask.jsonify(result().sentences())
+        if flask.request.method == "POST":  # the press of Finish
+            response.call_on_close(server.shutdown)
+        return response
 
     class Quiet(WSGIRequestHandler):
         def log(self, *_: Any) -> None:
             """Log nothing, as each address holds the token."""
 
     server = make_server("127.0.0.1", 0, app, threaded=True, request_handler=Quiet)
-    app.add_url_rule(root + "state", "state", state)
-    app.add_url_rule(root + "result", "result", lambda: result().sentences())
-
-    @app.post(root + "finish")
-    def finish() -> flask.Response:
-        response = flask.jsonify(result().sentences())
-        response.call_on_close(server.shutdown)
-        return response
-
     tell(f"http://127.0.0.1:{server.port}{root}")
     server.serve_forever(poll_interval=0.05)
     changing.acquire()  # waits for a save that is under way, and lets no other begin

@@ -138,7 +138,8 @@ class Search:
         self.checked = ~np.isnan(known)
         self.scores = pile.standardised(self._scores)[originals]
         self.probabilities = np.where(self.checked, known, self._chances[originals])
-        self.best_first = np.lexsort([-self.scores, -np.nan_to_num(known, nan=0.5)])
+        order = np.lexsort([-self.scores, known != 1])
+        self.best_first = order[known[order] != 0]  # an item whose answer is no is never a match
 
     @property
     def stage(self) -> Stage:
@@ -155,10 +156,9 @@ class Search:
     def above_cut(self, min_precision: float | None) -> Indices:
         """Return the items that are more likely wanted than not, or the most at this precision."""
         chances = self.probabilities[self.best_first]
-        if min_precision is None:
-            return self.best_first[chances >= 0.5]
         precisions = chances.cumsum() / np.arange(1, len(chances) + 1)
-        return self.best_first.compress((precisions >= min_precision) & (chances > 0))
+        kept = chances >= 0.5 if min_precision is None else precisions >= min_precision
+        return np.asarray(self.best_first[kept])
 
     def count(self) -> Estimate | None:
         """Estimate how many items are wanted, once enough are known to show what they are like."""

@@ -150,7 +150,7 @@ $("#finish").onclick = async () => {
     await change("answer", () => Object.fromEntries(open.map((each) => [each.row, "no"])));
   }
   try {
-    showResult(await call("finish", {}));
+    showResult(await call("result", {}));
     finished = true;
     $("#question").textContent = "Finished. The matches are in your terminal, and you can close this page.";
     grid.hidden = $("footer").hidden = true;
