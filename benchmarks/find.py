@@ -61,7 +61,7 @@ def answered(session, said, pages):
 
 def peer(rows, examples, said, strength, pages):
     """Logistic regression against 100 rows of the pile, which asks about the least certain."""
-    mean, spread = rows.mean(0), rows.std(0)
+    mean, spread = rows.mean(0), rows.std(0).clip(min=1e-4)
     rows, examples, asked = (rows - mean) / spread, (examples - mean) / spread, np.zeros(0, int)
     for page in range(pages + 1):
         others = np.setdiff1d(np.arange(100), asked)

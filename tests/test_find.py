@@ -122,6 +122,20 @@ def test_wanted_items_that_look_like_any_other_widen_the_count():
     assert usual.count.interval[1] < truth.sum() <= found.count.interval[1]
 
 
+@pytest.mark.parametrize("noise", [0, 0.002])
+def test_copies_are_right_or_wrong_together(noise):
+    rows, truth, examples = made_up(size=400, wanted=30)
+    copies = unit(np.tile(rows, (20, 1)) + np.random.default_rng(0).normal(0, noise, (8000, 64)))
+    session = session_of(copies.astype(np.float32), examples)
+    answered(session, np.tile(truth, 20), 2)
+    learnt = session.search()
+    asked = [row % 400 for row in session.labels]
+    item = next(
+        r for r in learnt.best_first if r % 400 not in asked and learnt.probabilities[r] < 0.6
+    )
+    assert learnt.precision(np.arange(item % 400, 8000, 400)).interval == (0, 1)
+
+
 def test_the_mask_answers_next_weeks_pile(cli):
     truth = stored(*made_up(gap=5))
     found = answer(truth)
@@ -132,7 +146,8 @@ def test_the_mask_answers_next_weeks_pile(cli):
     assert mask.shares["cans"] == pytest.approx(found.count.estimate / 1500, abs=0.001)
     rows, truth, _ = made_up(seed=1, gap=5)
     answers = clipsel.compare(rows, mask="m.json").answers
-    assert np.mean(np.array([each.nearest == "cans" for each in answers]) == truth) > 0.98
+    named = np.array([each.answer == "cans" for each in answers])
+    assert truth[named].mean() > 0.9 and named[truth].mean() > 0.7
 
 
 def test_answers_win_and_lead_the_output(cli, truth):

@@ -5,6 +5,8 @@ import json
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,6 +15,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
+import clipsel
 from tests.helpers import picture_folder
 from tests.test_find import lines_of, made_up, row_of, stored
 from tests.test_report import CLIPPED, HOSTILE, browser  # noqa: F401
@@ -169,7 +172,7 @@ def test_waiting_questions_come_first_and_texts_stay_text(cli, start, page, tiny
 
 
 def test_the_server_gives_only_the_pile_and_only_to_its_address(start, photos):
-    process, address = start(*photos)
+    _, address = start(*photos)
     status, jpeg = request(address, "item/49")
     assert status == 200 and Image.open(io.BytesIO(jpeg)).format == "JPEG"
     for path in ("item/50", "item/-1", "item/../../a.csv", "base.html", "/", "/state", "/x/state"):
@@ -182,5 +185,18 @@ def test_the_server_gives_only_the_pile_and_only_to_its_address(start, photos):
         assert request(address, "answer", body)[0] == 409
     assert not Path("a.csv").exists()
     assert urlsplit(start(*photos)[1]).path != urlsplit(address).path
-    process.kill()
-    assert urlsplit(address).path not in process.communicate()[1]  # requests are not logged
+
+
+def test_python_returns_at_finish_and_logs_no_address(caplog):
+    stored(*made_up())
+    caplog.set_level("INFO")
+
+    def visit(address):
+        row = json.loads(request(address, "state")[1])["questions"][0]["row"]
+        request(address, "answer", {row: "yes"})
+        request(address, "result", {})
+
+    with ThreadPoolExecutor() as visitor:
+        opened = partial(visitor.submit, visit)
+        found = clipsel.find("pile.npy", examples="cans.npy", answers="a.csv", review=opened)
+    assert found.checked == 1 and "/state" not in caplog.text

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from clipsel.items import Skip
 from clipsel.mask import Mask
+from clipsel.results.comparison import Estimate
 from clipsel.settings import ReadingOptions
 
 # What the answers support so far: no claim, a cut, a cut that more answers would hardly move,
@@ -17,11 +18,6 @@ Stage = Literal["ranked", "cut", "settled", "absent"]
 
 class FindOptions(ReadingOptions, total=False):
     k: int | Literal["auto"]
-
-
-class Estimate(Struct, frozen=True):
-    estimate: float
-    interval: tuple[float, float]
 
 
 class Match(Struct, frozen=True, gc=False):
