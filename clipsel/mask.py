@@ -24,12 +24,20 @@ _FORMAT_1_RADIUS_MARGIN = 0.21
 _FORMAT_1_TEXT_MARGIN = 0.55  # of the distance: a loose class of texts has a long tail
 
 
+class Whitened(Struct, frozen=True):
+    """An item is unrelated if its whitened cosine to every class's mean is under the least."""
+
+    axes: Array  # [D, A]
+    least_cosine: Annotated[float, Meta(ge=-1.001, le=1.001)]
+
+
 class Summary(Struct, frozen=True):
     """What remains of one modality's examples, for each class."""
 
     counts: dict[str, Annotated[int, Meta(ge=1)]]
     means: dict[str, list[Annotated[float, Meta(ge=-1.001, le=1.001)]]]  # of unit vectors
     radii: dict[str, Annotated[float, Meta(ge=0, le=1e30)]]  # an item outside all is unrelated
+    whitened: Whitened | None = None  # only where there were enough examples
 
 
 class Mask(Struct, frozen=True, kw_only=True):
@@ -60,6 +68,8 @@ class Mask(Struct, frozen=True, kw_only=True):
                 raise ValueError("its examples do not match its classes")
             if any(len(mean) != self.width for mean in summary.means.values()):
                 raise ValueError("a class mean does not match its width")
+            if summary.whitened and summary.whitened.axes.shape[:-1] != (self.width,):
+                raise ValueError("its whitened axes do not match its width")
             if not self._covers_classes(self.selections_for(modality)):
                 raise ValueError("it needs one selection for all classes, or one for each pair")
         for selection in self.selections:

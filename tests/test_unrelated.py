@@ -105,3 +105,36 @@ def test_each_class_has_its_own_radius():
         "unrelated"
     }
     assert {a.answer for a in clipsel.compare(around(-centre, 0.08), mask=mask).answers} == {"wide"}
+
+
+def phrased(classes, count, seed):
+    """Classes whose items vary most along a few shared axes, as texts do by their phrasing."""
+    fixed, random = np.random.default_rng(0), np.random.default_rng(seed)
+    means, styles = fixed.normal(1, 0.5, (200, 1, 128))[classes], fixed.normal(size=(6, 128))
+    shape = len(classes), count
+    return (
+        means + random.normal(0, 0.35, (*shape, 6)) @ styles + random.normal(0, 0.3, (*shape, 128))
+    )
+
+
+def unrelated_share(rows, mask):
+    answers = clipsel.compare(rows.reshape(-1, rows.shape[-1]), mask=mask).answers
+    return np.mean([each.answer == "unrelated" for each in answers])
+
+
+@pytest.mark.parametrize("classes", [15, 100])
+def test_out_of_scope_items_are_caught_however_many_classes_there_are(classes):
+    train = dict(zip(map(str, range(classes)), phrased(range(classes), 16, 1), strict=True))
+    clipsel.score(train, k=16, output="m.json")
+    assert unrelated_share(phrased(range(classes), 3000 // classes, 2), "m.json") < 0.012
+    assert unrelated_share(phrased(range(100, 200), 5, 3), "m.json") > 0.8
+
+
+def test_a_rare_and_loose_class_is_not_turned_away_for_the_common_one():
+    def drawn(label, count, seed):
+        return cloud(label, count, 3, seed=seed) + np.random.default_rng(seed).normal(
+            0, 0.05 * label, (count, 64)
+        )
+
+    mask = clipsel.score({"common": drawn(0, 3000, 0), "rare": drawn(1, 20, 0)}).mask
+    assert unrelated_share(drawn(1, 500, 1), mask) < 0.02

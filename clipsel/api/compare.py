@@ -200,11 +200,11 @@ def _predictors_by_words(words: Mapping[str, str], space: Space) -> Predictors:
     """Only a picture can be unrelated: CLIP finds nearly any two texts alike."""
     classes, phrases = list(words), list(words.values())
     for_pictures = word_vectors(phrases, "image", space)
-    background = None
-    if not space.settings.force_choice:
-        background = Background(for_pictures, background_vectors(space))
+    background = (
+        [] if space.settings.force_choice else [Background(for_pictures, background_vectors(space))]
+    )
     return {
         "image": Predictor.of_centres(classes, "image", for_pictures, background),
-        "text": Predictor.of_centres(classes, "text", word_vectors(phrases, "text", space), None),
-        "vector": Predictor.of_centres(classes, "vector", for_pictures, None),
+        "text": Predictor.of_centres(classes, "text", word_vectors(phrases, "text", space)),
+        "vector": Predictor.of_centres(classes, "vector", for_pictures),
     }

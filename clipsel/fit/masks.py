@@ -8,12 +8,13 @@ from clipsel.fit.examples import Examples
 from clipsel.fit.selector import Fitter, Plan, Tuning, tune
 from clipsel.fit.validation import torch_alone
 from clipsel.items import ModelId, plain_numbers
-from clipsel.mask import Mask, Summary
-from clipsel.predict.novelty import Radii
+from clipsel.mask import Mask, Summary, Whitened
+from clipsel.predict.novelty import Radii, WhitenedCosine
 from clipsel.predict.predictor import Predictor
 from clipsel.selection import AnySelection
 from clipsel.settings import Settings
 
+_NOVELTY_FOLDS = 4
 _TYPICAL_TEMPERATURE = 2.0  # of the regression, where no held-out row can calibrate it
 
 
@@ -37,7 +38,8 @@ def fit_mask(
         plain_numbers(moments.means.numpy()),
         plain_numbers(_radii(examples).radii),
     )
-    summary = Summary(*(dict(zip(examples.classes, each, strict=True)) for each in columns))
+    counts, means, radii = (dict(zip(examples.classes, each, strict=True)) for each in columns)
+    summary = Summary(counts, means, radii, _whitened(examples, settings.seed))
     mask = Mask(
         model=model,
         width=examples.width,
@@ -53,16 +55,24 @@ def fit_few(examples: Examples, settings: Settings) -> Predictor:
     """Answer from classes too small to hold examples out: on all dimensions, uncalibrated."""
     classes, novelty = examples.classes, _radii(examples)
     if examples.words is None:
-        return Predictor.of_centres(classes, examples.modality, novelty.centres, novelty)
+        return Predictor.of_centres(classes, examples.modality, novelty.centres, [novelty])
     plan = Plan("regression", 1, examples.width, temperature=_TYPICAL_TEMPERATURE)
     selection = Fitter(examples.training, settings).fit(plan)
-    return Predictor.of(classes, novelty.centres, [selection], novelty)
+    return Predictor.of(classes, novelty.centres, [selection], [novelty])
 
 
 def _radii(examples: Examples) -> Radii:
     return Radii.around(
         examples.rows.numpy(), examples.labels.numpy(), examples.fold_groups.numpy()
     )
+
+
+def _whitened(examples: Examples, seed: int) -> Whitened | None:
+    folds = examples.deal(_NOVELTY_FOLDS, seed).numpy()
+    found = WhitenedCosine.around(examples.rows.numpy(), examples.labels.numpy(), folds)
+    if found is None:
+        return None
+    return Whitened(np.array(plain_numbers(found.axes), np.float32), round(found.least_cosine, 6))
 
 
 def _as_stored(selection: AnySelection) -> AnySelection:

@@ -1,11 +1,12 @@
 """Tells whether an item lies outside all the classes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
 import numpy as np
 
 from clipsel.items import Flags, Indices, Vectors, unit_rows
+from clipsel.predict.statistics import balanced_weights
 
 # Of the way from the best background word down to the median one. It is cautious, since labels
 # such as "indoor" and "outdoor" fit a picture no better than the median word does.
@@ -15,6 +16,9 @@ _PRIOR_SPREAD, _PRIOR_RELATIVE_SPREAD, _SPREAD_PRIOR_ROWS = 0.055, 0.12, 20
 _MEAN_DISTANCE_PRIOR_ROWS = 4  # toward that of the median class
 _RADIUS_SPREADS = 3.1  # the distances are skewed: this loses under 1% of true items
 _UNBOUNDED = 2.0  # no unit row lies farther from a mean
+
+_WHITENED_AXES = 32
+_MOST_LOST = 0.005  # of true items, by the whitened cosine
 
 
 class Novelty(Protocol):
@@ -57,6 +61,56 @@ class Radii:
     def is_unrelated(self, rows: Vectors) -> Flags:
         squared = 1 + (self.centres**2).sum(1) - 2 * rows @ self.centres.T  # rows have length 1
         return np.asarray((squared > self.radii**2).all(1))
+
+
+@dataclass(frozen=True)
+class WhitenedCosine:
+    """With many examples: an item must also point toward some class's mean.
+
+    Among many classes, some radius holds nearly any item. This has one bound for all of them, and
+    shrinks the directions in which the items of a class vary most, such as their phrasing.
+    """
+
+    centres: Vectors  # [C, D]
+    axes: Vectors  # [D, A]: a row is whitened as row - row @ axes @ axes.T
+    least_cosine: float
+
+    @classmethod
+    def around(cls, rows: Vectors, labels: Indices, folds: Indices) -> Self | None:
+        """Set the bound by held-out examples, if there are enough to show so rare a loss."""
+        weights = balanced_weights(labels)
+        room = _MOST_LOST - weights.max()  # a new item counts as one more example
+        if room < 0:
+            return None
+        cosines = np.empty(len(rows))
+        for held_out in (folds == fold for fold in np.unique(folds)):
+            cosines[held_out] = cls._of(rows[~held_out], labels[~held_out]).cosines(rows[held_out])
+        order = cosines.argsort()
+        lost = np.searchsorted(weights[order].cumsum(), room, "right")
+        return replace(cls._of(rows, labels), least_cosine=float(cosines[order[lost]]))
+
+    @classmethod
+    def _of(cls, rows: Vectors, labels: Indices) -> Self:
+        labels = np.unique(labels, return_inverse=True)[1]
+        centres = (sums_by(rows, labels) / np.bincount(labels)[:, None]).astype(np.float32)
+        residuals, width = rows - centres[labels], rows.shape[1]
+        axes = np.random.default_rng(0).standard_normal((width, _WHITENED_AXES), np.float32)
+        for _ in range(4):  # power iteration finds the widest axes
+            axes = np.linalg.qr(residuals.T @ (residuals @ axes)).Q
+        variances = np.square(residuals @ axes).sum(0)
+        total = float(np.vdot(residuals, residuals))
+        rest = (total - variances.sum()) / max(1, width - len(variances))
+        prior = total / width + 1e-12  # halfway toward equal variances
+        kept = np.sqrt((rest + prior) / (variances + prior)).clip(max=1)
+        return cls(centres, axes * np.sqrt(1 - kept), -1)
+
+    def cosines(self, rows: Vectors) -> Vectors:
+        """Give each row's largest cosine to a class's mean, with both whitened."""
+        rows, centres = (unit_rows(v - v @ self.axes @ self.axes.T) for v in (rows, self.centres))
+        return np.asarray((rows @ np.nan_to_num(centres).T).max(1))
+
+    def is_unrelated(self, rows: Vectors) -> Flags:
+        return self.cosines(rows) < self.least_cosine
 
 
 @dataclass(frozen=True)

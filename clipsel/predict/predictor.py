@@ -6,11 +6,12 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from msgspec.structs import astuple
 
 from clipsel.errors import InputError
 from clipsel.items import Flags, Indices, Modality, Vectors, unit_rows
 from clipsel.mask import Mask
-from clipsel.predict.novelty import Novelty, Radii
+from clipsel.predict.novelty import Novelty, Radii, WhitenedCosine
 from clipsel.predict.rules import Pairs, best_two, class_scores, log_sum_exp, masked_cosines
 from clipsel.selection import (
     COSINE_TEMPERATURE,
@@ -31,7 +32,7 @@ class Predictor:
     centres: Vectors  # [C, D]
     selections: Sequence[AnySelection]
     keep: Vectors  # [1 or P, D]: each selection's dimensions, as 0 and 1
-    novelty: Novelty | None = None
+    novelty: Sequence[Novelty] = ()  # an item that fails any of these is unrelated
     example_counts: Sequence[int] | None = None  # None where the rule is not calibrated
 
     @classmethod
@@ -39,9 +40,10 @@ class Predictor:
         summary = mask.examples[modality]
         centres = np.array([summary.means[name] for name in mask.classes], np.float32)
         radii = np.array([summary.radii[name] for name in mask.classes], np.float32)
-        predictor = cls.of(
-            mask.classes, centres, mask.selections_for(modality), Radii(centres, radii)
-        )
+        novelty: list[Novelty] = [Radii(centres, radii)]
+        if summary.whitened is not None:
+            novelty.append(WhitenedCosine(centres, *astuple(summary.whitened)))
+        predictor = cls.of(mask.classes, centres, mask.selections_for(modality), novelty)
         return replace(predictor, example_counts=[summary.counts[name] for name in mask.classes])
 
     @classmethod
@@ -50,7 +52,7 @@ class Predictor:
         classes: Sequence[str],
         centres: Vectors,
         selections: Sequence[AnySelection],
-        novelty: Novelty | None = None,
+        novelty: Sequence[Novelty] = (),
     ) -> Self:
         keep = np.zeros((len(selections), centres.shape[1]), np.float32)
         for row, selection in zip(keep, selections, strict=True):
@@ -59,7 +61,11 @@ class Predictor:
 
     @classmethod
     def of_centres(
-        cls, classes: Sequence[str], modality: Modality, centres: Vectors, novelty: Novelty | None
+        cls,
+        classes: Sequence[str],
+        modality: Modality,
+        centres: Vectors,
+        novelty: Sequence[Novelty] = (),
     ) -> Self:
         """Answer without a mask: by either rule, with the nearest centre by cosine."""
         selection = DiscriminantSelection(
@@ -76,7 +82,10 @@ class Predictor:
         return replace(self, keep=keep)
 
     def is_unrelated(self, rows: Vectors) -> Flags:
-        return self.novelty.is_unrelated(rows) if self.novelty else np.zeros(len(rows), bool)
+        unrelated = np.zeros(len(rows), bool)
+        for test in self.novelty:
+            unrelated |= test.is_unrelated(rows)
+        return unrelated
 
     def log_probabilities(self, rows: Vectors, rule: Rule) -> Vectors:
         """Give each row's log-probabilities [N, C], as if the classes were even."""
