@@ -140,3 +140,15 @@ def test_tokens_unlike_open_clips_are_refused(cli, prepared, monkeypatch):
     Path("t.txt").write_text("a cat")
     done = cli("embed", "t.txt", "--model", prepared[0], "-o", "v.npy")
     assert done.refused("cannot tokenize", code=3)
+
+
+def test_vectors_that_ignored_such_options_are_not_served(monkeypatch):
+    name = family_model("roberta", tokenizer_kwargs={"add_bos_token": False, "add_eos_token": True})
+    Path("t.txt").write_text("It purrs!")
+    with monkeypatch.context() as earlier:
+        earlier.setattr("clipsel.encoders.card.ModelCard.has_unusual_tokenizer", False)
+        earlier.setattr("clipsel.encoders.engines._VERSION", 2)
+        wrong = clipsel.embed("t.txt", model=name, precision="fp32").batch.vectors
+    found = clipsel.embed("t.txt", model=name, precision="fp32").batch.vectors
+    assert found == pytest.approx(stock_vectors(name, texts=["It purrs!"]), abs=1e-4)
+    assert found != pytest.approx(wrong, abs=1e-2)
