@@ -1,15 +1,27 @@
 """Accuracy on long texts: clipsel's mean of windows, against open_clip's first window."""
 
 import argparse
+import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 import clipsel
 from benchmarks import common
-from benchmarks.agreement import stock_classes
+from benchmarks.timing import OPEN_CLIP, run
 
 EXAMPLES = 32
+
+
+def stock_classes(folder, names, model):
+    classes = {}
+    with TemporaryDirectory() as work:
+        for name in names:
+            output = Path(work, "v.npy")
+            run(sys.executable, OPEN_CLIP, folder / f"{name}.txt", output, 16, 0, model)
+            classes[name] = np.load(output)
+    return classes
 
 
 def trial(versions, seed):

@@ -36,6 +36,11 @@ def peers(model, has_photos, work):
     return found
 
 
+def uncached(*arguments):
+    run(CLIPSEL, "cache", "clear")
+    return run(CLIPSEL, *arguments)
+
+
 def inputs(source, count, work):
     """Write one item, a fifth of the items, and all of them."""
     counts = 1, count // 5, count
@@ -59,8 +64,7 @@ def main():
         one, some, many = inputs(arguments.source, arguments.count, work)
 
         def ours(source):
-            run(CLIPSEL, "cache", "clear")
-            return run(CLIPSEL, "embed", source, "-o", work / "clipsel.npy", "--model", model)
+            return uncached("embed", source, "-o", work / "clipsel.npy", "--model", model)
 
         def peer(name, source, settings):
             script, output = PEERS / f"{name}_script.py", work / f"{name}.npy"
