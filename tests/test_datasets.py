@@ -58,7 +58,7 @@ def two_classes(*folders):
 
 
 @pytest.mark.parametrize(
-    ("fitted", "tested"),
+    ("beside", "tested"),
     [
         (["train"], "test"),
         (["Training"], "Testing"),
@@ -76,12 +76,13 @@ def two_classes(*folders):
         (["archive/train"], "archive/test"),
     ],
 )
-def test_split_folders_are_never_classes(fitted, tested, caplog):
-    train, test = two_classes(*(f"set/{each}" for each in fitted)), two_classes(f"set/{tested}")
+def test_split_folders_are_never_classes(beside, tested, caplog):
+    others, test = two_classes(*(f"set/{each}" for each in beside)), two_classes(f"set/{tested}")
+    train = {path: label for path, label in others.items() if not path.startswith("set/val")}
     assert list(map(labels, examples("set"))) == [train, test]
     assert ("testing on validation" in caplog.text) == tested.startswith(("val", "dev"))
     assert [side.classes for side in examples("set")] == [["cat", "dog"]] * 2
-    assert labels(queries("set")) == train | test
+    assert labels(queries("set")) == others | test
     assert labels(open_labelled(["set"], Settings())) == test
 
 
@@ -290,12 +291,14 @@ def test_max_per_class_is_a_seeded_sample_of_each_side():
     train, test = map(labels, sides := examples("set", max_per_class=4))
     assert Counter(train.values()) == sides[0].listed_counts()["image"] == {"a": 4, "b": 2}
     assert Counter(test.values()) == {"a": 4, "b": 3}
-    assert labels(queries("set", max_per_class=4)) == train | test
+    everything = labels(queries("set", max_per_class=4))
+    validation = {name: "a" for name in everything if "/val/" in name}
+    assert everything == train | validation | test and len(validation) == 4
     drawn = Counter()
     for seed in range(90):
         drawn.update(list(labels(examples("set", max_per_class=15, seed=seed)[0])))
     own = [count for name, count in drawn.items() if "/a/" in name]
-    assert len(own) == 45 and 12 < min(own) <= max(own) < 48  # 30 are expected
+    assert len(own) == 40 and 16 < min(own) <= max(own) < 52  # 34 are expected
 
 
 def test_no_sample_leaves_out_a_typed_text():

@@ -172,7 +172,7 @@ def test_every_layout_gives_the_same_records(data_set):
     records, kinds = data_set
     labelled = {kinds[r.split] for r in records if r.label}
     held_out = next((kind for kind in ("test", "validation") if kind in labelled), None)
-    fitted = {"train", "validation"} - {held_out}
+    fitted = {"train"}
     train, test = (
         Counter(r[:2] for r in records if r.label and kinds[r.split] in own)
         for own in (fitted, {held_out})
@@ -209,6 +209,21 @@ def test_a_split_that_is_not_known_is_never_fitted_on(cli):
     assert cli("score", "v.npz").refused("no labelled training rows", "[0, 2]")
 
 
+def test_validation_rows_are_fitted_on_only_as_a_source_beside_a_named_test(cli, caplog):
+    for seed, split in enumerate(("train", "val", "test")):
+        Path("set").mkdir(exist_ok=True)
+        np.savez(f"set/{split}.npz", embeddings=cloud(0, 20, seed=seed), labels=[0, 1] * 10)
+    train, val, test = "set/train.npz", "set/val.npz", "set/test.npz"
+    for sources in (["set"], [train, val, test], ["set", "--test", test]):
+        read = cli("score", *sources, "--strict", "--json").json["read"]
+        assert read["fitted"] == 20 and "validation" in read["left_out_splits"]
+    caplog.clear()
+    done = cli("score", train, val, "--test", test, "--json")
+    read = done.json["read"]
+    assert (read["fitted"], read["tested"], read["left_out"]) == (40, 20, 0)
+    assert "is left out" not in caplog.text + done.err
+
+
 def test_evaluate_judges_training_rows_only_by_their_name():
     train = two_classes("set/train")
     files("set/test/1.png")
@@ -223,7 +238,7 @@ def test_all_test_files_are_held_out_and_all_training_files_are_fitted_on():
     for name in ("train_en", "train_de", "test_en", "test_de", "dev_seen", "extra"):
         save(f"set/{name}.jsonl", ["text", "label"], [(name, "a"), (name, "b")])
     train, test = ({text for text, _ in rows(side)} for side in examples("set"))
-    assert (train, test) == ({"train_en", "train_de", "dev_seen"}, {"test_en", "test_de"})
+    assert (train, test) == ({"train_en", "train_de"}, {"test_en", "test_de"})
 
 
 def test_a_tables_own_name_wins_over_the_folders_of_its_files():
@@ -357,7 +372,8 @@ def test_score_and_evaluate_start_with_what_was_read(cli):
     splits = ["train"] * 30 + ["dev"] * 10 + ["eval"] * 14 + ["public"] * 6
     np.savez("v.npz", embeddings=cloud(0), label=["", "b", *"ab" * 29], split=splits)
     assert cli("score", "v.npz", "-o", "m.json").out.startswith(
-        "Read 60 items: 39 fitted on (train, validation), 14 tested on (test), 7 left out (public)."
+        "Read 60 items: 29 fitted on (train), 14 tested on (test), "
+        "17 left out (validation, public)."
     )
     read = cli("evaluate", "v.npz", "-m", "m.json", "--json").json["read"]
     assert (read["fitted"], read["tested"], read["left_out"]) == (0, 14, 46)

@@ -41,7 +41,6 @@ if TYPE_CHECKING:
 # A path, an array of vectors, a picture (bytes or PIL), or a list of paths and pictures.
 Data: TypeAlias = Union[StrPath, NDArray[Any], bytes, "Image", Sequence[Any]]
 Given: TypeAlias = Data | Mapping[str, Data]  # a mapping names its classes
-Stratum = tuple[bool, str, str]  # whether held out, modality, label
 Split = tuple[int, str]  # a source's number, and a split of it or ''
 
 _CHUNK_BYTES = 2**27  # of pictures that come from a table
@@ -134,7 +133,7 @@ class Dataset:
 
     def records(self, log: Log, *, content: bool) -> Iterator[tuple[Part, Columns]]:
         """Yield the rows that count: those of the splits, with a label, sampled and corrected."""
-        seen: Counter[Stratum] = Counter()
+        seen: Counter[Kind] = Counter()
         for part in self._used:
             start, unlabelled = 0, 0
             is_whole = self.splits is None or all(self._has(part, kind[0]) for kind in part.survey)
@@ -216,25 +215,26 @@ class Dataset:
         return next((split for split in HELD_OUT if split in _labels_by_split(self.parts)), "")
 
     @cached_property
-    def _strata(self) -> Counter[Stratum]:
-        sizes: Counter[Stratum] = Counter()
+    def _strata(self) -> Counter[Kind]:
+        sizes: Counter[Kind] = Counter()
         for part in (each for each in self._used if not each.is_typed):
-            for (split, modality, label), count in self._survey(part).items():
-                sizes[split == self.held_out != "", modality, label] += count
+            for kind, count in self._survey(part).items():
+                sizes[_stratum(kind)] += count
         return sizes
 
     @cached_property
-    def _sample(self) -> dict[Stratum, frozenset[int]]:
-        """The places that --max-per-class draws in each class, in and out of the held-out split."""
+    def _sample(self) -> dict[Kind, frozenset[int]]:
+        """The places that --max-per-class draws in each stratum that is larger."""
         sample, most, seed = {}, self.settings.max_per_class, self.settings.seed
         for stratum, size in self._strata.items() if most else ():
             if most and size > most:
-                random = np.random.default_rng([seed, zlib.crc32(ascii(stratum).encode())])
+                key = ascii((bool(stratum[0]), *stratum[1:])).encode()
+                random = np.random.default_rng([seed, zlib.crc32(key)])
                 sample[stratum] = frozenset(random.choice(size, most, replace=False).tolist())
         return sample
 
-    def _is_drawn(self, kind: Kind, seen: Counter[Stratum]) -> bool:
-        stratum = kind[0] == self.held_out != "", kind[1], kind[2]
+    def _is_drawn(self, kind: Kind, seen: Counter[Kind]) -> bool:
+        stratum = _stratum(kind)
         seen[stratum] += 1
         return stratum not in self._sample or seen[stratum] - 1 in self._sample[stratum]
 
@@ -259,6 +259,11 @@ class Dataset:
         return self._counts.total() + sum(p.table.count or 0 for p in self.parts if p.is_typed)
 
 
+def _stratum(kind: Kind) -> Kind:
+    """Return what a row is sampled among: test and validation rows are each drawn apart."""
+    return kind if kind[0] in HELD_OUT else ("", *kind[1:])
+
+
 def open_items(
     given: Sequence[Given], settings: Settings, texts: Sequence[str] = (), *, live: bool = False
 ) -> Dataset:
@@ -281,11 +286,11 @@ def open_examples(
 ) -> tuple[Dataset, Dataset | None]:
     """Open the labelled items to fit on, and those to test on, if there are any."""
     whole = _open_labelled(given, settings)
-    sides, held_out = [_training_side(whole)], whole.held_out
+    sides, held_out = [_training_side(whole, has_test=test is not None)], whole.held_out
     if not sides[0].classes and _splits(whole.parts):
         raise _lack_of_split(whole, "labelled training rows", "fit on")
     if test is not None:
-        if held_out:
+        if held_out and held_out not in {split for _, split in sides[0].splits or ()}:
             _notes.warning("The %s split of %s is left out.", held_out, whole.name)
         sides.append(open_labelled([test], settings))
     elif held_out and not _is_one_named_split(whole):
@@ -376,26 +381,27 @@ def _is_one_named_split(whole: Dataset) -> bool:
     return _splits(whole.parts) == [split_in(os.path.basename(os.path.abspath(whole.name)))[0]]
 
 
-def _training_side(whole: Dataset) -> Dataset:
+def _training_side(whole: Dataset, *, has_test: bool = False) -> Dataset:
     """Keep the rows that are known to be for training, and list the splits that are not known.
 
-    Those are train; validation, beside a labelled test split; and the rows of no split, where
-    their source has no train.
+    Those are train; the rows of no split, where their source has no train; and, beside --test, a
+    source that holds only validation rows.
     """
-    labels, counts = _labels_by_split(whole.parts), Counter[Split]()
+    counts = Counter[Split]()
     for part in whole.parts:
         counts.update({(part.source, part.split): 0})
         for (split, _, _), count in part.survey.items():
             counts[part.source, split] += count
-    known = {TRAIN, VALIDATION} if labels.keys() >= set(HELD_OUT) else {TRAIN}
-    if _is_one_named_split(whole):
-        known = {TRAIN, VALIDATION, TEST}
+    known = {TRAIN, VALIDATION, TEST} if _is_one_named_split(whole) else {TRAIN}
+    mixed = {source for source, split in +counts if split != VALIDATION}
     kept = {
         (source, split)
         for source, split in counts
-        if split in known or (not split and not counts[source, TRAIN])
+        if split in known
+        or (not split and not counts[source, TRAIN])
+        or (has_test and source not in mixed)
     }
-    parts = [part for part in whole.parts if part.split in known or part.split not in HELD_OUT]
+    parts = [p for p in whole.parts if (p.source, p.split) in kept or p.split not in HELD_OUT]
     skipped = [skip for part in parts for skip in part.skipped]
     for (source, split), count in counts.items():
         if count and split not in HELD_OUT and (source, split) not in kept:
