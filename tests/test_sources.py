@@ -117,7 +117,7 @@ def test_namesakes_repeats_and_nesting(cli, tiny):
         ["alias", "old/cat"],
     ):
         assert cli("score", *sources).refused("its own source")
-    assert cli("score", "old/cat").refused("two or more classes")
+    assert cli("score", "old/cat").refused("two or more", "clipsel find PILE --examples FOLDER")
 
 
 def test_file_names_and_their_order_change_nothing(tiny, folders):

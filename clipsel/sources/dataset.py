@@ -486,6 +486,8 @@ def _too_few_classes(dataset: Dataset) -> InputError:
     if faults:  # the one that names a flag is most likely the data
         fault = max(faults, key=lambda skip: "--" in skip.reason)
         way_out += f". Skipped {fault.item}: {fault.reason}"
+    if dataset.classes:
+        way_out += ". To get one thing out of a pile, use clipsel find PILE --examples FOLDER"
     found = f"only '{dataset.classes[0]}'" if dataset.classes else "none"
     return InputError(f"two or more classes are needed, and {dataset.name} has {found}: {way_out}")
 
