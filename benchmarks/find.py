@@ -27,7 +27,7 @@ from clipsel.items import Item, Origin
 from clipsel.log import Log
 from clipsel.settings import Settings
 
-EXAMPLES, PAGES, LARGEST_PILE = 8, 3, 5000
+EXAMPLES, PAGES, LARGEST_PILE, SMALLEST_SET = 8, 3, 5000, 1000
 STRENGTHS = (0.003, 0.03, 0.3)  # the peer is shown at the one that does best on each set
 
 
@@ -126,6 +126,9 @@ def measure(source, arguments):
     vectors, labels = export.batch.vectors, np.array([item.label for item in export.batch.items])
     origin = Origin(source.name, export.model, vectors.shape[1])
     space = Space.of([origin], Settings(), Log(), embeds=True)
+    if len(labels) < SMALLEST_SET:
+        print(f"{source} is too small to draw piles from: it takes {SMALLEST_SET:,} items.")
+        return {}
     modality = export.batch.items[0].modality
     background = None if modality == "text" else background_vectors(space)
     random, columns = np.random.default_rng(arguments.seed), defaultdict(list)
