@@ -211,7 +211,8 @@ if __name__ == "__main__":
     parser.add_argument("--model")
     parser.add_argument("--speed", nargs="*", type=int, default=[], metavar="ROWS")
     arguments = parser.parse_args()
-    if sets := {source.stem: measure(source, arguments) for source in arguments.sources}:
+    sets = {source.stem: measure(source, arguments) for source in arguments.sources}
+    if any(sets.values()):
         names = sorted({name for figures in sets.values() for name in figures})
         cells = [{s: f"{own[n]:.3f}" for s, own in sets.items() if n in own} for n in names]
         print_table("find", [{"": name} | row for name, row in zip(names, cells, strict=True)])
