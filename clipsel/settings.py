@@ -133,7 +133,7 @@ class Settings(Struct, frozen=True):
     ] = 0
 
     rule: Annotated[
-        Rule, Help("fitted: the mask's calibrated rule. cosine: the nearest class mean.")
+        Rule, Help("fitted: answer by the mask's weights. cosine: by the nearest class mean.")
     ] = "fitted"
     force_choice: Annotated[bool, Help("Never answer 'unrelated', and take classes as even.")] = (
         False
@@ -154,27 +154,25 @@ class Settings(Struct, frozen=True):
     ] = None
 
     min_accuracy: Annotated[
-        _Share | None, Help("A gate: it fails if balanced accuracy (0 to 1) is lower.")
+        _Share | None, Help("The least accuracy (0 to 1), with each class counting equally.")
     ] = None
     min_separation: Annotated[
         Annotated[float, Meta(ge=-2, le=2)] | None,
-        Help("A gate: it fails if held-out separation under the mask is lower."),
+        Help("The least separation under the mask."),
     ] = None
     min_precision: Annotated[
         list[str] | None,
-        Help("A gate: it fails if a lower share of a class's answers is right.", "[CLASS=]X"),
+        Help("The least share of a class's answers that must be right.", "[CLASS=]X"),
     ] = None
     min_recall: Annotated[
         list[str] | None,
-        Help("A gate: it fails if a lower share of a class's items is found.", "[CLASS=]X"),
+        Help("The least share of a class's items that must be found.", "[CLASS=]X"),
     ] = None
     max_drop: Annotated[
         _Share | None,
-        Help("A gate: it fails if accuracy or mean F1 is this far under the baseline's."),
+        Help("How far accuracy and mean F1 may lie under the baseline's."),
     ] = None
-    expect: Annotated[
-        str | None, Help("A gate: it fails unless every answer is this class.", "CLASS")
-    ] = None
+    expect: Annotated[str | None, Help("The class that every answer must be.", "CLASS")] = None
     alpha: Annotated[Annotated[float, Meta(ge=0.0001, lt=1)], Help("The false-alarm rate.")] = 0.01
     min_effect: Annotated[_Size, Help("Ignore a change whose effect is smaller.")] = 0.0
 

@@ -20,7 +20,7 @@ def test_a_mask_that_is_too_short_hurts_and_says_by_how_much(cli):
     [found] = cli("score", "c0.npy", "c1.npy", "--k", 2, "--json").json["overall"]
     cost = found["fitted_all"]["accuracy"] - found["fitted"]["accuracy"]
     assert found["verdict"] == "hurts" and cost > 0.15
-    assert f"cost {100 * cost:.1f} points" in cli("score", "c0.npy", "c1.npy", "--k", 2).out
+    assert f"costs {100 * cost:.1f} points" in cli("score", "c0.npy", "c1.npy", "--k", 2).out
 
 
 @pytest.mark.parametrize("rule", ["fitted", "cosine"])

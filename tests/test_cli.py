@@ -138,7 +138,7 @@ def test_a_bad_config(cli, vectors, text, words):
     "path", sorted((ROOT / "configs").glob("*.toml")), ids=lambda path: path.name
 )
 def test_the_example_configs_are_valid(path):
-    assert resolve_settings({"config": path}, Settings.__struct_fields__) != Settings()
+    assert resolve_settings({"config": path}, Settings) != Settings()
 
 
 def test_an_output_never_replaces_an_input(cli, mask, folders):
@@ -283,3 +283,12 @@ def test_an_unwritable_folder_is_not_left_to_tempfile(cli, vectors, monkeypatch)
     monkeypatch.setattr("os.open", refuse)
     assert cli("embed", "a.npy", "-o", "v.npz").refused("cannot write v.npz: Permission", code=3)
     assert tries == [".part"]
+
+
+@pytest.mark.parametrize(
+    "command", ["score", "compare", "find", "evaluate", "explain", "embed", "apply", "drift"]
+)
+def test_help_has_the_common_options_first_and_an_example(cli, command):
+    text = cli(command, "--help").out
+    assert text.index("--json") < text.index("How sources are read:") < text.index("--id-column")
+    assert text.splitlines()[-1].startswith(f"  clipsel {command} ")

@@ -104,7 +104,7 @@ def test_score_leads_with_what_a_person_acts_on(report, tiny):
     sources = picture_folder(HOSTILE, (250, 200, 200), 40), picture_folder(LONG, (0, 0, 60), 40)
     scene(99, (0, 0, 60)).save(sources[0] / "stray.png")
     outcome, page = report("score", *sources, "--model", tiny, "--k", 16)
-    assert lead(page) == outcome.out.splitlines()[-1]
+    assert lead(page) == outcome.out.splitlines()[3]
     assert headings(page) == [
         *("Words", "Shortcuts", "Labels to check"),
         *("Map", "Figures", "Size of the mask", "Dimensions"),
@@ -155,8 +155,8 @@ def test_each_modality_gets_its_findings_before_any_figures(report, tiny, folder
 def test_the_test_split_follows_the_verdict(report):
     train, test = save_classes("a.npz", 2, 40), save_classes("b.npz", 2, 40, gap=-1, seed=1)
     outcome, page = report("score", train, "--test", test)
-    said = page.locator("h1 + .warning p").all_inner_texts()
-    assert said == outcome.out.splitlines()[-3:-1] and "trust the test" in said[1]
+    said = page.locator("div.warning p").all_inner_texts()
+    assert said == outcome.out.splitlines()[5 : 5 + len(said)] and "trust the test" in said[1]
     assert headings(page)[0] == "Labels to check"  # bare vectors have no words or shortcuts
 
 
@@ -165,7 +165,13 @@ def test_compare_shows_unrelated_items_and_the_runner_up(report, mask):
     outcome, page = report("compare", "new.npy", "-m", mask, "--label-next", 2, "--json")
     tally, first = outcome.json["tally"], outcome.json["answers"][0]
     assert lead(page).startswith("260 answered") and tally["unrelated"] >= 30
-    assert headings(page) == ["Unrelated", "Least certain", "Label these next", "Answers"]
+    assert headings(page) == [
+        "Surest: a",
+        "Unrelated",
+        "Least certain",
+        "Label these next",
+        "Answers",
+    ]
     assert f"And {tally['unrelated'] - 24} more." in section(page, "Unrelated")
     assert "And 60 more." in section(page, "Answers")
     cells = page.locator(".answers tr").nth(1).locator("td").all_inner_texts()
@@ -198,7 +204,7 @@ def test_many_classes_are_listed_in_part_and_say_so(report, classes, rows):
     outcome, page = report("evaluate", test, "-m", "m.json", *gates, "--json")
     found, text = outcome.json, page.inner_text("body")
     assert lead(page).startswith("Gate failed: accuracy")
-    assert f"{found['accuracy']:.1%} balanced accuracy" in page.locator("h1").nth(1).inner_text()
+    assert f"right on {found['accuracy']:.1%} with" in page.locator("h1").nth(1).inner_text()
     assert f"The baseline gets {found['accuracy']:.1%}" in text
     assert f"And {found['error_count'] - 24:,} more." in text
     worst = min(found["classes"], key=lambda each: each["recall"])

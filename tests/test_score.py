@@ -1,14 +1,20 @@
 import csv
+import dataclasses
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from PIL import Image
 from pytest import approx
 
 import clipsel
 from clipsel.fit import accumulator
+from clipsel.items import ModelId
+from clipsel.render import wording
+from clipsel.settings import DEFAULT_MODEL
 from tests.helpers import cloud, picture_folder, unit
 
 
@@ -16,11 +22,13 @@ def test_pictures_end_to_end(cli, tiny):
     folders = picture_folder("red", (220, 30, 30), 12), picture_folder("blue", (30, 30, 220), 12)
     done = cli("score", *folders, "--model", tiny)
     assert done.code == 0 and done.err == ""
-    for words in ("red vs blue", "all 48 dimensions", "random 16", "mask of 16", "RDD", "Next:"):
+    lines = done.out.splitlines()
+    assert lines[0].startswith("Read 24 items") and lines[1].startswith("red vs blue")
+    assert lines[3].startswith("The mask is right on 100.0% of new items") and "50%" in lines[3]
+    assert lines[4].startswith("It keeps 16 of 48 dimensions. All of them give 100.0%")
+    for words in ("all 48 dimensions", "16 at random", "the mask's 16", "RDD", "Next:"):
         assert words in done.out
-    assert "100.0%" in done.out.splitlines()[-1]
-    assert "all dimensions, fitted rule" in done.out and "24 items form" in done.out
-    assert len(done.out.splitlines()) <= 24
+    assert len(lines) <= 22 and not re.search("dealt|nats|fitted rule|the gap", done.out)
     picture_folder("new", (30, 30, 220), 2, first=50)
     answers = cli("compare", "new", "--mask", "red-vs-blue.mask.json", "--json").json["answers"]
     assert [(a["item"], a["answer"]) for a in answers] == [
@@ -133,7 +141,7 @@ def test_many_classes(cli):
     assert confusion.sum(1).tolist() == [30] * 4
     assert found["overall"][0]["fitted"]["accuracy"] == approx(confusion.trace() / 120, abs=1e-6)
     text = cli("score", "set", "-o", "m.json").out
-    assert text.split("hardest pairs")[1].splitlines()[1].startswith("w vs x")
+    assert "top dimensions for w vs x" in text
     np.save("new.npy", cloud(3, 10, 4, seed=1))
     assert cli("compare", "new.npy", "-m", "m.json", "--expect", "z").code == 0
 
@@ -202,7 +210,7 @@ def test_suspects_go_to_a_file_and_come_back_corrected(cli):
     np.save("=a.npy", a)
     np.save("b.npy", b)
     done = cli("score", "=a.npy", "b.npy", "--suspects", "s.csv")
-    assert "Do not delete them" in done.out
+    assert "2 label(s) may be wrong" in done.out
     with open("s.csv", encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert {(row["item"], row["looks_like"]) for row in rows} == {
@@ -224,7 +232,7 @@ def test_a_cut_list_says_how_many_more_and_the_file_has_them_all(cli):
     assert count > len(found["suspects"]) == 200
     assert count == approx(1800 * (1 - found["fitted_all"]["accuracy"]), rel=0.1)
     assert len(Path("s.csv").read_text().splitlines()) == count + 1
-    assert f"and {count - 3} more" in cli("score", "a.npy", "b.npy").out
+    assert f"{count} label(s)" in cli("score", "a.npy", "b.npy").out
 
 
 def test_score_asks_about_a_shortcut_that_it_can_see_for_nothing(cli, tiny):
@@ -235,3 +243,20 @@ def test_score_asks_about_a_shortcut_that_it_can_see_for_nothing(cli, tiny):
     assert "clipsel explain" in cli("score", "a", "b", "--model", tiny).out
     [found] = cli("score", "a", "b", "--model", tiny, "--json").json["overall"]
     assert {each["kind"] for each in found["shortcuts"]} == {"format"}
+
+
+def test_the_headline_claims_nothing_where_chance_is_not_ruled_out(cli, vectors):
+    assert "Chance is 50%." in cli("score", *vectors).out
+    np.save("b.npy", cloud(0, seed=1))
+    assert "cannot show that it beats chance" in cli("score", *vectors).out
+
+
+@pytest.mark.parametrize(
+    ("modality", "gap", "advice"),
+    [("text", 0.7, "text"), ("image", 0.7, "accurate"), ("text", 5, None)],
+)
+def test_a_better_model_is_suggested_where_it_would_help(modality, gap, advice):
+    scored = clipsel.score(cloud(0, gap=gap), cloud(1, gap=gap), modality=modality)
+    mask = replace(scored.mask, model=ModelId(DEFAULT_MODEL, ""))
+    lines = wording.model_advice(dataclasses.replace(scored, mask=mask))
+    assert [line.split()[1] for line in lines] == ([advice] if advice else [])

@@ -83,7 +83,7 @@ def test_small_sets_are_validated_several_times_which_steadies_the_accuracy(monk
         )
 
     repeated = spread()
-    monkeypatch.setattr("clipsel.fit.validation._MOST_REPEATS", 1)
+    monkeypatch.setattr("clipsel.fit.examples._MOST_REPEATS", 1)
     assert repeated < 0.8 * spread()
 
 

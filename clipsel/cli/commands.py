@@ -12,6 +12,7 @@ from clipsel import settings
 from clipsel.cli.find import find
 from clipsel.cli.options import (
     Classes,
+    GroupedCommand,
     Json,
     Labels,
     MaskFile,
@@ -57,10 +58,10 @@ def _main(
         bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Find the CLIP dimensions that answer your question, with held-out figures."""
+    """Find the CLIP dimensions that answer your question, and learn how well they do."""
 
 
-@app.command()
+@app.command(cls=GroupedCommand, epilog="photos/ -o mask.json")
 @with_settings(settings.ScoreOptions)
 def score(
     sources: Classes,
@@ -84,7 +85,7 @@ def score(
     quiet: Quiet = False,
     **options: Any,
 ) -> None:
-    """Score dimensions, write a mask, and report before and after."""
+    """Make a mask from labelled examples, and say how often it is right."""
     with working(quiet) as progress:
         result = clipsel.score(
             *sources,
@@ -105,7 +106,7 @@ def score(
         raise GateFailed(*result.failed_gates)
 
 
-@app.command()
+@app.command(cls=GroupedCommand, epilog="new_photos/ --mask mask.json")
 @with_settings(settings.CompareOptions)
 def compare(
     queries: Annotated[
@@ -178,10 +179,10 @@ def compare(
         raise GateFailed(*result.failed_gates)
 
 
-app.command()(find)
+app.command(cls=GroupedCommand, epilog='pile/ --label "a metal can" --answers a.csv --review')(find)
 
 
-@app.command()
+@app.command(cls=GroupedCommand, epilog="test_photos/ --mask mask.json --min-recall 0.9")
 @with_settings(settings.EvaluateOptions)
 def evaluate(
     sources: Classes,
@@ -206,7 +207,7 @@ def evaluate(
         raise GateFailed(*result.failed_gates)
 
 
-@app.command()
+@app.command(cls=GroupedCommand, epilog="photos/")
 @with_settings(settings.ReadingOptions)
 def explain(
     sources: Classes,
@@ -225,7 +226,7 @@ def explain(
     emit(documents.document("explain", result) if json else explanation_text(result))
 
 
-@app.command()
+@app.command(cls=GroupedCommand, epilog="photos/ -o vectors.npz")
 @with_settings(settings.EmbedOptions)
 def embed(
     sources: Annotated[
@@ -242,7 +243,7 @@ def embed(
     _show_export("embed", result, json)
 
 
-@app.command()
+@app.command(cls=GroupedCommand, epilog="mask.json vectors.npz -o small.npz")
 @with_settings(settings.ApplyOptions)
 def apply(
     mask: Annotated[str, Argument(help="A mask from score.")],
@@ -263,7 +264,7 @@ def apply(
     _show_export("apply", result, json)
 
 
-@app.command()
+@app.command(cls=GroupedCommand, epilog="last_week/ this_week/")
 @with_settings(settings.DriftOptions)
 def drift(
     reference: Annotated[str, Argument(help="The data as it was.")],

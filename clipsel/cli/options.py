@@ -5,10 +5,26 @@ from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 import typer
+from typer.core import TyperCommand
 
-from clipsel.settings import declaration
+from clipsel.settings import FitOptions, ReadingOptions, declaration
 
 Command = TypeVar("Command", bound=Callable[..., None])
+
+# The groups of --help, after the common options. An option goes to the first that has it.
+_GROUPS = {
+    "What the result must reach": {
+        "min_accuracy",
+        "min_separation",
+        "min_precision",
+        "min_recall",
+        "max_drop",
+        "expect",
+    },
+    "How the mask is made": FitOptions.__annotations__.keys() - {"seed"},
+    "The model": {"device", "precision", "batch_size", "ray"},
+    "How sources are read": ReadingOptions.__annotations__.keys() - {"model", "config"},
+}
 
 Classes = Annotated[
     list[str],
@@ -29,6 +45,27 @@ Labels = Annotated[
     list[str] | None,
     typer.Option("--label", "-l", metavar="[CLASS=]WORDS", help="Words for a class; one for each."),
 ]
+
+
+class GroupedCommand(TyperCommand):
+    """Lists its options in groups, the common ones first, and then its examples."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        sections |= {title: [] for title in _GROUPS}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                titles = [title for title, names in _GROUPS.items() if parameter.name in names]
+                is_argument = parameter.param_type_name == "argument"
+                sections["Arguments" if is_argument else (titles or ["Options"])[0]].append(record)
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Example"):
+            formatter.write(f"  clipsel {self.name} {self.epilog}\n")
 
 
 def with_settings(options: type) -> Callable[[Command], Command]:

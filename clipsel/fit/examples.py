@@ -28,6 +28,7 @@ from clipsel.predict.shares import Shares
 
 # With more near-copies in the sample, the stream's moments would be of other data than the folds'.
 _MOST_STRAY_COPIES = 0.01
+_MOST_REPEATS, _REPEATED_VALUES = 3, 2**20  # rows x dimensions x repeats
 _NOTABLY_GROUPED = 0.1  # of the rows: fewer in groups could hardly change a figure
 
 
@@ -169,6 +170,12 @@ class Examples:
         grouped = (groups.bincount()[groups] > known.bincount()[known]).float()
         by_class = self.labels.bincount(grouped) / self.labels.bincount()
         return bool(by_class.nanmean() >= _NOTABLY_GROUPED)
+
+    @property
+    def repeats(self) -> int:
+        """How often to deal the folds. Two small classes can afford a few times, for less noise."""
+        affordable = _REPEATED_VALUES // (max(self.rows.shape) * self.width)
+        return max(1, min(_MOST_REPEATS, affordable)) if len(self.classes) == 2 else 1
 
     def deal(self, most: int, seed: int, repeat: int = 0) -> Tensor:
         """Give each row a fold [N], with groups kept whole and each class spread evenly.

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -59,11 +60,15 @@ class Tuning(NamedTuple):
 
 
 def tune(
-    examples: Examples, settings: Settings, *, with_unmasked: bool = False, with_curve: bool = False
+    examples: Examples, settings: Settings, *, for_folds: bool = False, with_curve: bool = False
 ) -> Tuning:
-    """Choose the rule, the size and the calibration, by cross-validation within these examples."""
+    """Choose the rule, the size and the calibration, by cross-validation within these examples.
+
+    A tuning `for_folds` is itself repeated, and also plans the same rule on all dimensions.
+    """
     _check_size(examples, settings)
-    search, width = _Search(_splits(examples, settings)), examples.width
+    repeats, width = 1 if for_folds else examples.repeats, examples.width
+    search = _Search(_splits(examples, settings, repeats))
     sizes = _sizes(2 if settings.shared is False else len(examples.classes), width, settings)
     best = search.best_rule(_rules(width, settings), sizes[0])
     if settings.shared is False:
@@ -73,7 +78,7 @@ def tune(
     else:
         plan, shorter = search.best_size(best, sizes)
         plans = [search.calibrated(plan)]
-    unmasked = search.calibrated(replace(best, size=width)) if with_unmasked else None
+    unmasked = search.calibrated(replace(best, size=width)) if for_folds else None
     plotted = [size for size in (width, *SIZES, 8, 4) if size <= width and with_curve]
     curve = {size: search.accuracy(replace(best, size=size)) for size in plotted}
     return Tuning(plans, unmasked, shorter, curve)
@@ -175,7 +180,7 @@ class _Split(NamedTuple):
         return type(self)(self.fitter.of_pair(pair), self.rows[own], labels, self.whole_groups)
 
 
-def _splits(examples: Examples, settings: Settings) -> list[_Split]:
+def _splits(examples: Examples, settings: Settings, repeats: int) -> list[_Split]:
     """Hold out folds until there are enough rows.
 
     Groups of look-alikes may be scenes or kinds, and the mask must serve both. So it is chosen on
@@ -186,8 +191,8 @@ def _splits(examples: Examples, settings: Settings) -> list[_Split]:
     enough = min(_ENOUGH_ROWS, sample_quota(2, examples.width) / 2)  # wide rows are sampled thinly
     share = enough / len(examples.classes) / smallest
     splits = []
-    for view in views:
-        folds = view.deal(_FOLDS, settings.seed)
+    for view, repeat in product(views, range(min(repeats, math.ceil(share)))):
+        folds = view.deal(_FOLDS, settings.seed, repeat)
         for fold in folds.unique()[: math.ceil(share * _FOLDS)]:
             held_out = folds == fold
             fitter = Fitter(view.subset(~held_out).training, settings)

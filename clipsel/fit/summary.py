@@ -10,7 +10,7 @@ from torch import Tensor
 from clipsel.fit.examples import Examples
 from clipsel.fit.look_alikes import cells, first_of_each
 from clipsel.fit.moments import Moments
-from clipsel.fit.ranking import all_pairs, pair_scores
+from clipsel.fit.ranking import all_pairs, pair_scores, rank
 from clipsel.fit.selector import Tuning
 from clipsel.fit.validation import Validation, cross_validate
 from clipsel.items import content_keys, plain_numbers
@@ -103,7 +103,7 @@ def pair_results(
             counts=[examples.counts[examples.classes[label]] for label in pair],
             k=len(selection.dimensions),
             dimensions=selection.dimensions,
-            top=describe(selection.dimensions[:_TOP_DIMENSIONS], own, moments[pair]),
+            top=describe(_top_dimensions(selection, own), own, moments[pair]),
             **figures,
         )
         for pair, selection, own, figures in zip(*columns, strict=True)
@@ -141,6 +141,14 @@ def describe(dimensions: Sequence[int], scores: Tensor, sides: Moments) -> list[
     table = torch.cat([scores[None], sides.mean, sides.spread])[:, list(dimensions)].numpy()
     own, means, spreads = (plain_numbers(part.T) for part in (table[0], table[1:3], table[3:]))
     return list(map(Dimension, dimensions, own, map(tuple, means), map(tuple, spreads)))
+
+
+def _top_dimensions(selection: AnySelection, scores: Tensor) -> list[int]:
+    """List a pair's first dimensions. Of a shared mask, those that score best for this pair."""
+    kept = torch.tensor(selection.dimensions)
+    if len(selection.classes) > 2:
+        kept = kept[rank(scores[kept])]
+    return kept[:_TOP_DIMENSIONS].tolist()
 
 
 def _verdict(examples: Examples, validation: Validation, rule: Rule) -> Verdict:

@@ -26,8 +26,6 @@ Result = TypeVar("Result")
 
 _MOST_FOLDS = 10
 _MOST_PAIR_FOLDS = 8  # two classes lose less by each row that is held out
-_MOST_REPEATS = 3  # of the whole, which steadies the figures of two small classes
-_REPEATED_VALUES = 2**20  # rows x dimensions x repeats
 _RANDOM_MASKS = 8  # in all, shared among the pairs and the repeats: one draw alone is noisy
 _COSINE_NAMES = ("before", "after", "random")
 
@@ -59,7 +57,7 @@ def fit_folds(examples: Examples, settings: Settings, folds: Tensor) -> list[Fol
     """
 
     def fit_half(half: int) -> list[Fold]:
-        tuning = tune(examples.subset(folds % 2 != half), settings, with_unmasked=True)
+        tuning = tune(examples.subset(folds % 2 != half), settings, for_folds=True)
         own = folds[folds % 2 == half].unique()
         return [_fit_fold(examples, settings, folds == fold, tuning) for fold in own]
 
@@ -91,8 +89,7 @@ def cross_validate(
 ) -> Validation:
     """Measure the mask, all dimensions and random masks on rows that each did not see."""
     classes, dealt = len(examples.classes), examples if whole_groups else examples.ungrouped()
-    affordable = _REPEATED_VALUES // (max(examples.rows.shape) * examples.width)
-    repeats = max(1, min(_MOST_REPEATS, affordable)) if classes == 2 else 1
+    repeats = examples.repeats
     draws = math.ceil(_RANDOM_MASKS / math.comb(classes, 2) / repeats)
     random = np.random.default_rng(settings.seed)
     shares = examples.uneven_shares()

@@ -1,4 +1,4 @@
-"""Each command's result in one screen."""
+"""Shows each command's result in one screen."""
 
 import shlex
 from collections.abc import Iterator, Sequence
@@ -13,13 +13,12 @@ from clipsel.render.wording import shortcut_question, word_list
 from clipsel.results.drift import Drift
 from clipsel.results.evaluation import Evaluation
 from clipsel.results.explanation import Explanation
-from clipsel.results.figures import Confusion, Dimension, Mistake
+from clipsel.results.figures import ClassResult, Confusion, Dimension, Mistake
 from clipsel.results.score import Overall, Score
 
 _BAR_CELLS = 10
-_SHOWN, _SHOWN_SUSPECTS = 5, 3
-_MOST_CONFUSION_CLASSES = 12
-_VERDICT_STYLES = {"helps": "bold green", "hurts": "bold red", "indistinguishable": "bold yellow"}
+_SHOWN, _SHOWN_DIMENSIONS, _MOST_ACTIONS = 5, 3, 3
+_MOST_TABLE_CLASSES = 12
 
 
 def score_text(result: Score) -> str:
@@ -29,24 +28,41 @@ def score_text(result: Score) -> str:
 
 def _score_parts(result: Score, block: str) -> Iterator[RenderableType]:
     yield _line(str(result.read), "dim")
+    yield from map(_line, wording.omissions(result.skipped, result.truncated))
     for overall in result.overall:
         yield from _modality(result, overall, block)
-    yield from map(_line, wording.omissions(result.skipped, result.truncated))
-    if advice := wording.model_advice(result):
-        yield _line(advice)
-    if any(each.modality != "vector" and not each.shortcuts for each in result.overall):
-        yield _line(wording.EXPLAIN_ADVICE, "dim")
+    actions = wording.actions(result)
     if result.mask_path:
-        yield _line(f"Next: clipsel compare NEW --mask {shlex.quote(result.mask_path)}")
-    if result.test:
+        next_step = f"Next: clipsel compare NEW --mask {shlex.quote(result.mask_path)}"
+        actions = [*actions[: _MOST_ACTIONS - 1], next_step]
+    yield from map(_line, ["", *actions[:_MOST_ACTIONS]])
+
+
+def _modality(result: Score, overall: Overall, block: str) -> Iterator[RenderableType]:
+    mask, pairs, rule = result.mask, result.hardest_pairs(overall.modality), result.rule
+    size, metric = wording.mask_size(pairs), wording.metric_name(mask.metric)
+    yield _line(wording.title(overall) + (f", {mask.model.name}" if mask.model else ""), "dim")
+    yield _line("")
+    style = "bold yellow" if overall.verdict == "indistinguishable" else "bold"
+    yield _line(wording.headline(overall, rule), style)
+    yield _line(wording.size_note(overall, rule, mask.width, size))
+    yield from map(_line, wording.basis_notes(overall, rule))
+    if result.test and overall is result.overall[-1]:
         style = "bold yellow" if result.test.disagrees or result.test.leaks else "bold"
-        for line in wording.test_summary(result.test, result.overall[0].accuracy(result.rule)):
+        for line in wording.test_summary(result.test, overall.accuracy(rule)):
             yield _line(line, style)
-    for overall in result.overall:
-        which = f"{wording.NOUNS[overall.modality].title()}: " if len(result.overall) > 1 else ""
-        size = wording.mask_size(result.hardest_pairs(overall.modality))
-        verdict = wording.verdict(overall, result.rule, result.mask.width, size)
-        yield _line(which + verdict, _VERDICT_STYLES.get(overall.verdict, "bold"))
+    if overall.by_class:
+        yield from _heading("The classes are uneven. In a batch with these shares, expect:")
+        yield from _classes(overall.by_class)
+
+    yield from _heading("The mean cosine of two new items. More separation means clearer classes.")
+    yield _table(wording.separation_rows(overall, mask.width, size))
+    which = f" for {' vs '.join(pairs[0].classes)}, the hardest pair" if len(pairs) > 1 else ""
+    yield from _heading(
+        f"The top dimensions{which}. {metric} is 0 where the classes look the same."
+    )
+    top = sorted(pairs[0].top, key=lambda each: -each.score)[:_SHOWN_DIMENSIONS]
+    yield _dimensions(top, metric, pairs[0].classes, block)
 
 
 def evaluation_text(result: Evaluation) -> str:
@@ -55,24 +71,16 @@ def evaluation_text(result: Evaluation) -> str:
 
 def _evaluation_parts(result: Evaluation) -> Iterator[RenderableType]:
     yield _line(str(result.read), "dim")
-    shown = result.classes
-    if len(shown) > _MOST_CONFUSION_CLASSES:
-        by_recall = sorted(
-            (each for each in shown if each.count), key=lambda each: each.recall or 0
-        )
-        shown = by_recall[:_MOST_CONFUSION_CLASSES]
-    yield _table(wording.class_rows(shown))
-    if len(shown) < len(result.classes):
-        yield _line(
-            f"The lowest recalls; {len(result.classes) - len(shown):,} more are in --json.",
-            "dim",
-        )
+    yield _line("")
+    yield from _classes(result.classes)
     if result.errors:
+        yield _line("")
         yield _confusion([each.label for each in result.classes], result.confusion, result.confused)
         yield _line("")
         yield from _mistakes(
             "The most confident errors:", result.errors[:_SHOWN], result.error_count
         )
+    yield _line("")
     yield from map(_line, wording.omissions(result.skipped, result.truncated))
     yield from map(
         _line,
@@ -89,7 +97,10 @@ def explanation_text(result: Explanation) -> str:
 
 def _explanation_parts(result: Explanation) -> Iterator[RenderableType]:
     for pair in result.pairs:
-        yield _line(f"{' vs '.join(pair.classes)}: words, with their held-out AUC", "bold")
+        yield _line(
+            f"{' vs '.join(pair.classes)}: telling words (0.5 is chance, 1 is perfect)",
+            "bold",
+        )
         for name, words in pair.words.items():
             yield _line(f"  {name}: {word_list(words)}")
             for example in words[0].examples[:1] if words else ():
@@ -103,44 +114,29 @@ def _explanation_parts(result: Explanation) -> Iterator[RenderableType]:
 
 def drift_text(result: Drift) -> str:
     console = Console()
-    parts = [_line(wording.drift_title(result), "bold")]
+    parts = [_line(wording.drift_title(result), "dim")]
+    parts += _heading("The dimensions that changed most. RDD is 0 where nothing changed.")
     parts += [_dimensions(result.dimensions[:_SHOWN], "RDD", ["reference", "new"], _block(console))]
     parts += [_line("")]
     if result.drift:
         parts += [_line("New items most unlike the reference:")]
-        parts += [_line(f"  {each.score:7.1f}  {each.item}") for each in result.items[:_SHOWN]]
+        parts += [_line(f"  {each.item}") for each in result.items[:_SHOWN]]
     parts += map(_line, wording.omissions(result.skipped, result.truncated))
     parts += [_line(wording.drift_verdict(result), "bold red" if result.drift else "bold green")]
     return _captured(console, iter(parts))
 
 
-def _modality(result: Score, overall: Overall, block: str) -> Iterator[RenderableType]:
-    mask, pairs = result.mask, result.hardest_pairs(overall.modality)
-    yield _line(wording.title(overall) + (f", {mask.model.name}" if mask.model else ""), "bold")
-    yield _table(wording.figure_rows(overall, mask.width, wording.mask_size(pairs)))
-    yield _line(wording.evidence(overall), "dim")
-    yield _line(wording.fitted_note(overall), "dim")
-    if overall.by_class:
-        yield _table(wording.class_rows(overall.by_class))
-    if len(pairs) == 1:
-        yield _dimensions(pairs[0].top, wording.metric_name(mask.metric), overall.classes, block)
-    else:
-        yield _table(wording.pair_rows(pairs[:_SHOWN]))
-        yield _confusion(overall.classes, overall.confusion, overall.confused)
-    yield _line("")
-    for note in wording.group_notes(overall, result.rule):
-        yield _line(note, "yellow")
-    for names in overall.conflicts[:_SHOWN]:
-        yield _line(f"In more than one class: {' = '.join(names)}", "yellow")
-    if len(overall.conflicts) > _SHOWN:
-        yield _line(f"  and {len(overall.conflicts) - _SHOWN:,} more: see --json")
-    for shortcut in overall.shortcuts[:_SHOWN_SUSPECTS]:
-        yield _line(f"{shortcut_question(shortcut)} clipsel explain looks further.", "yellow")
-    if overall.suspects and overall.verdict != "indistinguishable":
-        yield from _mistakes(
-            "Check these labels:", overall.suspects[:_SHOWN_SUSPECTS], overall.suspect_count
-        )
-        yield _line(wording.SUSPECTS_ADVICE, "dim")
+def _classes(classes: Sequence[ClassResult]) -> Iterator[RenderableType]:
+    if len(classes) <= _MOST_TABLE_CLASSES:
+        yield _table(wording.class_rows(classes))
+        return
+    weakest = sorted((each for each in classes if each.count), key=lambda each: each.f1)
+    yield _table(wording.class_rows(weakest[:_SHOWN]))
+    yield _line(f"These are the weakest of {len(classes):,} classes; --json has all.", "dim")
+
+
+def _heading(text: str) -> list[RenderableType]:
+    return [_line(""), _line(text)]
 
 
 def _mistakes(title: str, shown: Sequence[Mistake], total: int) -> Iterator[RenderableType]:
@@ -153,19 +149,19 @@ def _mistakes(title: str, shown: Sequence[Mistake], total: int) -> Iterator[Rend
 def _confusion(
     classes: Sequence[str], table: list[list[int]] | None, confused: Sequence[Confusion]
 ) -> RenderableType:
-    if table is None or len(classes) > _MOST_CONFUSION_CLASSES:
+    if table is None or len(classes) > _MOST_TABLE_CLASSES:
         return _table(wording.confusion_rows(confused[:_SHOWN]))
     rows = [
         [f"{number} {name}", *(str(count or ".") for count in counts)]
         for number, (name, counts) in enumerate(zip(classes, table, strict=True), 1)
     ]
-    return _table([["class, answered as", *(str(n + 1) for n in range(len(rows)))], *rows])
+    return _table([["class, nearest to", *(str(n + 1) for n in range(len(rows)))], *rows])
 
 
 def _dimensions(top: Sequence[Dimension], metric: str, sides: Sequence[str], block: str) -> Table:
     """Each side's bar spans its mean plus and minus its spread."""
     best = max(each.score for each in top) or 1
-    rows = [["dim", metric, *(f"{side}: mean (spread)" for side in sides)]]
+    rows = [["dimension", metric, *(f"{side}: mean (spread)" for side in sides)]]
     for each in top:
         spans = [(m - s, m + s) for m, s in zip(each.means, each.spreads, strict=True)]
         low, high = min(span[0] for span in spans), max(span[1] for span in spans)
@@ -214,5 +210,5 @@ def _captured(console: Console, parts: Iterator[RenderableType]) -> str:
             if isinstance(part, Text):
                 console.print(part, soft_wrap=True)  # paths stay in one piece
             else:
-                console.print("", part)
+                console.print(part)
     return capture.get()

@@ -13,14 +13,15 @@ from clipsel.results.drift import Drift
 from clipsel.results.evaluation import Evaluation
 from clipsel.results.explanation import Shortcut, Word
 from clipsel.results.export import Export
-from clipsel.results.figures import ClassResult, Confusion, Mistake
+from clipsel.results.figures import ClassResult, Confusion, CosineFigures, FittedFigures, Mistake
 from clipsel.results.score import Overall, PairResult, Score, TestResult
 from clipsel.settings import DEFAULT_MODEL, Rule
 
 NOUNS = {"image": "pictures", "text": "texts", "vector": "vectors"}
 
 _NAMED_FILES, _TALLIED_CLASSES, _SHOWN_CHARACTERS = 3, 10, 100
-EXPLAIN_ADVICE = "clipsel explain says in words what differs, and whether it may be a shortcut."
+_GOOD_ENOUGH = 0.95  # under this accuracy, another model is worth a try
+TEXT_MODEL_ADVICE = "--model text makes fewer errors on English texts, and is faster."
 SUSPECTS_ADVICE = (
     "Correct the wrong ones (--suspects, then --relabel). Do not delete them: without its hard "
     "items, a set scores higher and answers no better."
@@ -43,18 +44,38 @@ def title(overall: Overall) -> str:
     return f"{' vs '.join(overall.classes)}, {overall.counts[0]:,} + {overall.counts[1]:,} {noun}"
 
 
-def evidence(overall: Overall) -> str:
-    repeats = f", dealt {overall.repeats} times" if overall.repeats > 1 else ""
-    sample = f", on a seeded sample of {overall.evaluated:,}" if overall.sampled else ""
-    copies = f"; {overall.copies:,} copies count once" if overall.copies else ""
-    return (
-        f"Figures are held out, in {overall.folds} folds{repeats}{sample}{copies}. "
-        f"{overall.evaluated:,} items form {overall.groups:,} groups."
-    )
+def headline(overall: Overall, rule: Rule) -> str:
+    """Say how often the mask is right on new items, against chance."""
+    low, high = overall.fitted.interval
+    interval = f" (95% interval {low:.0%} to {high:.0%})" if rule == "fitted" else ""
+    each = ", with each class counting equally" if overall.by_class else ""
+    where = " of new groups" if overall.ungrouped_accuracy is not None else " of new items"
+    right = f"The mask is right on {overall.accuracy(rule):.1%}{where}{interval}{each}."
+    chance = f"{100 / len(overall.classes):.3g}%"
+    if overall.verdict == "indistinguishable" or (
+        rule == "fitted" and low <= 1 / len(overall.classes)
+    ):
+        return f"{right} These examples cannot show that it beats chance, which is {chance}."
+    return f"{right} Chance is {chance}."
 
 
-def group_notes(overall: Overall, rule: Rule) -> list[str]:
-    """Say what look-alikes do to the accuracy. Vectors cannot tell kinds from scenes."""
+def size_note(overall: Overall, rule: Rule, width: int, size: str) -> str:
+    if size == str(width):
+        shorter = overall.shorter
+        cost = f", as {shorter.k} would cost {100 * shorter.cost:.1f} points" if shorter else ""
+        return f"It keeps all {width} dimensions{cost}."
+    masked, unmasked = overall.accuracy(rule), overall.unmasked_accuracy(rule)
+    comparison = {
+        "helps": "which is worse",
+        "hurts": f"so the mask costs {100 * (unmasked - masked):.1f} points",
+    }.get(overall.verdict, "which is the same within noise")
+    each = " for each pair" if len(overall.classes) > 2 and not overall.shared else ""
+    kept = f"It keeps {size} of {width} dimensions{each}."
+    return f"{kept} All of them give {unmasked:.1%}, {comparison}."
+
+
+def basis_notes(overall: Overall, rule: Rule) -> list[str]:
+    """Say what else bears on the accuracy. Vectors cannot tell a few kinds from a few scenes."""
     notes = []
     if overall.ungrouped_accuracy is not None:
         notes.append(
@@ -67,48 +88,45 @@ def group_notes(overall: Overall, rule: Rule) -> list[str]:
             f"All examples of {some(overall.clustered)} look alike, so the figures hold only for "
             "more of the same. If they are one scene, add others."
         )
+    if overall.copies:
+        notes.append(f"Copies count once, which leaves out {overall.copies:,}.")
+    if overall.sampled:
+        notes.append(f"The figures come from a seeded sample of {overall.evaluated:,}.")
     return notes
 
 
-def verdict(overall: Overall, rule: Rule, width: int, size: str) -> str:
-    masked, unmasked = overall.accuracy(rule), overall.unmasked_accuracy(rule)
-    if overall.verdict == "indistinguishable":
-        where = "" if overall.ungrouped_accuracy is None else " on new groups"
-        return (
-            f"The mask is not clearly better than chance{where}: it is right on {masked:.1%}, "
-            f"and chance gives {1 / len(overall.classes):.0%}."
-        )
-    if size == str(width):
-        shorter = overall.shorter
-        cost = f": {shorter.k} would cost {100 * shorter.cost:.1f} points" if shorter else ""
-        return f"The mask keeps all {width} dimensions, and answers {masked:.1%} rightly{cost}."
-    figures = f"({masked:.1%} against {unmasked:.1%})"
-    comparison = {
-        "helps": f"answer better than all {width} {figures}",
-        "no difference": f"answer as well as all {width}, within noise {figures}",
-        "hurts": f"cost {100 * (unmasked - masked):.1f} points against all {width} {figures}",
-    }[overall.verdict]
-    before, after = overall.before.separation, overall.after.separation
-    gap = f"goes from {before:z.3f} to {after:z.3f}"
-    if after > 1.5 * before > 0.003:
-        gap = f"is {after / before:.1f} times as wide"
-    return f"The mask's {size} dimensions {comparison}, and the gap {gap}."
+def actions(result: Score) -> list[str]:
+    """List what a user could act on, the most pressing first."""
+    conflicts = [" = ".join(names) for each in result.overall for names in each.conflicts]
+    lines = [f"In more than one class: {some(conflicts[:1], len(conflicts))}"] if conflicts else []
+    for shortcut in (each.shortcuts[0] for each in result.overall if each.shortcuts):
+        lines.append(f"{shortcut_question(shortcut)} clipsel explain looks further.")
+    for each in result.overall:
+        if each.suspects and each.verdict != "indistinguishable":
+            lines.append(
+                f"{each.suspect_count:,} label(s) may be wrong: {mistake(each.suspects[0])}. "
+                "--suspects FILE.csv lists them for you to correct."
+            )
+    return lines + model_advice(result)
 
 
-def model_advice(result: Score) -> str | None:
-    """Where the default model leaves room."""
-    model, worst = result.mask.model, min(each.accuracy(result.rule) for each in result.overall)
-    if model and model.name == DEFAULT_MODEL and "image" in result.mask.examples and worst < 0.95:
-        return "--model accurate often halves the errors on photos (slower; a 1.5 GB download)."
-    return None
+def model_advice(result: Score) -> list[str]:
+    """Name a better model, where the default one leaves room."""
+    model, modalities = result.mask.model, list(result.mask.examples)
+    worst = min(each.accuracy(result.rule) for each in result.overall)
+    if not model or model.name != DEFAULT_MODEL or worst >= _GOOD_ENOUGH:
+        return []
+    if "image" in modalities:
+        return ["--model accurate often halves the errors on photos (slower; a 1.5 GB download)."]
+    return [TEXT_MODEL_ADVICE] if modalities == ["text"] else []
 
 
 def test_summary(test: TestResult, expected: float) -> list[str]:
     lines = [f"Test split: {accuracy_summary(test)}"]
     if test.disagrees:
         lines.append(
-            f"That disagrees with the cross-validated {expected:.1%}: the test items differ from "
-            "the examples. For items like them, trust the test."
+            f"That disagrees with the {expected:.1%} on the examples: the test items differ from "
+            "them. For items like the test's, trust the test."
         )
     if test.leaks:
         pairs = [" = ".join(names) for names in test.leaks]
@@ -129,7 +147,7 @@ def accuracy_summary(found: Evaluation) -> str:
 
 def open_answers(found: Evaluation) -> list[str]:
     """Say which items got no class, and which were not counted."""
-    lines = [f"{found.copies:,} copies of other items count once."] if found.copies else []
+    lines = [f"Copies count once, which leaves out {found.copies:,}."] if found.copies else []
     shares = {UNDECIDED: found.undecided, UNRELATED: found.unrelated}
     if parts := [f"{share:.1%} {name}" for name, share in shares.items() if share]:
         lines.append(
@@ -180,45 +198,32 @@ def confusion_rows(confused: Sequence[Confusion]) -> list[list[str]]:
     ]
 
 
-def figure_rows(overall: Overall, width: int, size: str) -> list[list[str]]:
-    """The before-and-after table, with its header first. Only two classes get an AUC."""
-    rows = [["", "within", "between", "separation", "accuracy", "AUC"]]
-    cosine_rows = [
-        (f"all {width} dimensions", overall.before),
-        (f"random {size}", overall.random),
-        (f"mask of {size}", overall.after),
-    ]
-    for name, each in cosine_rows:
-        cosines = [f"{value:z.3f}" for value in (each.within, each.between, each.separation)]
-        rows.append([name, *cosines, f"{each.accuracy:.1%}", f"{each.auc:.3f}"])
-    fitted_rows = {
-        "all dimensions, fitted rule": overall.fitted_all,
-        "mask, fitted rule": overall.fitted,
+def separation_rows(overall: Overall, width: int, size: str) -> list[list[str]]:
+    """Give the table of cosines before and after the mask, with its header first."""
+    figures = {f"all {width} dimensions": overall.before}
+    if size != str(width):
+        figures |= {f"{size} at random": overall.random, f"the mask's {size}": overall.after}
+    rows = [["", "same class", "other class", "separation"]]
+    for name, each in figures.items():
+        rows.append([name, *(f"{v:z.3f}" for v in (each.within, each.between, each.separation))])
+    return rows
+
+
+def accuracy_rows(overall: Overall) -> list[list[str]]:
+    figures: dict[str, CosineFigures | FittedFigures] = {
+        "the mask's weights, as compare does": overall.fitted,
+        "such weights on all dimensions": overall.fitted_all,
+        "the nearest class mean on the mask": overall.after,
+        "the nearest class mean on a random mask": overall.random,
+        "the nearest class mean on all dimensions": overall.before,
     }
-    for name, fitted in fitted_rows.items():
-        rows.append([name, "", "", "", f"{fitted.accuracy:.1%}", f"{fitted.auc:.3f}"])
-    return rows if len(overall.classes) == 2 else [row[:-1] for row in rows]
+    rows = [[name, f"{each.accuracy:.1%}", f"{each.auc:.3f}"] for name, each in figures.items()]
+    return [["answering by", "right", "AUC"], *rows]
 
 
 def pair_rows(pairs: Sequence[PairResult]) -> list[list[str]]:
-    return [
-        ["hardest pairs", "k", "before", "mask", "fitted"],
-        *(
-            [
-                " vs ".join(p.classes),
-                str(p.k),
-                *(f"{f.accuracy:.1%}" for f in (p.before, p.after, p.fitted)),
-            ]
-            for p in pairs
-        ),
-    ]
-
-
-def fitted_note(overall: Overall) -> str:
-    low, high = overall.fitted.interval
-    loss = overall.fitted.log_loss
-    rule = f"Fitted rule ({overall.fitted_rule})"
-    return f"{rule}: 95% interval {low:.1%} to {high:.1%}, log-loss {loss:.3f}."
+    rows = [[" vs ".join(p.classes), str(p.k), f"{p.fitted.accuracy:.1%}"] for p in pairs]
+    return [["hardest pairs", "dimensions", "right"], *rows]
 
 
 def tally(result: Comparison) -> str:
@@ -263,15 +268,16 @@ def named(item: str, text: str | None) -> str:
 
 
 def drift_verdict(result: Drift) -> str:
-    figures = f"p = {result.p_value:.3g} against alpha {result.alpha:g}, effect {result.effect:.3g}"
+    chance = f"p = {result.p_value:.3g} against --alpha {result.alpha:g}"
+    figures = f"{chance}; the size of the change is {result.effect:.3g}"
     if result.drift:
         how = f": {', '.join(result.changes)}" if result.changes else ""
         return (
-            f"Drift: the new {NOUNS[result.modality]} differ from the reference ({figures}){how}."
+            f"Drift: the new {NOUNS[result.modality]} differ from the reference{how} ({figures})."
         )
     if result.p_value <= result.alpha:
         return f"No drift over --min-effect {result.min_effect:g} ({figures})."
-    return f"No drift found ({figures})."
+    return f"No drift found ({chance})."
 
 
 def drift_title(result: Drift) -> str:
@@ -281,9 +287,8 @@ def drift_title(result: Drift) -> str:
     title = f"{sides[0]} and then {sides[1]}, on {result.width} dimensions."
     if result.tested == result.counts:
         return title
-    return title + " Tested {:,} and {:,}: a seeded sample, with one item of each group.".format(
-        *result.tested
-    )
+    note = " Tested {:,} and {:,}: a seeded sample, in which copies and look-alikes count once."
+    return title + note.format(*result.tested)
 
 
 def exported(result: Export) -> str:
@@ -298,7 +303,7 @@ def cache_summary(found: CacheInfo) -> str:
 
 
 def omissions(skipped: Sequence[Skip], truncated: Sequence[str]) -> list[str]:
-    """One line for each class and reason; or for each reason, where many classes have skips."""
+    """Give a line for each class and reason; or for each reason, where many classes have skips."""
     by_class = len({skip.label for skip in skipped}) <= _TALLIED_CLASSES
     groups = defaultdict(list)
     for skip in skipped:
@@ -316,7 +321,7 @@ def omissions(skipped: Sequence[Skip], truncated: Sequence[str]) -> list[str]:
 
 
 def some(names: Sequence[str], total: int | None = None) -> str:
-    """The first few, and how many more there are."""
+    """List the first few names, and say how many more there are."""
     shown = names[:_NAMED_FILES]
     more = (total or len(names)) - len(shown)
     return ", ".join(shown) + (f" and {more:,} more" if more else "")
@@ -326,17 +331,17 @@ NO_WORDS = "No word marks this class beyond chance."
 
 
 def shortcut_question(shortcut: Shortcut) -> str:
-    """A question, since only the user knows whether the difference is real."""
+    """Put it as a question, since only the user knows whether the difference is real."""
     noun = "texts" if shortcut.kind == "length" else "pictures"
     return (
         f"The {noun} of {shortcut.label} tend to be {shortcut.trait}: that alone tells the class "
-        f"apart with an AUC of {shortcut.auc:.2f}. Will new {noun} differ in the same way, "
+        f"apart in {shortcut.auc:.0%} of comparisons. Will new {noun} differ in the same way, "
         "or is this a shortcut?"
     )
 
 
 def word_list(words: Sequence[Word]) -> str:
-    """Such as: plaid 0.91, collar 0.84, buttons 0.55 (could be chance)."""
+    """List words, such as: plaid 0.91, collar 0.84, buttons 0.55 (could be chance)."""
     return ", ".join(map(_with_auc, words)) or NO_WORDS
 
 
