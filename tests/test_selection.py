@@ -58,7 +58,7 @@ def test_the_discriminant_is_scikit_learns_on_the_shrunk_covariance():
     rows, labels, moments = correlated([30, 50, 40])
 
     class Shrunk:
-        covariance_ = shrunk_covariance(rows, labels, 12, at_least_noise=True)
+        covariance_ = shrunk_covariance(rows, labels, 24, at_least_noise=True)
 
         def fit(self, _):
             return self
@@ -75,7 +75,7 @@ def test_the_discriminant_is_scikit_learns_on_the_shrunk_covariance():
 def test_a_mask_of_all_dimensions_is_the_discriminant(counts):
     rows, labels, _ = correlated(counts, 64)
     a, b = np.split(unit(rows), counts[:1])
-    covariance = shrunk_covariance(unit(rows), labels, 32, at_least_noise=True)
+    covariance = shrunk_covariance(unit(rows), labels, 64, at_least_noise=True)
     expected = np.linalg.solve(covariance, a.mean(0) - b.mean(0))
     [selection] = clipsel.score(a, b, k=64).mask.selections
     assert unit(np.array(selection.weights)) == approx(

@@ -28,7 +28,7 @@ from clipsel.selection import COSINE_TEMPERATURE, AnySelection, SharedSelection
 from clipsel.settings import Settings
 
 SIZES = (512, 256, 128, 64, 32, 16)  # under 16 dimensions a mask is brittle
-_DIMENSIONS_FOR_A_RIVAL = 128  # at most; so a mask of two classes is always short
+_LONGEST_PAIR_MASK = 128  # unless --k asks for more: two classes gain little past it
 _TOLERANCE = 0.004  # the accuracy that a shorter mask may cost
 _CLEAR_GAIN, _CLEAR_ERRORS = 0.04, 3  # in accuracy and standard errors, to replace the first rule
 _WORD_WEIGHTS = (1, 1 / 3, 1 / 10, 0)
@@ -88,9 +88,7 @@ def _sizes(classes: int, width: int, settings: Settings) -> list[int]:
     """List the sizes to try, the longest first."""
     if settings.k != "auto" or settings.threshold is not None:
         return [0 if settings.k == "auto" else settings.k]
-    longest = _DIMENSIONS_FOR_A_RIVAL * (classes - 1)
-    if classes == 2:
-        longest = min(longest, max(width // 2, SIZES[-1]))
+    longest = width if classes > 2 else min(_LONGEST_PAIR_MASK, max(width // 2, SIZES[-1]))
     return [size for size in (width, *(s for s in SIZES if s < width)) if size <= longest]
 
 
@@ -143,7 +141,7 @@ class Fitter:
         """List the mask's dimensions in their order, even if it keeps them all."""
         if plan.size < self.training.rows.shape[1]:
             return self.kept(plan)
-        return completed(self._order(plan, min(plan.size, _DIMENSIONS_FOR_A_RIVAL)), self.scores)
+        return completed(self._order(plan, min(plan.size, _LONGEST_PAIR_MASK)), self.scores)
 
     @cached_property
     def scores(self) -> Tensor:  # [D]
@@ -330,7 +328,7 @@ def fit_temperature(scores: Vectors, labels: Indices) -> float:
 
 
 def _check_size(examples: Examples, settings: Settings) -> None:
-    width, k = examples.width, _DIMENSIONS_FOR_A_RIVAL if settings.k == "auto" else settings.k
+    width, k = examples.width, _LONGEST_PAIR_MASK if settings.k == "auto" else settings.k
     if settings.k != "auto" and k > width:
         raise InputError(f"--k {k} is more than the vectors' {width} dimensions")
     if _LONGEST_ORDER < k < width and settings.conditional:
