@@ -220,3 +220,13 @@ def test_any_mix_of_scenes_gets_finite_figures_or_a_refusal(sizes, spanning, sha
     else:
         assert np.isfinite([found.fitted.log_loss, found.after.separation, found.fitted.auc]).all()
         assert found.fitted.log_loss < 30
+
+
+def test_a_few_groups_that_are_all_answered_rightly_also_get_the_figure_for_their_kinds():
+    [found] = clipsel.score(views(0, 3, 4, count=12), views(1, 3, 4, count=12)).overall
+    assert (found.groups, found.fitted.accuracy, found.ungrouped_accuracy) == (6, 1, 1)
+
+
+def test_the_items_of_a_tight_class_are_no_copies_of_each_other():
+    tight = np.concatenate([cloud(1, 3), cloud(1, 1, seed=1) + cloud(2, 40, 0) * 0.2])
+    assert clipsel.score(cloud(0), tight).overall[0].copies == 0

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from playwright.sync_api import sync_playwright
 
+import clipsel
 from clipsel.render import page as pages
 from tests.helpers import cloud, picture_folder, scene
 
@@ -205,7 +206,7 @@ def test_many_classes_are_listed_in_part_and_say_so(report, classes, rows):
     found, text = outcome.json, page.inner_text("body")
     assert lead(page).startswith("Gate failed: accuracy")
     assert f"right on {found['accuracy']:.1%} with" in page.locator("h1").nth(1).inner_text()
-    assert f"The baseline gets {found['accuracy']:.1%}" in text
+    assert f"accuracy goes from {found['accuracy']:.1%}" in text
     assert f"And {found['error_count'] - 24:,} more." in text
     worst = min(found["classes"], key=lambda each: each["recall"])
     assert page.locator("table").last.locator("td").first.inner_text() == worst["class"]
@@ -249,3 +250,18 @@ def test_pages_of_many_rows_are_small_and_repeatable(cli):
             assert cli(*command, "--report", name).code == (command[0] == "drift")
         assert Path("r.html").read_bytes() == Path("again.html").read_bytes()
         assert os.path.getsize("r.html") < 500_000
+
+
+def test_compare_opens_with_each_classs_surest_items_under_short_names(report, tiny):
+    folders = [
+        picture_folder(f"a/long/way/{n}", g, 12)
+        for n, g in (("red", (220, 0, 0)), ("blue", (0, 0, 220)))
+    ]
+    clipsel.score(*folders, model=tiny, output="m.json")
+    outcome, page = report("compare", "a", "-m", "m.json", "--json")
+    assert sorted(headings(page)[:2]) == ["Surest: blue", "Surest: red"]
+    surest = max(
+        (a for a in outcome.json["answers"] if a["answer"] == "red"), key=lambda a: a["probability"]
+    )
+    assert surest["item"].removeprefix("a/long/way/") in section(page, "Surest: red")
+    assert "a/long" not in section(page, "Surest: red")

@@ -223,7 +223,7 @@ def _failed_gates(overall: list[Overall], test: TestResult | None, settings: Set
     gates: list[tuple[str, str, float, float | None]] = []
     for each in overall:
         gates.append(
-            (each.modality, "accuracy", each.accuracy(settings.rule), settings.min_accuracy)
+            (each.modality, "accuracy", each.gated_accuracy(settings.rule), settings.min_accuracy)
         )
         gates.append((each.modality, "separation", each.after.separation, settings.min_separation))
     if test is not None:

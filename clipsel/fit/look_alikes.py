@@ -36,21 +36,23 @@ class LookAlikes:
         rows = rows - rows.mean(0)  # small distances survive float32
         distances, neighbours = _nearest(rows, rows.square().sum(-1), _NEIGHBOURS)
 
-        def linked(reach: float) -> Tensor:
+        def linked(reach: Tensor | float) -> Tensor:
             row, rank = (distances <= reach).nonzero().T
             return components(len(rows), row, neighbours[row, rank])
 
-        copy_reach = _beyond_chance(_COPY, rows) * _typical_distance(rows, labels)
-        copies = linked(copy_reach)
+        # A class of items that are all alike has its own, smaller scale for copies.
+        own = _typical_distances(rows, labels)
+        copy_reach = _beyond_chance(_COPY, rows) * own.clamp_max(_upper_median(own))  # [C]
+        copies = linked(copy_reach[labels, None].minimum(copy_reach[labels[neighbours]]))
         distinct = first_of_each(cells(copies, labels))  # a flood must not set the scale
-        typical = _typical_distance(rows[distinct], labels[distinct])
-        chains = linked(max(copy_reach, _beyond_chance(_CHAIN, rows) * typical))
+        typical = _upper_median(_typical_distances(rows[distinct], labels[distinct]))
+        chains = join_groups(copies, linked(_beyond_chance(_CHAIN, rows) * typical))
 
         firsts, reach = first_of_each(copies), _beyond_chance(_CLUSTER, rows) * typical
         clusters = _average_linkage(rows[firsts], reach, distances[firsts, 0] < reach)
         scenes = _scenes(rows[firsts], labels[firsts], clusters)
         groups = join_groups(chains, scenes[copies])
-        return cls(copies, groups, neighbours[:, 0], copy_reach)
+        return cls(copies, groups, neighbours[:, 0], _upper_median(copy_reach))
 
     def with_strays(self) -> Tensor:
         """Give the groups [N]. Where they hold nearly all items, the rest join their nearest."""
@@ -161,12 +163,15 @@ def _nearest(
     return torch.cat(distances), torch.cat(places)
 
 
-def _typical_distance(rows: Tensor, labels: Tensor) -> float:
-    """Give the mean distance between two rows of the median class."""
+def _typical_distances(rows: Tensor, labels: Tensor) -> Tensor:
+    """Give the mean distance between two rows of each class: [C]."""
     moments = Moments.by_label(rows, labels, int(labels.max()) + 1)
     counts = moments.count[:, 0]
-    distances = 2 * moments.variance.sum(-1) * counts / (counts - 1).clamp_min(1)
-    return float(distances.sort().values[len(distances) // 2])
+    return (2 * moments.variance.sum(-1) * counts / (counts - 1).clamp_min(1)).float()
+
+
+def _upper_median(values: Tensor) -> float:
+    return float(values.sort().values[len(values) // 2])
 
 
 def _beyond_chance(share: float, rows: Tensor) -> float:

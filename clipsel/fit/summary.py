@@ -169,12 +169,19 @@ def _verdict(examples: Examples, validation: Validation, rule: Rule) -> Verdict:
 
 
 def _ungrouped_accuracy(examples: Examples, grouped: float, settings: Settings) -> float | None:
-    """Cross-validate with look-alikes on both sides, and give that accuracy if it is higher."""
-    if not examples.has_look_alikes or grouped > 1 - _NOTABLE_DIFFERENCE:
+    """Cross-validate with look-alikes on both sides, and give that accuracy if it says more.
+
+    It does if it is notably higher, or beats chance where the groups are too few to show that.
+    """
+    chance = 1 / len(examples.classes)
+    has_skill = _interval(grouped, _effective_size(examples))[0] > chance
+    if not examples.has_look_alikes or (has_skill and grouped > 1 - _NOTABLE_DIFFERENCE):
         return None
     validation = cross_validate(examples, settings, whole_groups=False)
     accuracy = validation.in_use(settings.rule).overall()[0]
-    return round(accuracy, _DIGITS) if accuracy - grouped >= _NOTABLE_DIFFERENCE else None
+    lowest, _ = _interval(accuracy, _effective_size(examples.ungrouped()))
+    is_telling = (lowest > chance and not has_skill) or accuracy - grouped >= _NOTABLE_DIFFERENCE
+    return round(accuracy, _DIGITS) if is_telling else None
 
 
 def _pair_figures(

@@ -55,7 +55,8 @@ def headline(overall: Overall, rule: Rule) -> str:
     if overall.verdict == "indistinguishable" or (
         rule == "fitted" and low <= 1 / len(overall.classes)
     ):
-        return f"{right} These examples cannot show that it beats chance, which is {chance}."
+        few = "examples" if overall.ungrouped_accuracy is None else f"{overall.groups:,} groups"
+        return f"{right} These {few} cannot show that it beats chance, which is {chance}."
     return f"{right} Chance is {chance}."
 
 

@@ -35,7 +35,7 @@ class Overall(Figures, frozen=True, kw_only=True):
     """All classes of one modality together. With two classes these are the pair's figures."""
 
     verdict: Verdict  # the mask against all dimensions, under the rule in use
-    ungrouped_accuracy: float | None  # with look-alikes on both sides, where that is higher
+    ungrouped_accuracy: float | None  # with look-alikes on both sides, where that says more
     fitted_rule: str  # linear, discriminant, regression or spread
     shared: bool  # one selection serves three or more classes
     shorter: Shorter | None
@@ -56,6 +56,10 @@ class Overall(Figures, frozen=True, kw_only=True):
 
     def accuracy(self, rule: Rule) -> float:
         return self.fitted.accuracy if rule == "fitted" else self.after.accuracy
+
+    def gated_accuracy(self, rule: Rule) -> float:
+        ungrouped = self.ungrouped_accuracy
+        return self.accuracy(rule) if ungrouped is None else min(self.accuracy(rule), ungrouped)
 
     def unmasked_accuracy(self, rule: Rule) -> float:
         return self.fitted_all.accuracy if rule == "fitted" else self.before.accuracy
