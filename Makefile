@@ -42,12 +42,13 @@ bench: bench-accuracy bench-speed
 bench-accuracy: .venv/.bench
 	mkdir -p build
 	$(BIN)/python -m benchmarks.divergences --plot build/sweeps.png
-	$(BIN)/python -m benchmarks.against_k $(DATA) --pairs $(PAIRS) --splits 10 --plot build/against-k.png
+	$(BIN)/python -m benchmarks.against_k $(DATA) --pairs $(PAIRS) --splits 10
 	$(BIN)/python -m benchmarks.accuracy $(DATA) --pairs $(PAIRS) --splits 10
 	$(BIN)/python -m benchmarks.many_classes $(DATA) --splits 10
 	$(BIN)/python -m benchmarks.verdict $(DATA) --pairs $(PAIRS)
 	$(BIN)/python -m benchmarks.label_help $(DATA) --pairs $(PAIRS)
 	$(BIN)/python -m benchmarks.drift $(DATA) --pairs $(PAIRS) --splits 20
+	$(BIN)/python -m benchmarks.rare $(DATA)
 	$(BIN)/python -m benchmarks.find $(DATA)
 
 bench-speed: .venv/.bench

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from mrmr import mrmr_classif
 from sklearn.feature_selection import RFE, SelectKBest
 from sklearn.preprocessing import scale
@@ -45,37 +44,16 @@ def trial(question, examples, seed):
 
 
 def main():
-    parser = common.data_parser(__doc__)
-    parser.add_argument("--plot", help="a picture file to write")
-    arguments = parser.parse_args()
-    questions, figure = common.questions(arguments), Figure((9, 3.6), layout="constrained")
-    for examples, axes in zip(EXAMPLES, figure.subplots(1, len(EXAMPLES)), strict=True):
+    arguments = common.data_parser(__doc__).parse_args()
+    questions = common.questions(arguments)
+    for examples in EXAMPLES:
         cases = [(each, examples, seed) for each in questions for seed in range(arguments.splits)]
-        if not (found := common.run_trials(trial, cases)):
-            continue
-        rows = []
-        for method in METHODS:
-            means = [np.mean(found[f"{method} {k}"]) for k in SIZES]
-            axes.plot(SIZES, means, "o-", label=method, linewidth=2.5 if method == "clipsel" else 1)
-            rows.append(
-                {"": method} | {f"k = {k}": f"{m:.1f}" for k, m in zip(SIZES, means, strict=True)}
-            )
-        axes.axhline(
-            np.mean(found["probe"]), color="black", linestyle="--", label="probe, all dimensions"
-        )
-        axes.set(
-            xscale="log",
-            xlabel="k",
-            ylabel="balanced accuracy, %",
-            title=f"{examples} examples a class",
-        )
-        axes.set_xticks(SIZES, list(map(str, SIZES)))
-        axes.minorticks_off()
-        common.print_table(f"{examples} examples a class, {len(questions)} questions", rows)
-    if arguments.plot:
-        entries = figure.axes[0].get_legend_handles_labels()
-        figure.legend(*entries, loc="outside right center", fontsize=8, frameon=False)
-        figure.savefig(arguments.plot, dpi=110)
+        if found := common.run_trials(trial, cases):
+            rows = [
+                {"": method} | {f"k = {k}": f"{np.mean(found[f'{method} {k}']):.1f}" for k in SIZES}
+                for method in METHODS
+            ]
+            common.print_table(f"{examples} examples a class, {len(questions)} questions", rows)
 
 
 if __name__ == "__main__":

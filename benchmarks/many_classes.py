@@ -63,7 +63,7 @@ def words_trial(splits, examples, seed):
 
 
 def short_trial(splits, examples, seed):
-    """Each peer's dimensions are shown with the best of GDA, the probes and clipsel's own rules."""
+    """Each peer's dimensions are shown with the best of GDA and the probes."""
     train, test, truth = draw(splits, examples, seed)
     rows, labels = common.stacked(train.values())
     removed = RFE(RidgeClassifier(100), n_features_to_select=16, step=16).fit(scale(rows), labels)
@@ -81,11 +81,6 @@ def short_trial(splits, examples, seed):
             figures |= common.probe_accuracies(name, train, test, truth, kept)
             gda = gda_scores(rows[:, kept], labels, test[:, kept])
             figures[name, "GDA"] = common.accuracy(truth, gda.argmax(1))
-            cut = clipsel.score(
-                {c: own[:, kept] for c, own in train.items()}, k=k, shared=True
-            ).mask
-            answers, _ = common.answers(cut, test[:, kept])
-            figures[f"{name}, clipsel's rule"] = common.accuracy(truth, answers)
     return figures
 
 

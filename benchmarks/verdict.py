@@ -1,4 +1,4 @@
-"""How the reported accuracy varies with the seed, and how often a verdict is false."""
+"""How the reported accuracy varies with the seed, and what random labels score."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from benchmarks import common
 
 SEEDS = 6
 NULL_SIZES = ((8, 8), (32, 32), (5, 190))
+RANDOM_SHAPES = ((2, 4), (2, 30), (3, 5), (5, 11), (10, 8), (10, 30), (50, 4), (50, 30))
 
 
 def seeds_trial(question, seed):
@@ -29,6 +30,31 @@ def null_trial(rows, sizes, seed):
     }
 
 
+def random_trial(rows, classes, count, seed):
+    drawn = np.random.default_rng(seed).permutation(rows)[: classes * count]
+    [found] = clipsel.score(*np.split(drawn, classes), seed=seed).overall
+    return {
+        "reported": 100 * found.fitted.accuracy,
+        "verdicts of skill": 100 * (found.verdict != "indistinguishable"),
+    }
+
+
+def random_labels(folder):
+    """Small shapes get more runs, as each of theirs is noisier."""
+    pool, rows = np.concatenate(list(common.load_classes(folder).values())), []
+    for classes, count in RANDOM_SHAPES:
+        runs = int(np.clip(40_000 / (classes**2 * count), 4, 400))
+        found = common.run_trials(random_trial, [(pool, classes, count, s) for s in range(runs)])
+        row = {
+            "classes x rows": f"{classes} x {count}",
+            "runs": runs,
+            "chance": f"{100 / classes:.1f}",
+        }
+        row |= {name: f"{np.mean(values):.1f}" for name, values in found.items()}
+        rows.append(row | {"standard error": f"{np.std(found['reported']) / runs**0.5:.1f}"})
+    common.print_table("Random labels, in %", rows)
+
+
 def main():
     arguments = common.data_parser(__doc__).parse_args()
     questions = common.questions(arguments)
@@ -41,6 +67,7 @@ def main():
             figures = {name: f"{np.mean(values):.1f}" for name, values in found.items()}
             rows.append({"examples": " + ".join(map(str, sizes)), "trials": len(cases)} | figures)
     common.print_table("Meaningless labels, in %", rows)
+    random_labels(arguments.folders[0])
 
 
 if __name__ == "__main__":
