@@ -15,7 +15,8 @@ from clipsel.settings import DEFAULT_MODEL
 FRAMES = """How do I {}?|Can you help me {}?|I need to {}.|Is it possible to {}?|Why can't I {}?
 I would like to {}, what should I do?|What is the best way to {}?
 I tried to {} but it did not work."""
-ERRANDS = """book a table for tonight|reset my wifi router|return these shoes|renew my gym membership
+ERRANDS = """book a table for tonight|reset my wifi router|return these shoes
+renew my gym membership
 cook brown rice|change a flat tyre|find a dentist near me|cancel my flight|set an alarm for six
 get rid of ants|train my puppy|print on both sides|move my doctor's appointment|learn the guitar
 track my parcel|defrost a chicken|join the video call|get a library book|fix a leaking tap

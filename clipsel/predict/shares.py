@@ -22,6 +22,7 @@ _CAUTION = 0.15  # even that far toward the end of its interval
 _BATCH_WEIGHT = 0.75  # of the batch's word on the scale of the log-odds, against the mask's
 _SURELY_ANOTHER = 5.0  # in log-odds against the commonest class
 _TRUSTED_LOG_ODDS = 2.0  # larger ones count by their logarithm; fewer examples lower this
+_AMPLE_EXAMPLES = 600  # past this many, the trust grows quickly
 # How far a mask's boundary may lie off, in log-odds: always, and for classes of one example.
 _LEAST_BOUNDARY_ERROR, _BOUNDARY_ERROR = 0.55, 2.0
 _TAIL_ERROR = 0.12  # the share of a class of one example that may pass for other classes
@@ -58,7 +59,7 @@ class Shares:
         scores[rows, nearest] = -np.inf
         rivals = log_sum_exp(scores)
         counts = self.example_counts[scores.argmax(1)]  # of the strongest rival
-        trusted = _TRUSTED_LOG_ODDS * counts / (counts + 4) + counts / 400
+        trusted = _TRUSTED_LOG_ODDS * counts / (counts + 4) + (counts / _AMPLE_EXAMPLES) ** 2
         log_odds = own - rivals
         scores[rows, nearest] = rivals + np.minimum(
             log_odds, trusted * np.arcsinh(log_odds / trusted)
