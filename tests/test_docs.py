@@ -125,7 +125,7 @@ def test_the_recipe_for_any_number_of_classes(rule, monkeypatch):
     rows = np.concatenate(list(clouds(12, spread=0.3, seed=1).values()))
     noise = np.random.default_rng(0).normal(size=rows.shape) * np.linspace(0, 0.1, 240)[:, None]
     np.save("vectors.npy", unit(rows + noise))
-    answers = clipsel.compare("vectors.npy", mask="mask.json").answers
+    answers = clipsel.compare("vectors.npy", mask="mask.json", shares="even").answers
     names = after_recipes(ANY_CLASSES)
     assert names["selection"]["rule"] == rule
     assert names["probabilities"].max(1) == pytest.approx(
@@ -133,6 +133,7 @@ def test_the_recipe_for_any_number_of_classes(rule, monkeypatch):
     )
     assert names["nearest"] == [each.nearest for each in answers]
     assert names["unrelated"].tolist() == [each.answer == "unrelated" for each in answers]
+    assert names["bound"]
     assert 0.1 < names["unrelated"].mean() < 0.9
 
 
