@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.common import print_table
 from clipsel.api.batches import embed_items
 from clipsel.api.space import Space
-from clipsel.api.vocabulary import load_vocabulary
+from clipsel.api.words import load_vocabulary
 from clipsel.explaining.shortcuts import find_shortcuts
 from clipsel.explaining.words import describe_change, explain_pairs
 from clipsel.items import Batch, Item, unit_rows

@@ -19,8 +19,8 @@ from sklearn.metrics import average_precision_score, f1_score
 import clipsel
 from benchmarks.common import print_table
 from benchmarks.timing import CLIPSEL, run, scratch
-from clipsel.api.labels import background_vectors, word_vectors
 from clipsel.api.space import Space
+from clipsel.api.words import background_vectors, word_vectors
 from clipsel.finding.review import Session
 from clipsel.finding.search import PAGE, Pile
 from clipsel.items import Item, Origin

@@ -10,8 +10,8 @@ from sklearn.preprocessing import scale
 import clipsel
 from benchmarks import common
 from benchmarks.peers.few_shot import ape_order, gda_scores
-from clipsel.api.labels import word_vectors
 from clipsel.api.space import Space
+from clipsel.api.words import word_vectors
 from clipsel.items import unit_rows
 from clipsel.log import Log
 from clipsel.settings import DEFAULT_MODEL, Settings

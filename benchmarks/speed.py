@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.common import print_table
 from benchmarks.timing import CLIPSEL, fill, photos_in, run, scratch, texts_in
-from clipsel.encoders.card import HUB_PREFIX, canonical_name
+from clipsel.encoders.encoder import HUB_PREFIX, canonical_name
 from clipsel.items import unit_rows
 
 PEERS = Path(__file__).with_name("peers")

@@ -4,10 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from clipsel.api.cache import cache_clear as cache_clear
-    from clipsel.api.cache import cache_info as cache_info
-    from clipsel.api.classifier import Classifier as Classifier
-    from clipsel.api.classifier import load as load
     from clipsel.api.compare import compare as compare
     from clipsel.api.drift import drift as drift
     from clipsel.api.evaluate import evaluate as evaluate
@@ -15,7 +11,11 @@ if TYPE_CHECKING:
     from clipsel.api.export import apply as apply
     from clipsel.api.export import embed as embed
     from clipsel.api.find import find as find
+    from clipsel.api.masks import Classifier as Classifier
+    from clipsel.api.masks import load as load
     from clipsel.api.score import score as score
+    from clipsel.api.space import cache_clear as cache_clear
+    from clipsel.api.space import cache_info as cache_info
     from clipsel.errors import ClipselError as ClipselError
     from clipsel.errors import InputError as InputError
     from clipsel.errors import UnavailableError as UnavailableError
@@ -29,13 +29,13 @@ _HOMES = {
     "find": "api.find",
     "evaluate": "api.evaluate",
     "explain": "api.explain",
-    "load": "api.classifier",
+    "load": "api.masks",
     "drift": "api.drift",
     "embed": "api.export",
     "apply": "api.export",
-    "cache_info": "api.cache",
-    "cache_clear": "api.cache",
-    "Classifier": "api.classifier",
+    "cache_info": "api.space",
+    "cache_clear": "api.space",
+    "Classifier": "api.masks",
     "Mask": "mask",
     "ClipselError": "errors",
     "InputError": "errors",

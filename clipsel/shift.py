@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from clipsel.errors import InputError
-from clipsel.fit.divergences import rdd
 from clipsel.fit.look_alikes import (
     ENOUGH_GROUPS,
     LookAlikes,
@@ -22,6 +21,7 @@ from clipsel.fit.look_alikes import (
 )
 from clipsel.fit.moments import Moments
 from clipsel.items import Indices, Vectors
+from clipsel.metrics import rdd
 from clipsel.settings import LEAST_EXAMPLES
 
 _LEAST_PERMUTATIONS = 1000

@@ -29,7 +29,7 @@ def test_version_and_bad_usage(cli):
 
 
 def test_a_crash_is_never_a_failed_gate():
-    script = "import clipsel.api.cache as c, clipsel.cli.main as m; c.Cache = None; m.run()"
+    script = "import clipsel.api.space as c, clipsel.cli.main as m; c.Cache = None; m.run()"
     done = subprocess.run([sys.executable, "-c", script, "cache", "info"], capture_output=True)
     assert done.returncode == 3 and b"internal error" in done.stderr
 
@@ -190,7 +190,7 @@ def shell(line):
 
 def run_after(script, *arguments, **options):
     """The command, in a process that `script` has prepared."""
-    program = f"import clipsel.cli.main as main, clipsel.api.cache as c\n{script}\nmain.run()"
+    program = f"import clipsel.cli.main as main, clipsel.api.space as c\n{script}\nmain.run()"
     command = [sys.executable, "-c", program, *arguments]
     return subprocess.run(command, capture_output=True, text=True, **options)
 

@@ -8,8 +8,7 @@ from pytest import approx
 from scipy import integrate, linalg, stats
 
 from clipsel import metrics
-from clipsel.fit.divergences import CLOSED_FORMS
-from clipsel.metrics import Moments
+from clipsel.metrics import CLOSED_FORMS, Moments
 
 means, variances = st.floats(-50, 50), st.floats(0.01, 100)
 normals = st.tuples(means, means, variances, variances)

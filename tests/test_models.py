@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 import clipsel
 from clipsel.encoders.cache import Cache
-from clipsel.encoders.card import canonical_name
+from clipsel.encoders.encoder import canonical_name
 from clipsel.encoders.engines import load_model, locate
 from clipsel.encoders.hub import tokenizer_folder
 from tests.helpers import TINY, save_model, stock_vectors
@@ -170,5 +170,5 @@ def test_weights_that_were_tidied_away_are_fetched_again(hub, folders):
 def test_presets_stand_for_real_models(tiny, folders, monkeypatch):
     assert canonical_name("fast") == "ViT-B-32/openai"
     assert tuple(canonical_name("accurate").split("/")) in open_clip.list_pretrained()
-    monkeypatch.setitem(clipsel.encoders.card.PRESETS, "accurate", tiny)
+    monkeypatch.setitem(clipsel.encoders.encoder.PRESETS, "accurate", tiny)
     assert clipsel.embed("red", model="accurate").model.name == tiny

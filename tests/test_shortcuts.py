@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from clipsel.api.batches import embed_items
 from clipsel.api.space import Space
-from clipsel.api.vocabulary import load_vocabulary
+from clipsel.api.words import load_vocabulary
 from clipsel.explaining.shortcuts import cheap_shortcuts, find_shortcuts
 from clipsel.explaining.words import describe_change, explain_pairs
 from clipsel.items import Batch, Item

@@ -146,7 +146,7 @@ def test_vectors_that_ignored_such_options_are_not_served(monkeypatch):
     name = family_model("roberta", tokenizer_kwargs={"add_bos_token": False, "add_eos_token": True})
     Path("t.txt").write_text("It purrs!")
     with monkeypatch.context() as earlier:
-        earlier.setattr("clipsel.encoders.card.ModelCard.has_unusual_tokenizer", False)
+        earlier.setattr("clipsel.encoders.encoder.ModelCard.has_unusual_tokenizer", False)
         earlier.setattr("clipsel.encoders.engines._VERSION", 2)
         wrong = clipsel.embed("t.txt", model=name, precision="fp32").batch.vectors
     found = clipsel.embed("t.txt", model=name, precision="fp32").batch.vectors

@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 
 from clipsel.api.space import Space
-from clipsel.api.vocabulary import load_vocabulary
+from clipsel.api.words import load_vocabulary
 from clipsel.errors import InputError
 from clipsel.explaining.maps import project
 from clipsel.explaining.permutation import GroupSample

@@ -8,24 +8,24 @@ from typing import Any, Unpack
 from clipsel.api.batches import read_batches
 from clipsel.api.copying import Copier
 from clipsel.api.examples import can_hold_out, read_examples, usable
-from clipsel.api.labels import (
+from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predictors_of
+from clipsel.api.space import Space
+from clipsel.api.words import (
     background_vectors,
     given_labels,
     word_vectors,
     words_alone,
     words_by_class,
 )
-from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predictors_of
-from clipsel.api.space import Space
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs
 from clipsel.items import Modality, SeenKeys, Skip
 from clipsel.log import Log, Progress
-from clipsel.predict.answer_sheet import AnswerSheet, LabelCandidates
 from clipsel.predict.answers import Answerer, Predictors, Scored
+from clipsel.predict.label_next import LabelCandidates
 from clipsel.predict.novelty import Background
 from clipsel.predict.predictor import Predictor
-from clipsel.results.comparison import Answer, Basis, Comparison
+from clipsel.results.answers import Answer, Basis, Comparison
 from clipsel.settings import CompareOptions, FitOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Dataset, Given, open_examples, open_items
 
@@ -89,7 +89,11 @@ def compare(
     tally = Counter(dict.fromkeys(answerer.classes, 0))
     if settings.min_probability is not None:
         tally[answerer.names[answerer.undecided]] = 0
-    sheet, candidates = AnswerSheet(), LabelCandidates(answerer, seen, settings)
+    candidates = LabelCandidates(answerer, seen, settings)
+    if report is not None:
+        from clipsel.api.reports import AnswerSheet, report_comparison  # pages take long to import
+
+        sheet = AnswerSheet()
     skipped_examples, log.on_skip = len(log.skipped), on_unanswered
     if on_unanswered is not None:  # the caller wants each line as it comes, so it sees no batch
         answerer.estimates = False
@@ -131,8 +135,6 @@ def compare(
         failed_gates=_failed_gates(tally, settings.expect),
     )
     if report is not None:
-        from clipsel.api.reports import report_comparison
-
         report_comparison(report, result, sheet)
     return result
 

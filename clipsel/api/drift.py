@@ -8,7 +8,7 @@ import numpy as np
 from clipsel.api.batches import read_batches
 from clipsel.api.masks import GivenMask, load_mask, mask_file
 from clipsel.api.space import Space
-from clipsel.api.vocabulary import vocabulary_at_hand
+from clipsel.api.words import vocabulary_at_hand
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs, printable_path
 from clipsel.hardware import limit_torch_threads

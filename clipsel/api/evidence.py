@@ -9,7 +9,7 @@ import numpy as np
 
 from clipsel.api.reports import dimension_views, exhibit
 from clipsel.api.space import Space
-from clipsel.api.vocabulary import vocabulary_at_hand
+from clipsel.api.words import vocabulary_at_hand
 from clipsel.errors import InputError
 from clipsel.explaining.maps import held_out_map, project
 from clipsel.explaining.shortcuts import find_shortcuts
@@ -21,9 +21,8 @@ from clipsel.fit.summary import find_suspects
 from clipsel.fit.validation import Validation
 from clipsel.items import Flags, Vectors
 from clipsel.predict.rules import Pairs, masked_cosines
-from clipsel.results.evidence import Evidence, PairMap
 from clipsel.results.explanation import PairWords, Shortcut
-from clipsel.results.score import PairResult, Score
+from clipsel.results.score import Evidence, PairMap, PairResult, Score
 
 _SHOWN_PAIRS, _SHOWN_SUSPECTS = 3, 12
 _SHOWN_ROWS = 200  # of each class

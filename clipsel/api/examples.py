@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from clipsel.api.batches import read_batches
-from clipsel.api.labels import word_vectors
 from clipsel.api.space import Space
+from clipsel.api.words import word_vectors
 from clipsel.errors import InputError
 from clipsel.hardware import limit_torch_threads
 from clipsel.items import MODALITIES, Batch, Modality, Skip

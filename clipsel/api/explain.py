@@ -5,7 +5,7 @@ from typing import Unpack
 
 from clipsel.api.examples import read_examples, usable
 from clipsel.api.space import Space
-from clipsel.api.vocabulary import load_vocabulary, own_phrases
+from clipsel.api.words import load_vocabulary, own_phrases
 from clipsel.log import Log, Progress
 from clipsel.results.explanation import Explanation
 from clipsel.settings import (

@@ -14,10 +14,10 @@ import numpy as np
 
 from clipsel.api.batches import read_batches
 from clipsel.api.copying import Copier
-from clipsel.api.labels import background_vectors, given_labels, word_vectors
 from clipsel.api.space import Space
+from clipsel.api.words import background_vectors, given_labels, word_vectors
 from clipsel.errors import InputError
-from clipsel.files import StrPath, check_outputs, replacing
+from clipsel.files import StrPath, check_outputs
 from clipsel.finding import FindOptions, Found
 from clipsel.finding.review import Session, serve
 from clipsel.finding.search import Floats, Pile, spread
@@ -25,7 +25,7 @@ from clipsel.items import Batch, Item, Modality, Skip
 from clipsel.log import Log, Progress
 from clipsel.mask import Mask
 from clipsel.render.wording import NOUNS
-from clipsel.results.comparison import UNDECIDED, UNRELATED
+from clipsel.results.answers import UNDECIDED, UNRELATED
 from clipsel.settings import LEAST_EXAMPLES, resolve_settings
 from clipsel.sources.dataset import Dataset, Given, open_items
 from clipsel.sources.label_files import LabelFile
@@ -124,12 +124,9 @@ def find(
         if (others := len(list(Path(copy_to).glob("*"))) - len(items)) > 0:
             _notes.warning("%s also holds %d files that are no matches.", copy_to, others)
     if report is not None:
-        from clipsel.api.reports import exhibit
-        from clipsel.render.page import render
+        from clipsel.api.reports import report_found
 
-        page = render("find", result=found, exhibits=list(map(exhibit, items[:_GALLERY])))
-        with replacing(report) as html:
-            html.write(page.encode(errors="backslashreplace"))
+        report_found(report, found, items[:_GALLERY])
     return found
 
 

@@ -1,14 +1,26 @@
-"""Taking up a mask that the caller named."""
+"""Takes up a mask that the caller named, also as a classifier for a service."""
 
-from collections.abc import Collection
-from typing import TypeAlias
+import os
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, TypeAlias, Unpack
 
-from clipsel.files import StrPath
-from clipsel.items import Modality
+import numpy as np
+
+from clipsel.api.batches import embed_items
+from clipsel.api.space import Space
+from clipsel.errors import InputError
+from clipsel.files import StrPath, printable_path
+from clipsel.items import Batch, Item, Modality, unit_rows
+from clipsel.log import Log
 from clipsel.mask import Mask
-from clipsel.predict.answers import Predictors, refusal
+from clipsel.predict.answers import Answerer, Predictors, refusal
 from clipsel.predict.predictor import Predictor
+from clipsel.results.answers import Answer
+from clipsel.settings import LoadOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Dataset
+from clipsel.sources.folders import modality_by_name
+from clipsel.sources.layout import is_picture_object
+from clipsel.sources.records import typed_item
 
 GivenMask: TypeAlias = Mask | StrPath
 
@@ -28,3 +40,105 @@ def predictors_of(mask: Mask) -> Predictors:
 def answerable(dataset: Dataset, held: Collection[Modality]) -> Dataset:
     """Pictures or texts that have no selection become skips, and are not embedded."""
     return dataset.without({modality: refusal(modality, held) for modality in ("image", "text")})
+
+
+class Classifier:
+    """A mask with its model. Threads may share it, and it writes nothing about items to disk."""
+
+    def __init__(self, mask: Mask, settings: Settings) -> None:
+        self.mask, self.classes = mask, mask.classes
+        self._settings, self._predictors = settings, predictors_of(mask)
+        self._answerer = Answerer(self._predictors, settings, mask.shares)
+        self.shares = self._answerer.named_shares()  # None: probabilities take the classes as even
+        self._space = Space.of([mask.origin], settings, Log(), embeds=False, remember=False)
+
+    def predict(self, items: Any = (), *, texts: Sequence[str] | str = ()) -> list[Answer]:
+        """Return one Answer for each item and then each text, in their order.
+
+        Args:
+            items: A list of paths, PIL images, pictures' bytes or vectors; one such; or [N, D].
+            texts: A list of texts, or one.
+
+        Raises:
+            InputError: Some item cannot be read. None is left out without a word.
+        """
+        given = _as_list(items)
+        queries = [self._item(place, each) for place, each in enumerate(given)]
+        is_one_text = isinstance(texts, str) or not isinstance(texts, Iterable)
+        queries += map(typed_item, [texts] if is_one_text else texts)
+        stored = [place for place, item in enumerate(queries) if _is_stored(item)]
+        unembedded = [place for place, item in enumerate(queries) if not _is_stored(item)]
+        vectors = np.empty((len(queries), self.mask.width), np.float32)
+        if stored:
+            vectors[stored] = self._unit([given[place] for place in stored])
+        if unembedded:
+            vectors[unembedded] = self._embedded([queries[place] for place in unembedded])
+        scored = self._answerer.score(Batch(queries, vectors), with_cosines=True)
+        decided = map(self._answerer.decide, scored)
+        return [answer for each in decided for answer in self._answerer.answers(each)]
+
+    def _item(self, place: int, given: Any) -> Item:
+        if isinstance(given, str | os.PathLike):
+            path = os.fspath(given)
+            if not os.path.isfile(path):
+                raise InputError(f"{path[:200]} is not a file. Give a text as predict(texts=[...])")
+            return Item(printable_path(path), "", modality_by_name(path), path)
+        if is_picture_object(given):
+            picture = bytes(given) if isinstance(given, bytearray | memoryview) else given
+            return Item(str(place), "", "image", picture=picture)
+        return Item(str(place), "", self._settings.modality or "vector")
+
+    def _unit(self, rows: list[Any]) -> np.ndarray:
+        try:
+            matrix = np.asarray(rows)
+        except ValueError as error:
+            raise InputError("the vectors differ in length") from error
+        if matrix.dtype.kind != "f" or matrix.shape[1:] != (self.mask.width,):
+            raise InputError(
+                f"an item must be a path, a PIL image, bytes or a vector of {self.mask.width} "
+                f"floats, not {matrix.dtype} of shape {list(matrix.shape[1:])}"
+            )
+        vectors = unit_rows(matrix)
+        if np.isnan(vectors).any():
+            raise InputError("a vector is all zeros, or holds NaN or infinity")
+        return vectors
+
+    def _embedded(self, items: list[Item]) -> np.ndarray:
+        for item in items:
+            if reason := refusal(item.modality, self._predictors):
+                raise InputError(f"{item.name}: {reason}")
+        log = Log()
+        batches = list(embed_items(items, self._space, log))
+        if log.skipped:
+            raise InputError(f"cannot read item {log.skipped[0].item}: {log.skipped[0].reason}")
+        return np.concatenate([batch.vectors for batch in batches])
+
+
+@lists_options
+def load(mask: GivenMask, **options: Unpack[LoadOptions]) -> Classifier:
+    """Open a mask for answering many times: `clipsel.load("mask.json").predict(items)`.
+
+    Args:
+        mask: A Mask or its file.
+
+    Returns:
+        A Classifier. It loads the model for its first picture or text, and then keeps it.
+    """
+    settings = resolve_settings(options, LoadOptions)
+    return Classifier(load_mask(mask), settings)
+
+
+def _as_list(items: Any) -> list[Any]:
+    if (
+        isinstance(items, str | os.PathLike)
+        or is_picture_object(items)
+        or not isinstance(items, Iterable)
+    ):
+        return [items]
+    listed = list(items)
+    is_one_vector = bool(listed) and isinstance(listed[0], float | np.floating)
+    return [listed] if is_one_vector else listed
+
+
+def _is_stored(item: Item) -> bool:
+    return item.path is None and item.text is None and item.picture is None

@@ -1,5 +1,7 @@
 """Collects what the HTML reports show, and writes them."""
 
+import heapq
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -9,19 +11,55 @@ from clipsel.decoding.pictures import thumbnail
 from clipsel.errors import Unreadable
 from clipsel.explaining.vocabulary import text_of
 from clipsel.files import StrPath, replacing
+from clipsel.finding import Found
 from clipsel.items import Batch, Item
-from clipsel.predict.answer_sheet import AnswerSheet, Shown
+from clipsel.predict.answers import Decided
 from clipsel.render import page
-from clipsel.results.comparison import Answer, Comparison
+from clipsel.results.answers import Answer, Comparison, Evaluation
 from clipsel.results.drift import Drift
-from clipsel.results.evaluation import Evaluation
-from clipsel.results.evidence import DimensionView, Evidence, Exhibit
 from clipsel.results.figures import Dimension
-from clipsel.results.score import Score
+from clipsel.results.score import DimensionView, Evidence, Exhibit, Score
 
+_FIRST_ANSWERS, _LEAST_SURE, _SUREST, _HISTOGRAM_BINS = 200, 24, 6, 20
 _SHOWN_ERRORS, _SHOWN_CLASSES = 24, 12
 _THUMBNAIL_SIDE = 160
 _VIEWED_DIMENSIONS, _ITEMS_AT_EACH_END = 3, 4
+
+Shown = tuple[Item, Answer]
+
+
+class AnswerSheet:
+    """Keeps what the report of `compare` shows."""
+
+    def __init__(self) -> None:
+        self.first: list[Answer] = []
+        self.unrelated: list[Shown] = []  # the first of them
+        self.unrelated_count = 0
+        self.least_sure: list[Shown] = []
+        self.surest: dict[str, list[Shown]] = defaultdict(list)  # of each class
+        self.histogram = np.zeros(_HISTOGRAM_BINS, int)  # of the related items' probabilities
+
+    def add(self, decided: Decided, answers: list[Answer]) -> None:
+        """Note some answers. An unrelated item's doubt says nothing, so it is kept apart."""
+        items, _, unrelated, _ = decided.scored
+        shown = list(zip(items, answers, strict=True))
+        self.first += answers[: _FIRST_ANSWERS - len(self.first)]
+        self.unrelated_count += int(unrelated.sum())
+        room = _LEAST_SURE - len(self.unrelated)
+        self.unrelated += [shown[row] for row in np.flatnonzero(unrelated)[:room]]
+        related = [shown[row] for row in np.flatnonzero(~unrelated)]
+        self.least_sure = heapq.nsmallest(_LEAST_SURE, self.least_sure + related, _lead)
+        for item, answer in related:
+            if answer.answer == answer.nearest:
+                self.surest[answer.answer].append((item, answer))
+        for name, own in self.surest.items():
+            self.surest[name] = heapq.nlargest(_SUREST, own, _lead)
+        probabilities = decided.probabilities[~unrelated, 0].clip(max=1)
+        self.histogram += np.histogram(probabilities, _HISTOGRAM_BINS, (0, 1))[0]
+
+
+def _lead(shown: Shown) -> float:
+    return abs(shown[1].probability - shown[1].runner_up_probability)
 
 
 def report_score(path: StrPath, result: Score, evidence: Sequence[Evidence]) -> None:
@@ -48,6 +86,10 @@ def report_comparison(path: StrPath, result: Comparison, sheet: AnswerSheet) -> 
 def report_evaluation(path: StrPath, result: Evaluation, errors: Sequence[Item]) -> None:
     exhibits = list(map(exhibit, errors[:_SHOWN_ERRORS]))
     _write(path, page.render("evaluate", result=result, exhibits=exhibits))
+
+
+def report_found(path: StrPath, result: Found, matches: Sequence[Item]) -> None:
+    _write(path, page.render("find", result=result, exhibits=list(map(exhibit, matches))))
 
 
 def report_drift(

@@ -9,9 +9,9 @@ from msgspec.structs import asdict, replace
 
 from clipsel.api.batches import read_batches
 from clipsel.api.examples import read_examples, usable
-from clipsel.api.labels import given_labels, words_by_class
 from clipsel.api.masks import answerable, predictors_of
 from clipsel.api.space import Space
+from clipsel.api.words import given_labels, words_by_class
 from clipsel.files import Kind, StrPath, check_outputs, printable_path
 from clipsel.items import Batch, content_keys, split
 from clipsel.log import Log, Progress
@@ -19,7 +19,7 @@ from clipsel.mask import Mask, default_mask_path
 from clipsel.predict.answers import Answerer
 from clipsel.predict.scorecard import Scorecard
 from clipsel.render.wording import some
-from clipsel.results.evaluation import Evaluation
+from clipsel.results.answers import Evaluation
 from clipsel.results.figures import Mistake
 from clipsel.results.score import Overall, Score, TestResult
 from clipsel.settings import (

@@ -1,4 +1,4 @@
-"""A run has one embedding space: all of its vectors come from one model."""
+"""Finds the one model that all of a run's vectors come from, and looks after its cache."""
 
 import logging
 import threading
@@ -8,13 +8,13 @@ from typing import Self
 
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.cached import CachedEncoder
-from clipsel.encoders.card import ModelCard, canonical_name, local_folder
-from clipsel.encoders.encoder import Encoder, ItemEncoder
+from clipsel.encoders.encoder import Encoder, ItemEncoder, ModelCard, canonical_name, local_folder
 from clipsel.encoders.engines import LocalEncoder, locate
 from clipsel.errors import ClipselError, InputError
 from clipsel.hardware import resolve_device
 from clipsel.items import ModelId, Origin
 from clipsel.log import Log
+from clipsel.results.storage import CacheInfo
 from clipsel.settings import DEFAULT_MODEL, Settings
 
 _notes = logging.getLogger(__name__)
@@ -140,3 +140,15 @@ def _current_fingerprints(models: list[ModelId], log: Log) -> list[str]:
                 if card := _card_of(name, log) if at_hand else Cache().card(name):
                     current[card.former_fingerprint] = card.id.fingerprint
     return [current.get(model.fingerprint, model.fingerprint) for model in models]
+
+
+def cache_info() -> CacheInfo:
+    """Where the cache is, and what it holds."""
+    return Cache().info()
+
+
+def cache_clear(*, everything: bool = False) -> CacheInfo:
+    """Remove the cached vectors, and with `everything` the prepared models too."""
+    cache = Cache()
+    cache.clear(engines=everything)
+    return cache.info()

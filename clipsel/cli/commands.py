@@ -21,11 +21,11 @@ from clipsel.cli.options import (
     VectorOutput,
     with_settings,
 )
-from clipsel.cli.streams import emit, log, working
+from clipsel.cli.streams import answer_in_lines, answer_whole, emit, log, working
 from clipsel.errors import InputError
 from clipsel.render import documents, wording
-from clipsel.results.cache_info import CacheInfo
-from clipsel.results.export import Export
+from clipsel.render.answers import CsvLayout, JsonLayout, TableLayout
+from clipsel.results.storage import CacheInfo, Export
 
 _PLAIN: dict[str, Any] = {
     "rich_markup_mode": None,
@@ -144,9 +144,6 @@ def compare(
     """Answer "kitten or puppy?" from a mask, examples or labels."""
     if json + jsonl + csv > 1:
         raise InputError("--json, --jsonl and --csv all go to stdout: give one of them")
-    from clipsel.cli.answering import answer_in_lines, answer_whole
-    from clipsel.render.answers import CsvLayout, JsonLayout, TableLayout
-
     ask = partial(
         clipsel.compare,
         *queries or (),

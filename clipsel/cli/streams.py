@@ -1,16 +1,27 @@
-"""Results to stdout; progress and notes to stderr."""
+"""Sends results to stdout, and progress and notes to stderr."""
 
 import errno
 import logging
 import os
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from typing import TextIO
 
+import typer
+
 from clipsel.errors import UnavailableError, cause
 from clipsel.files import plain
+from clipsel.items import Skip
 from clipsel.log import Progress
+from clipsel.render.answers import Layout
+from clipsel.render.documents import encode
+from clipsel.results.answers import Answer, Comparison
+
+Ask = Callable[..., Comparison]
+
+_SPOOL_BYTES = 2**24
 
 log = logging.getLogger("clipsel")
 
@@ -89,3 +100,41 @@ def _discard(stream: TextIO) -> None:
     """Or the interpreter would try the stream again as it exits, and fail loudly."""
     with suppress(OSError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def answer_whole(ask: Ask, layout: Layout, quiet: bool) -> Comparison:
+    """Hold the output back until the run is through, so that an error leaves no half of it."""
+    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+
+        def write(answers: list[Answer]) -> None:
+            spool.write(layout.rows(answers, first=not spool.tell()))
+
+        with working(quiet) as progress:
+            result = ask(on_answers=write, progress=progress)
+        head, tail = layout.frame(result)
+        emit(head)
+        spool.seek(0)
+        while block := spool.read(_SPOOL_BYTES):
+            emit(block)
+        emit(tail)
+    return result
+
+
+def answer_in_lines(ask: Ask, quiet: bool, *, only_prints: bool) -> Comparison:
+    """Give each query its line at once: the answer, or why there is none.
+
+    A run that only prints ends when its reader has gone, since its input may be endless.
+    """
+    stdout = sys.stdout
+
+    def write(values: Sequence[object]) -> None:
+        with redirect_stdout(stdout):
+            is_read = emit(b"".join(encode(value) + b"\n" for value in values))
+        if only_prints and not is_read:
+            raise typer.Exit
+
+    def refuse(skip: Skip) -> None:
+        write([{"item": skip.item, "answer": None, "error": skip.reason}])
+
+    with working(quiet, bar=not stdout.isatty()) as progress:  # it would draw over the lines
+        return ask(on_answers=write, on_unanswered=refuse, progress=progress)

@@ -18,13 +18,12 @@ import msgspec
 import numpy as np
 from platformdirs import user_cache_path
 
-from clipsel.encoders.card import ModelCard, local_folder, local_listing
-from clipsel.encoders.encoder import Encoded
+from clipsel.encoders.encoder import Encoded, ModelCard, local_folder, local_listing
 from clipsel.errors import UnavailableError, cause
 from clipsel.files import StrPath
 from clipsel.hardware import thread_pool, usable_cores
 from clipsel.items import split
-from clipsel.results.cache_info import CacheInfo
+from clipsel.results.storage import CacheInfo
 
 _FILE = "vectors-1.sqlite"
 _SCHEMA = """

@@ -12,8 +12,15 @@ from msgspec.structs import replace
 from clipsel.decoding import Preprocess
 from clipsel.decoding.texts import MAX_CHARACTERS, repaired
 from clipsel.encoders.cache import Cache
-from clipsel.encoders.card import ModelCard
-from clipsel.encoders.encoder import Content, Encoded, Encoder, Outcomes, digest_of, read_picture
+from clipsel.encoders.encoder import (
+    Content,
+    Encoded,
+    Encoder,
+    ModelCard,
+    Outcomes,
+    digest_of,
+    read_picture,
+)
 from clipsel.errors import Unreadable, cause
 from clipsel.items import Modality
 from clipsel.settings import Precision, Settings

@@ -16,8 +16,7 @@ from msgspec.structs import replace
 
 from clipsel.encoders import hub
 from clipsel.encoders.cache import Cache
-from clipsel.encoders.card import ModelCard
-from clipsel.encoders.encoder import Content, Encoded, Outcomes, read_picture
+from clipsel.encoders.encoder import Content, Encoded, ModelCard, Outcomes, read_picture
 from clipsel.encoders.engines import LocalEncoder, with_weights
 from clipsel.errors import InputError, UnavailableError, Unreadable, cause, needs_extra
 from clipsel.files import replacing

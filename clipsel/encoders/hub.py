@@ -9,7 +9,7 @@ from typing import Any
 
 from huggingface_hub import constants, errors, get_session, hf_hub_download, try_to_load_from_cache
 
-from clipsel.encoders.card import HUB_PREFIX, ModelCard, local_folder
+from clipsel.encoders.encoder import HUB_PREFIX, ModelCard, local_folder
 from clipsel.errors import ClipselError, UnavailableError, cause
 from clipsel.files import ENCODING
 

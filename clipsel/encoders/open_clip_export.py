@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from clipsel.decoding import Preprocess
 from clipsel.encoders import hub
-from clipsel.encoders.card import ModelCard
+from clipsel.encoders.encoder import ModelCard
 from clipsel.encoders.network import Activation, Block, Linear, Network, Norm, Patches
 from clipsel.encoders.tokenizer import Template, markers_of
 from clipsel.errors import UnavailableError

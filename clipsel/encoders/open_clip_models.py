@@ -34,8 +34,7 @@ from clipsel.decoding import Preprocess
 from clipsel.decoding.pictures import model_windows
 from clipsel.encoders import hub
 from clipsel.encoders.cache import Cache
-from clipsel.encoders.card import HUB_PREFIX, ModelCard, local_folder, local_listing
-from clipsel.encoders.encoder import digest_of
+from clipsel.encoders.encoder import HUB_PREFIX, ModelCard, digest_of, local_folder, local_listing
 from clipsel.encoders.network import Network, weights_digest
 from clipsel.encoders.open_clip_export import is_causal, read_network, read_tokenizer
 from clipsel.encoders.tokenizer import Template, Tokens

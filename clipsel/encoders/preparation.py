@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from clipsel.encoders import hub
-from clipsel.encoders.card import ModelCard
+from clipsel.encoders.encoder import ModelCard
 from clipsel.encoders.engines import Engine
 from clipsel.encoders.graph import write_graph
 from clipsel.encoders.tokenizer import Tokenizer, write_tokenizer

@@ -16,8 +16,7 @@ from torch import Tensor
 
 from clipsel.encoders import hub
 from clipsel.encoders.cache import Cache
-from clipsel.encoders.card import ModelCard, local_listing
-from clipsel.encoders.encoder import digest_of
+from clipsel.encoders.encoder import ModelCard, digest_of, local_listing
 from clipsel.encoders.network import Activation, Block, Linear, Network, Norm, weights_digest
 from clipsel.encoders.tokenizer import Template, Tokens, markers_of
 from clipsel.errors import InputError, UnavailableError

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from clipsel.items import Flags, Indices, Vectors, unit_rows
+from clipsel.predict.statistics import widest_axes
 
 _OVERSAMPLING, _POWER_STEPS = 14, 8
 
@@ -16,10 +17,7 @@ def project(vectors: Vectors, dimensions: Sequence[int] | None = None) -> Vector
     """
     rows = vectors if dimensions is None else np.nan_to_num(unit_rows(vectors[:, dimensions]))
     centred = rows - rows.mean(0)
-    # Subspace iteration (Halko et al.): a full decomposition takes seconds on wide vectors.
-    axes = np.random.default_rng(0).standard_normal((rows.shape[1], 2 + _OVERSAMPLING), np.float32)
-    for _ in range(_POWER_STEPS):
-        axes = np.linalg.qr(centred.T @ (centred @ axes)).Q
+    axes = widest_axes(centred, 2 + _OVERSAMPLING, _POWER_STEPS)
     left, spreads, _ = np.linalg.svd(centred @ axes, full_matrices=False)
     leading = (left * spreads)[:, :2]
     points = np.zeros((len(rows), 2), np.float32)

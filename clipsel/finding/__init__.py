@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from clipsel.items import Skip
 from clipsel.mask import Mask
-from clipsel.results.comparison import Estimate
+from clipsel.results.answers import Estimate
 from clipsel.settings import ReadingOptions
 
 # What the answers support so far: no claim, a cut, a cut that more answers would hardly move,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from clipsel.finding import Stage
 from clipsel.items import Flags, Indices, Vectors, content_keys
 from clipsel.predict.label_next import COPY_COSINE, doubtful_and_varied
-from clipsel.results.comparison import Estimate
+from clipsel.results.answers import Estimate
 
 Floats: TypeAlias = NDArray[np.floating]
 

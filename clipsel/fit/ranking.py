@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from clipsel.fit import divergences
+from clipsel import metrics
 from clipsel.fit.moments import Moments
 from clipsel.settings import Metric
 
@@ -20,11 +20,11 @@ def pair_scores(
     metric: Metric, classes: Moments, rows: Tensor, labels: Tensor, pairs: Tensor
 ) -> Tensor:
     """Score every dimension for each pair of classes [P, 2]: [P, D]."""
-    if metric in divergences.CLOSED_FORMS:
+    if metric in metrics.CLOSED_FORMS:
         first, second = (classes[side] for side in pairs.T)
-        return divergences.CLOSED_FORMS[metric](*first.against(second))
+        return metrics.CLOSED_FORMS[metric](*first.against(second))
     return torch.stack(
-        [divergences.empirical_kl(rows[labels == a], rows[labels == b]) for a, b in pairs]
+        [metrics.empirical_kl(rows[labels == a], rows[labels == b]) for a, b in pairs]
     )
 
 

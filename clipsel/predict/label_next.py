@@ -1,12 +1,21 @@
 """Chooses the items whose labels would teach most."""
 
+import heapq
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
-from clipsel.items import Vectors, unit_rows
+from clipsel.items import Batch, Item, SeenKeys, Vectors, content_keys, unit_rows
+from clipsel.predict.answers import Answerer, answering_modality
+from clipsel.predict.rules import best_two
+from clipsel.results.answers import Suggestion
+from clipsel.settings import Settings
 
 COPY_COSINE = 0.9  # between centred rows; it holds for a resized or slightly edited item
 
+_CANDIDATES = 1000  # the least sure items, among which labels are chosen
 _SHARPNESS = 5  # of an item's doubt, in log-odds over their typical size
 
 
@@ -41,3 +50,50 @@ def doubtful_and_varied(
         free &= ~copies[best]
         free[best] = False
     return picks
+
+
+class _Doubtful(NamedTuple):
+    log_odds: float  # of the nearest class against the runner-up
+    item: Item
+    offset: Vectors  # from the midpoint of those two
+
+
+class LabelCandidates:
+    """Keeps the least sure items that have no label yet, for `--label-next`."""
+
+    def __init__(
+        self, answerer: Answerer, examples: Sequence[SeenKeys], settings: Settings
+    ) -> None:
+        self._answerer, self._examples, self._settings = answerer, examples, settings
+        self._doubtful: list[_Doubtful] = []
+        self._rows, self._squares = 0, 0.0  # of the log-odds of all candidates
+
+    def add(self, batch: Batch) -> None:
+        predictors, classes = self._answerer.predictors, set(self._answerer.classes)
+        room = _CANDIDATES + (self._settings.label_next or 0)
+        for modality, part in batch.split_by("modality"):
+            predictor = predictors[answering_modality(modality, predictors) or "vector"]
+            keys = content_keys(part.vectors, self._settings.seed)
+            unwanted = predictor.is_unrelated(part.vectors)
+            unwanted |= np.array([item.label in classes for item in part.items])
+            for seen in self._examples:
+                unwanted |= seen.holds(keys)
+            part = part.take(np.flatnonzero(~unwanted).tolist())
+            log_probabilities = predictor.log_probabilities(part.vectors, self._settings.rule)
+            best = best_two(log_probabilities)
+            log_odds = -np.diff(np.take_along_axis(log_probabilities, best, 1))[:, 0]
+            self._rows += len(log_odds)
+            self._squares += float(log_odds @ log_odds)
+            for row in np.argsort(log_odds, kind="stable")[:room]:
+                offset = part.vectors[row] - predictor.centres[best[row]].mean(0)
+                self._doubtful.append(_Doubtful(log_odds[row], part.items[row], offset))
+        self._doubtful = heapq.nsmallest(room, self._doubtful, lambda each: each.log_odds)
+
+    def suggestions(self) -> list[Suggestion]:
+        if not self._settings.label_next or not self._doubtful:
+            return []
+        log_odds, items, offsets = zip(*self._doubtful, strict=True)
+        typical = (self._squares / self._rows) ** 0.5 or 1
+        margins = np.array(log_odds, np.float32) / np.float32(typical)
+        picks = most_informative(np.stack(offsets), margins, self._settings.label_next)
+        return [Suggestion(items[n].name, float(f"{gain:.4g}"), items[n].text) for n, gain in picks]

@@ -6,7 +6,7 @@ from typing import Protocol, Self
 import numpy as np
 
 from clipsel.items import Flags, Indices, Vectors, unit_rows
-from clipsel.predict.statistics import balanced_weights
+from clipsel.predict.statistics import balanced_weights, widest_axes
 
 # Of the way from the best background word down to the median one. It is cautious, since labels
 # such as "indoor" and "outdoor" fit a picture no better than the median word does.
@@ -94,9 +94,7 @@ class WhitenedCosine:
         labels = np.unique(labels, return_inverse=True)[1]
         centres = (sums_by(rows, labels) / np.bincount(labels)[:, None]).astype(np.float32)
         residuals, width = rows - centres[labels], rows.shape[1]
-        axes = np.random.default_rng(0).standard_normal((width, _WHITENED_AXES), np.float32)
-        for _ in range(4):  # power iteration finds the widest axes
-            axes = np.linalg.qr(residuals.T @ (residuals @ axes)).Q
+        axes = widest_axes(residuals, _WHITENED_AXES, steps=4)
         variances = np.square(residuals @ axes).sum(0)
         total = float(np.vdot(residuals, residuals))
         rest = (total - variances.sum()) / max(1, width - len(variances))

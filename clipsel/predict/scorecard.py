@@ -17,7 +17,7 @@ from clipsel.predict.statistics import (
     shown_table,
     wilson_interval,
 )
-from clipsel.results.evaluation import Evaluation
+from clipsel.results.answers import Evaluation
 from clipsel.results.figures import Mistake
 
 _MOST_ERRORS = 1000

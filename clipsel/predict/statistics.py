@@ -7,7 +7,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from clipsel.items import Indices
+from clipsel.items import Indices, Vectors
 from clipsel.results.figures import MOST_TABLE_CLASSES, ClassResult, Confusion
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -50,6 +50,17 @@ def sign_flip_p_value(differences: NDArray[np.float64], labels: Indices, groups:
 
 
 _MOST_CONFUSIONS = 50
+
+
+def widest_axes(rows: Vectors, count: int, steps: int) -> Vectors:
+    """Find axes [D, count] along which centred rows vary most, by subspace iteration.
+
+    A full decomposition would take seconds on wide vectors.
+    """
+    axes = np.random.default_rng(0).standard_normal((rows.shape[1], count), np.float32)
+    for _ in range(steps):
+        axes = np.linalg.qr(rows.T @ (rows @ axes)).Q
+    return axes
 
 
 def class_results(said: np.ndarray, classes: Sequence[str]) -> list[ClassResult]:

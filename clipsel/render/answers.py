@@ -1,15 +1,18 @@
-"""Answers as a table, CSV or JSON, written a batch at a time."""
+"""Writes answers as a table, CSV or JSON, a batch at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Protocol
 
 from rich.cells import cell_len
 
-from clipsel.files import plain
+from clipsel.files import csv_text, guarded, plain
 from clipsel.render import documents, wording
-from clipsel.render.spreadsheet import answers_csv
-from clipsel.results.comparison import UNDECIDED, UNRELATED, Answer, Comparison
+from clipsel.results.answers import UNDECIDED, UNRELATED, Answer, Comparison
+
+_MOST_COSINE_CLASSES = 3  # with more, the columns of cosines would bury the answer
+
+_class_cell = lru_cache(4096)(guarded)
 
 
 class Layout(Protocol):
@@ -75,3 +78,27 @@ class TableLayout:
 @lru_cache(4096)
 def _padded(name: str, width: int) -> str:
     return plain(name) + " " * (width - cell_len(plain(name)))
+
+
+def answers_csv(answers: Sequence[Answer], *, header: bool) -> bytes:
+    classes = list(answers[0].before) if len(answers[0].before) <= _MOST_COSINE_CLASSES else []
+    names = [
+        "item",
+        "answer",
+        "probability",
+        "runner_up",
+        "runner_up_probability",
+        "nearest",
+        "text",
+    ]
+    names += [guarded(f"{when}:{name}") for when in ("before", "after") for name in classes]
+    rows = [
+        [
+            *(guarded(a.item), _class_cell(a.answer), a.probability),
+            *(_class_cell(a.runner_up), a.runner_up_probability),
+            *(_class_cell(a.nearest), guarded(a.text or "")),
+            *(table[name] for table in (a.before, a.after) for name in classes),
+        ]
+        for a in answers
+    ]
+    return csv_text([names, *rows] if header else rows).encode()

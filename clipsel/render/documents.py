@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from clipsel.results.comparison import Comparison
+from clipsel.results.answers import Comparison
 from clipsel.results.score import Score
 
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")  # JSON allows these raw; terminals act on them

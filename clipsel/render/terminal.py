@@ -10,8 +10,8 @@ from rich.text import Text
 from clipsel.files import plain
 from clipsel.render import wording
 from clipsel.render.wording import shortcut_question, word_list
+from clipsel.results.answers import Evaluation
 from clipsel.results.drift import Drift
-from clipsel.results.evaluation import Evaluation
 from clipsel.results.explanation import Explanation
 from clipsel.results.figures import ClassResult, Confusion, Dimension, Mistake
 from clipsel.results.score import Overall, Score

@@ -7,14 +7,12 @@ from msgspec.structs import astuple
 
 from clipsel.files import plain
 from clipsel.items import Skip
-from clipsel.results.cache_info import CacheInfo
-from clipsel.results.comparison import UNDECIDED, UNRELATED, Comparison
+from clipsel.results.answers import UNDECIDED, UNRELATED, Comparison, Evaluation
 from clipsel.results.drift import Drift
-from clipsel.results.evaluation import Evaluation
 from clipsel.results.explanation import Shortcut, Word
-from clipsel.results.export import Export
 from clipsel.results.figures import ClassResult, Confusion, CosineFigures, FittedFigures, Mistake
 from clipsel.results.score import Overall, PairResult, Score, TestResult
+from clipsel.results.storage import CacheInfo, Export
 from clipsel.settings import DEFAULT_MODEL, Rule
 
 NOUNS = {"image": "pictures", "text": "texts", "vector": "vectors"}

@@ -1,4 +1,4 @@
-"""What `embed` and `apply` make."""
+"""What `embed`, `apply` and `cache` report about stored vectors."""
 
 from msgspec import Struct
 
@@ -15,3 +15,10 @@ class Export(Struct, frozen=True):
     skipped: list[Skip]
     truncated: list[str]
     batch: Batch | None  # the items and their vectors, where no output was named
+
+
+class CacheInfo(Struct, frozen=True):
+    path: str
+    vectors: int
+    bytes: int
+    models: list[str]
