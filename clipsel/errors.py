@@ -21,7 +21,7 @@ class Unreadable(ClipselError):
 
 
 def cause(error: BaseException) -> str:
-    """One line that says what a library's exception was about."""
+    """Say in one line what a library's exception was about."""
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
     return str(error).strip().partition("\n")[0][:200].rstrip(".") or type(error).__name__

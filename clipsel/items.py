@@ -92,7 +92,7 @@ def split(rows: Sequence[Any] | NDArray[Any], size: int) -> list[Any]:
 
 
 def unit_rows(rows: NDArray[np.floating]) -> Vectors:
-    """Rows [N, D] scaled to length one. One that is zero or not finite comes out as NaN."""
+    """Scale rows [N, D] to length one. One that is zero or not finite comes out as NaN."""
     with np.errstate(all="ignore"):
         scaled = rows.astype(np.float32, order="C")
         lengths = np.sqrt(np.einsum("nd,nd->n", scaled, scaled))
@@ -105,13 +105,13 @@ def unit_rows(rows: NDArray[np.floating]) -> Vectors:
 
 
 def plain_numbers(values: NDArray[np.floating]) -> Any:
-    """Nested lists with six digits of the largest value, which halves the size of a JSON file."""
+    """Make nested lists with six digits of the largest value, which halves a JSON file."""
     largest = float(np.abs(values).max(initial=0)) or 1
     return values.astype(np.float64).round(5 - math.floor(math.log10(largest))).tolist()
 
 
 def group_numbers(items: Sequence[Item]) -> Indices | None:
-    """A number for each item's known group, if any has one."""
+    """Number each item's known group, if any has one."""
     if all(item.group is None for item in items):
         return None
     numbers: dict[str | int, int] = {}
@@ -120,7 +120,7 @@ def group_numbers(items: Sequence[Item]) -> Indices | None:
 
 
 def content_keys(vectors: Vectors, seed: int = 0) -> NDArray[np.uint64]:
-    """A random linear hash of each row [N, D]: exact copies share a key."""
+    """Hash each row [N, D], so that exact copies share a key."""
     bits = np.ascontiguousarray(vectors).view(np.uint32)
     factors = np.random.default_rng(seed).integers(2**64, size=bits.shape[1], dtype=np.uint64)
     return np.asarray(np.einsum("nd,d->n", bits, factors))

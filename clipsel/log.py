@@ -53,7 +53,7 @@ class Log:
                 self.on_skip(skip)
 
     def begin(self, stage: str) -> None:
-        """A stage of unknown length."""
+        """Start a stage of unknown length."""
         self._progress(stage, 0, None)
 
     def expect(self, count: int) -> None:

@@ -86,7 +86,7 @@ class Mask(Struct, frozen=True, kw_only=True):
 
     @classmethod
     def joined(cls, masks: Sequence[Self]) -> Self:
-        """The masks of one question's modalities, as one."""
+        """Join the masks of one question's modalities into one."""
         selections = [selection for mask in masks for selection in mask.selections]
         examples = {kind: summary for mask in masks for kind, summary in mask.examples.items()}
         return msgspec.structs.replace(masks[0], selections=selections, examples=examples)
@@ -149,7 +149,7 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def file_name_of(class_name: str) -> str:
-    """One harmless part of a path. 70 bytes a name keep three under the file systems' 255."""
+    """Make a class's name harmless in a path. Three of 70 bytes fit a file name of 255."""
     name = re.sub(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|]+|^[-.]', "_", class_name)
     return name.encode()[:70].decode(errors="ignore")
 

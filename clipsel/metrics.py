@@ -33,66 +33,69 @@ HISTOGRAM_BINS = 100
 
 
 def divariance(mean1: Any, mean2: Any, var1: Any, var2: Any) -> Tensor:
-    """Half the mean squared difference over all cross-class pairs."""
+    """Compute half the mean squared difference over all cross-class pairs."""
     m1, m2, v1, v2 = _doubles(mean1, mean2, var1, var2)
     return (m1 - m2).square() / 2 + v1 / 2 + v2 / 2
 
 
 def frechet_distance(mean1: Any, mean2: Any, var1: Any, var2: Any) -> Tensor:
-    """The squared Fréchet distance of two normals."""
+    """Compute the squared Fréchet distance of two normals."""
     m1, m2, v1, v2 = _doubles(mean1, mean2, var1, var2)
     return (m1 - m2).square() + (v1.sqrt() - v2.sqrt()).square()
 
 
 def dirrelation(mean1: Any, mean2: Any, var1: Any, var2: Any) -> Tensor:
-    """Divariance over the product of the standard deviations: at least 1."""
+    """Divide the divariance by the product of the standard deviations. It is at least 1."""
     share1, share2 = _variance_shares(mean1, mean2, var1, var2)
     return (share1 * share2).rsqrt().clamp_min(1)
 
 
 def frechet_divergence(mean1: Any, mean2: Any, var1: Any, var2: Any) -> Tensor:
-    """Dirrelation less 1."""
+    """Compute the dirrelation less 1."""
     return dirrelation(mean1, mean2, var1, var2) - 1
 
 
 def dampening(ratio: Any, z: float = 2) -> Tensor:
-    """z (ratio^(1/z) - 1): like ratio - 1 near 1, and flatter far from it."""
+    """Compute z (ratio^(1/z) - 1), which is like ratio - 1 near 1, and flatter far from it."""
     return z * (_doubles(ratio)[0] ** (1 / z) - 1)
 
 
 def rdd(mean1: Any, mean2: Any, var1: Any, var2: Any) -> Tensor:
-    """Root dirrelation divergence."""
+    """Compute the root dirrelation divergence: 2 (sqrt(dirrelation) - 1)."""
     return dampening(dirrelation(mean1, mean2, var1, var2))
 
 
 def kl(mean1: Any, mean2: Any, var1: Any, var2: Any) -> Tensor:
-    """KL(P, Q) in nats, of the normals P = (mean1, var1) and Q = (mean2, var2)."""
+    """Compute KL(P, Q) in nats, of the normals P = (mean1, var1) and Q = (mean2, var2)."""
     share1, share2 = _variance_shares(mean1, mean2, var1, var2)
     return (1 / share2 - (share1 / share2).log() / 2 - 1).clamp_min(0)
 
 
 def mean_kl(mean1: Any, mean2: Any, var1: Any, var2: Any) -> Tensor:
-    """The mean of both directions of `kl`."""
+    """Compute the mean of both directions of `kl`."""
     return (kl(mean1, mean2, var1, var2) + kl(mean2, mean1, var2, var1)) / 2
 
 
 def cross_entropy(p: Any, q: Any) -> Tensor:
-    """In nats, of distributions along the last axis. Infinite where q misses what p holds."""
+    """Compute the cross-entropy in nats, of distributions along the last axis.
+
+    It is infinite where q misses what p holds.
+    """
     return -torch.xlogy(*_doubles(p, q)).sum(-1)
 
 
 def entropy(p: Any) -> Tensor:
-    """In nats, of distributions along the last axis."""
+    """Compute the entropy in nats, of distributions along the last axis."""
     return cross_entropy(p, p)
 
 
 def discrete_kl(p: Any, q: Any) -> Tensor:
-    """KL(p, q) in nats, of distributions along the last axis."""
+    """Compute KL(p, q) in nats, of distributions along the last axis."""
     return cross_entropy(p, q) - entropy(p)
 
 
 def empirical_kl(rows1: Any, rows2: Any, bins: int = HISTOGRAM_BINS) -> Tensor:
-    """Mean of both KL directions between histograms: [..., N, D] and [..., M, D] to [..., D].
+    """Average both KL directions between histograms of rows [..., N, D], to [..., D].
 
     The bins are shared. Those that either side leaves empty are dropped.
     """
@@ -126,6 +129,6 @@ def _doubles(*values: Any) -> list[Tensor]:
 
 
 def _variance_shares(mean1: Any, mean2: Any, var1: Any, var2: Any) -> list[Tensor]:
-    """Each variance over the divariance, floored. Two equal constants count as equal spreads."""
+    """Divide each variance by the divariance. Two equal constants count as equal spreads."""
     total = divariance(mean1, mean2, var1, var2)
     return [(var / total).nan_to_num(1).clamp_min(VARIANCE_FLOOR) for var in _doubles(var1, var2)]

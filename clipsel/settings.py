@@ -321,7 +321,7 @@ def resolve_settings(options: Mapping[str, Any], accepted: type) -> Settings:
 
 
 def _plain(value: Any) -> Any:
-    """A path or a numpy scalar as the builtin that msgspec takes."""
+    """Turn a path or a numpy scalar into the builtin that msgspec takes."""
     if isinstance(value, Path):
         return str(value)
     return value.item() if hasattr(value, "item") else value
@@ -346,7 +346,7 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 
 def _checked(values: Mapping[str, Any], where: str) -> dict[str, Any]:
-    """The values in their declared types."""
+    """Convert the values to their declared types, or say which is wrong."""
     checked = {}
     for name, value in values.items():
         value = _as_declared(name, value)
@@ -361,7 +361,7 @@ def _checked(values: Mapping[str, Any], where: str) -> dict[str, Any]:
 
 
 def _as_declared(name: str, value: Any) -> Any:
-    """A value as people type it, in the form that its setting declares."""
+    """Put a value as people type it into the form that its setting declares."""
     if name == "k" and isinstance(value, str) and value.isdecimal():
         return int(value)
     if name.endswith("_column") and type(value) is int:

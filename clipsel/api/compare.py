@@ -140,7 +140,7 @@ def compare(
 
 
 def _refuse_fit_options(options: Mapping[str, object]) -> None:
-    """A mask is already fitted. People take --threshold for a probability."""
+    """Refuse the options of a new mask beside one: people take --threshold for a probability."""
     for name in sorted(FitOptions.__annotations__.keys() - {"seed"}):
         if options.get(name) not in (None, getattr(Settings(), name)):
             raise InputError(

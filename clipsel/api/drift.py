@@ -112,7 +112,7 @@ def _open_side(name: str, data: Data, settings: Settings) -> Dataset:
 
 
 def _sample(side: Dataset, space: Space) -> tuple[Batch, int]:
-    """A seeded sample of the side's rows, copies and all, and how many there were."""
+    """Draw a seeded sample of the side's rows, copies and all, and count them all."""
     from clipsel.fit.accumulator import Sampler
 
     settings, skipped_before = space.settings, len(space.log.skipped)

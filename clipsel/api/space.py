@@ -143,7 +143,7 @@ def _current_fingerprints(models: list[ModelId], log: Log) -> list[str]:
 
 
 def cache_info() -> CacheInfo:
-    """Where the cache is, and what it holds."""
+    """Say where the cache is, and what it holds."""
     return Cache().info()
 
 

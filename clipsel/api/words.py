@@ -42,7 +42,7 @@ _notes = logging.getLogger(__name__)
 
 
 def given_labels(labels: Sequence[str] | str, settings: Settings) -> list[str]:
-    """Those typed, and then those of the file."""
+    """List the labels that were typed, and then those of the label file."""
     found = [labels] if isinstance(labels, str) else list(labels)
     if settings.label_file is not None:
         lines = read_document(Path(settings.label_file), "label file").splitlines()
@@ -98,7 +98,7 @@ def words_by_class(
 
 
 def word_vectors(words: Sequence[str], modality: Modality, space: Space) -> Vectors:
-    """The mean over several phrasings of each label: [C, D]."""
+    """Embed each label as the mean of several phrasings: [C, D]."""
     prompts = _TEXT_PROMPTS if modality == "text" else _PICTURE_PROMPTS
     texts = [prompt.format(each) for each in words for prompt in prompts]
     return np.asarray(_embedded(texts, space).reshape(len(words), len(prompts), -1).mean(1))

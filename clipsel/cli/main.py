@@ -93,7 +93,7 @@ def _expanded(arguments: Sequence[str]) -> Iterator[str]:
 
 
 def _fill_closed_streams() -> None:
-    """Or the first file to be opened would take a stream's number, and get what is printed."""
+    """Open the closed streams, or the first file would take a number and get what is printed."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115

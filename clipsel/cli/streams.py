@@ -97,7 +97,7 @@ def _is_closed_pipe(error: OSError) -> bool:
 
 
 def _discard(stream: TextIO) -> None:
-    """Or the interpreter would try the stream again as it exits, and fail loudly."""
+    """Silence a stream, or the interpreter would try it again as it exits, and fail loudly."""
     with suppress(OSError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 

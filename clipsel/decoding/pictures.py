@@ -57,7 +57,7 @@ class Windows(NamedTuple):
 
 
 def is_picture(path: str) -> bool:
-    """Whether the file starts like a picture, whatever its name."""
+    """Tell whether the file starts like a picture, whatever its name."""
     with suppress(Unreadable), opened(path):
         return True
     return False
@@ -241,7 +241,7 @@ def _flattened(picture: Image.Image) -> Image.Image:
 
 
 def is_deep(picture: Image.Image) -> bool:
-    """Whether it is grey with more than 8 bits."""
+    """Tell whether a picture is grey with more than 8 bits."""
     return picture.mode == "F" or picture.mode.startswith("I")
 
 
@@ -252,7 +252,7 @@ def zero_is_white(picture: Image.Image) -> bool:
 
 
 def vanishes_on_white(layer: Image.Image) -> bool:
-    """Whether most of its outline is white, and a fair part of its area: more than a halo."""
+    """Tell whether most of a picture's outline is white, and more of it than a halo."""
     size = min(layer.width, _SAMPLED_SIDE), min(layer.height, _SAMPLED_SIDE)
     sample = layer.resize(size, Image.Resampling.NEAREST).convert("RGBA")
     red, green, blue, alpha = map(np.asarray, sample.split())  # each [H, W]

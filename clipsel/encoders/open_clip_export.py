@@ -41,7 +41,7 @@ def read_network(model: Any, modality: Modality, preprocess: Preprocess | None) 
 
 
 def is_causal(model: Any) -> bool:
-    """Whether the text side is pooled at the end token, which sees nothing after it."""
+    """Tell whether the text side is pooled at the end token, which sees nothing after it."""
     if type(model) is CLIP:
         return model.text_pool_type == "argmax" and model.attn_mask is not None
     text: Any = getattr(model, "text", None)

@@ -220,7 +220,7 @@ def _detail(tones: Floats, step: int) -> Floats:
 
 
 def _has_band(lines: Floats) -> bool:
-    """Whether the first lines are of one tone, and end along a straight edge.
+    """Tell whether the first lines are of one tone, and end along a straight edge.
 
     A plain backdrop is of one tone too, but its subject comes in bit by bit.
     """

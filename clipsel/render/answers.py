@@ -19,7 +19,7 @@ class Layout(Protocol):
     def rows(self, answers: list[Answer], *, first: bool) -> bytes: ...
 
     def frame(self, result: Comparison) -> tuple[bytes, bytes]:
-        """What goes before and after all the rows."""
+        """Give what goes before and after all the rows."""
 
 
 class JsonLayout:

@@ -16,7 +16,7 @@ def encode(value: Any) -> bytes:
 
 
 def document(kind: str, result: Any, *without: str) -> bytes:
-    """A struct or dictionary under its format's name."""
+    """Encode a struct or dictionary under its format's name."""
     fields = result if isinstance(result, dict) else msgspec.structs.asdict(result)
     shown = {name: value for name, value in fields.items() if name not in without}
     return encode({"format": f"clipsel.{kind}/1"} | shown) + b"\n"
@@ -28,6 +28,6 @@ def score_document(result: Score) -> bytes:
 
 
 def comparison_frame(result: Comparison) -> tuple[bytes, bytes]:
-    """What stands before and after the answers, which are written as they come."""
+    """Give what stands before and after the answers, which are written as they come."""
     fields = vars(result) | {"unanswered": len(result.unanswered)}
     return document("compare", fields, "answers")[:-2] + b',"answers":[', b"]}\n"

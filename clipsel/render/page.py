@@ -38,7 +38,7 @@ def render(name: str, **values: Any) -> str:
 
 
 def _is_narrow(counts: list[list[int]] | None) -> bool:
-    """Whether a phone can show the whole table."""
+    """Tell whether a phone can show the whole table."""
     if counts is None:
         return False
     return len(counts) * (1 + max(2, len(str(max(map(max, counts)))))) <= _PHONE_DIGITS
