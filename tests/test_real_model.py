@@ -106,3 +106,9 @@ def test_downloaded_weights_need_no_request(tmp_path):
         assert done.code == 0
         with pytest.raises(BlockingIOError):
             hub.accept()
+
+
+def test_find_suggests_the_text_model_for_texts_alone(cli):
+    texts, pets = SAMPLES / "sentences", SAMPLES / "queries/pets"
+    assert "--model text" in cli("find", texts, "--label", "cat").err
+    assert "--model text" not in cli("find", pets, "--label", "cat").err

@@ -24,9 +24,9 @@ from clipsel.finding.search import Floats, Pile, spread
 from clipsel.items import Batch, Item, Modality, Skip
 from clipsel.log import Log, Progress
 from clipsel.mask import Mask
-from clipsel.render.wording import NOUNS
+from clipsel.render.wording import NOUNS, TEXT_MODEL_ADVICE
 from clipsel.results.answers import UNDECIDED, UNRELATED
-from clipsel.settings import LEAST_EXAMPLES, resolve_settings
+from clipsel.settings import DEFAULT_MODEL, LEAST_EXAMPLES, resolve_settings
 from clipsel.sources.dataset import Dataset, Given, open_items
 from clipsel.sources.label_files import LabelFile
 
@@ -169,6 +169,8 @@ def _session(
     session = Session(items, pile, log_odds, file)
     if not (words or examples or any(session.answers().values())):
         raise InputError("say what to find, with --label, --examples or an answer that is yes")
+    if modality == "text" and space.model and space.model.name == DEFAULT_MODEL:
+        _notes.warning(TEXT_MODEL_ADVICE)
     return session
 
 
