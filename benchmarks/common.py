@@ -89,7 +89,7 @@ def stacked(parts):
 
 def answers(mask, rows, **options):
     """Each row's answer as a class number, and its probability."""
-    found = clipsel.compare(rows, mask=mask, **options).answers
+    found = clipsel.compare(rows, mask=mask, shares="even", **options).answers
     return np.array([mask.classes.index(a.nearest) for a in found]), np.array(
         [a.probability for a in found]
     )

@@ -29,7 +29,7 @@ from clipsel.settings import Settings
 
 SIZES = (512, 256, 128, 64, 32, 16)  # under 16 dimensions a mask is brittle
 _LONGEST_PAIR_MASK = 128  # unless --k asks for more: two classes gain little past it
-_TOLERANCE = 0.004  # the accuracy that a shorter mask may cost
+_TOLERANCE = 0.005  # the accuracy that a shorter mask may cost
 _CLEAR_GAIN, _CLEAR_ERRORS = 0.04, 3  # in accuracy and standard errors, to replace the first rule
 _WORD_WEIGHTS = (1, 1 / 3, 1 / 10, 0)
 _FOLDS = 4
