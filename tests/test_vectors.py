@@ -146,7 +146,7 @@ def test_apply_keeps_the_masks_dimensions_in_order(cli, mask):
 
 def test_apply_asks_which_pair(cli, vectors):
     np.save("c.npy", cloud(2))
-    found = cli("score", *vectors, "c.npy", "-o", "m.json", "--json").json
+    found = cli("score", *vectors, "c.npy", "--per-pair", "-o", "m.json", "--json").json
     assert cli("apply", "m.json", "a.npy", "-o", "s.npy").refused("--pair", "a, b, c")
     assert cli("apply", "m.json", "a.npy", "-o", "s.npy", "--pair", "c", "a").code == 0
     assert np.load("s.npy") == approx(
