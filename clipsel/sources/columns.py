@@ -5,19 +5,18 @@ import logging
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from clipsel.errors import InputError
 from clipsel.files import ENCODING
-from clipsel.items import ModelId
+from clipsel.items import Origin
 from clipsel.settings import Settings
 
-FORMAT = "clipsel.vectors/1"
 CHUNK_ROWS = 8192  # of texts or paths
 ADDRESS = re.compile(r"[a-zA-Z][\w+.-]+://|data:")
 
@@ -60,8 +59,7 @@ class Table:
     path: str | None = None
     header: Sequence[str] = ()  # the file's own column names
     folder: str | None = None  # what paths count from, if they were written and not found
-    shape: tuple[int, ...] = ()  # of stored vectors
-    identity: dict[str, str] = field(default_factory=dict)
+    origin: Origin | None = None  # of stored vectors, if there are any
     live: bool = False  # it can be read once, as it arrives
 
     @property
@@ -70,17 +68,28 @@ class Table:
 
     @property
     def lists_files(self) -> bool:
-        return self.folder is not None and "pictures" not in self.roles
+        return self.folder is not None and "paths" in self.roles
 
     @property
     def spare_columns(self) -> list[str]:
         """The columns without a role. Any of them may be the labels."""
         return [name for name in self.header if name and name not in self.roles.values()]
 
-    @property
-    def model(self) -> ModelId | None:
-        name, fingerprint = (self.identity.get(key) for key in ("model", "fingerprint"))
-        return ModelId(name, fingerprint) if name and fingerprint else None
+    def paths(self) -> Iterator[str]:
+        """Yield the files that the rows name."""
+        for chunk in self.chunks(False) if "paths" in self.roles else ():
+            yield from chunk["paths"]
+
+    def mapped(self, role: str, function: Callable[[str], str]) -> Self:
+        """Return the table with a function applied to each cell of one column."""
+
+        def chunks(content: bool) -> Iterator[Columns]:
+            for chunk in self.chunks(content):
+                if role in chunk:
+                    chunk[role] = column(map(function, strings(chunk[role])))
+                yield chunk
+
+        return replace(self, chunks=chunks)
 
 
 @dataclass(frozen=True)
@@ -89,7 +98,7 @@ class Roles:
 
     settings: Settings
     labelled: bool = False  # queries need not have the columns that their examples have
-    beside_files: bool = False  # the table lies among files, which its `id` may name
+    files: Sequence[str] = ()  # those among which the table lies, and which its `id` may name
 
     @property
     def named(self) -> dict[str, str]:
@@ -141,7 +150,7 @@ class Roles:
         sure = [name for name in header if name in pictures]
         if is_metadata(file):
             sure = sure or [name for name in header if name.endswith("file_name")]
-        if self.beside_files and not found.keys() & {"texts", "paths"}:
+        if self.files and not found.keys() & {"texts", "paths"}:
             sure = sure or [name for name in header if plain_name(name) == "id"]
         if len(sure) == 1 and not contents:
             found.pop("texts", None)
@@ -222,15 +231,13 @@ def table_of(name: str, cells: Mapping[str, Sequence[Any]], folder: str | None =
     return Table(name, dict.fromkeys(cells, ""), chunks, length(cells), folder=folder)
 
 
-def column(values: Collection[Any]) -> NDArray[Any]:
+def column(values: Iterable[Any]) -> NDArray[Any]:
     """Hold the very objects. np.array would unpack a picture, and pad strings to the longest."""
-    return np.fromiter(values, object, len(values))
+    return np.fromiter(values, object)
 
 
 def filled(value: object, count: int) -> NDArray[Any]:
-    values = np.empty(count, object)
-    values.fill(value)  # np.full would make a copy of a string for each row
-    return values
+    return column([value]).repeat(count)  # np.full would make a copy of a string for each row
 
 
 def length(chunk: Mapping[str, Collection[Any]]) -> int:

@@ -2,8 +2,6 @@
 
 import logging
 import os
-import re
-import unicodedata
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -20,20 +18,11 @@ from clipsel.files import StrPath
 from clipsel.items import Item, Origin, Skip
 from clipsel.log import Log, Reading
 from clipsel.settings import Settings
-from clipsel.sources.columns import (
-    Columns,
-    Roles,
-    column,
-    listed,
-    plain_name,
-    strings,
-    table_of,
-    take,
-)
+from clipsel.sources.columns import Columns, Roles, column, listed, strings, table_of, take
 from clipsel.sources.folders import HELD_OUT, TEST, TRAIN, VALIDATION, split_in
-from clipsel.sources.label_files import DIGEST, LabelFile
+from clipsel.sources.label_files import DIGEST, LabelFile, corrected_labels
 from clipsel.sources.layout import find_parts
-from clipsel.sources.records import Kind, Part, as_items, kinds, typed_item
+from clipsel.sources.records import Kind, Part, as_items, kinds, note_doubts, number_in, typed_item
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -45,7 +34,6 @@ Split = tuple[int, str]  # a source's number, and a split of it or ''
 
 _CHUNK_BYTES = 2**27  # of pictures that come from a table
 _LISTED_SKIPS = 1000  # rows without a label; the rest are counted
-_LEAST_WORD = 3  # letters and symbols such as a and A, or C and C., may well be two classes
 
 _notes = logging.getLogger(__name__)
 
@@ -75,22 +63,20 @@ class Dataset:
     @property
     def origins(self) -> list[Origin]:
         """Where the stored vectors come from."""
-        tables = [part.table for part in self._used if part.table.stored]
-        return [Origin(table.name, table.model, table.shape[1]) for table in tables]
+        return [part.table.origin for part in self._used if part.table.origin]
 
     @cached_property
     def needs_encoder(self) -> bool:
         own = [part for part in self._used if not part.table.stored]
         if not self.refusals or any(part.table.live for part in own):
             return bool(own)
-        return any(kind not in self.refusals for p in own for _, kind, _ in self._survey(p))
+        return any(kind not in self.refusals for p in own for _, kind, _ in p.survey)
 
     def files(self) -> Iterator[str | None]:
-        """Yield the inputs, which no output may replace. Tables are read as far as this is."""
+        """Yield the inputs, which no output may replace. Tables are read only as this goes on."""
         for table in (part.table for part in self.parts):
             yield table.path
-            for chunk in table.chunks(False) if "paths" in table.roles and not table.live else ():
-                yield from chunk.get("paths", ())
+            yield from () if table.live else table.paths()
 
     def listed_counts(self) -> dict[str, Counter[str]] | None:
         """Count each modality's classes; but not with stored vectors, or while stdin is unread."""
@@ -133,28 +119,27 @@ class Dataset:
 
     def records(self, log: Log, *, content: bool) -> Iterator[tuple[Part, Columns]]:
         """Yield the rows that count: those of the splits, with a label, sampled and corrected."""
-        seen: Counter[Kind] = Counter()
+        draws = self._draws()
         for part in self._used:
-            start, unlabelled = 0, 0
+            unlabelled = 0
             is_whole = self.splits is None or all(self._has(part, kind[0]) for kind in part.survey)
             for chunk in part.records(content=content):
-                chunk["numbers"] = np.arange(start, start := start + len(chunk["items"]))
                 if not is_whole:
                     chunk = take(chunk, [self._has(part, split) for split in chunk["splits"]])
                 if self.splits is not None:
                     labels = strings(chunk["labels"])
-                    chunk["labels"] = column(list(map(self.spellings.get, labels, labels)))
+                    chunk["labels"] = column(map(self.spellings.get, labels, labels))
                     has_label = chunk["labels"] != ""
                     names = strings(chunk["items"][~has_label])
                     shown = names[: max(0, _LISTED_SKIPS - unlabelled)]
                     log.skip([Skip(name, part.lack_of_label()) for name in shown])
                     unlabelled += len(names)
                     chunk = take(chunk, has_label)
-                if self._sample and not part.is_typed:
-                    chunk = take(chunk, [self._is_drawn(kind, seen) for kind in kinds(chunk)])
+                if draws and not part.is_typed:
+                    chunk = take(chunk, [next(draws[kind]) for kind in kinds(chunk)])
                 if new := self.corrections.get(part):
                     old = chunk["numbers"].tolist(), chunk["labels"]
-                    chunk["labels"] = column(list(map(new.get, *old)))
+                    chunk["labels"] = column(map(new.get, *old))
                     chunk = take(chunk, chunk["labels"] != "")
                 if len(chunk["items"]):
                     yield part, chunk
@@ -163,20 +148,15 @@ class Dataset:
 
     def _uniform(self, log: Log) -> Iterator[tuple[Part, Columns]]:
         """Either all chunks have groups or none has, and so with splits: an export needs that."""
-        grouped = self.settings.group_from_name is not None
-        grouped = grouped or any("groups" in part.table.roles for part in self._used)
-        is_split = self.splits is None and any(
-            part.split or "splits" in part.table.roles or part.has_split_folders
-            for part in self._used
-        )
+        roles = {role for part in self._used for role in part.table.roles}
+        grouped = "groups" in roles or self.settings.group_from_name is not None
+        is_split = "splits" in roles or any(p.split or p.has_split_folders for p in self._used)
         for part, chunk in self.records(log, content=True):
             if grouped:  # an item of no known group is alone in its own
                 names = strings(chunk["items"])
                 groups = strings(chunk["groups"]) if "groups" in chunk else names
-                chunk["groups"] = column(
-                    [g.strip() or n for g, n in zip(groups, names, strict=True)]
-                )
-            if not is_split:
+                chunk["groups"] = column(g.strip() or n for g, n in zip(groups, names, strict=True))
+            if not is_split or self.splits is not None:
                 del chunk["splits"]
             yield part, chunk
 
@@ -194,14 +174,6 @@ class Dataset:
     def _has(self, part: Part, split: str) -> bool:
         return self.splits is None or (part.source, split) in self.splits
 
-    def _survey(self, part: Part) -> Counter[Kind]:
-        """Count the rows of a part that count, before the sample and the corrections."""
-        counts: Counter[Kind] = Counter()
-        for (split, modality, label), count in part.survey.items():
-            if self.splits is None or (label and self._has(part, split)):
-                counts[split, modality, self.spellings.get(label, label)] += count
-        return counts
-
     @cached_property
     def _used(self) -> list[Part]:
         parts = [part for part in self.parts if part.table.count != 0]
@@ -216,27 +188,23 @@ class Dataset:
 
     @cached_property
     def _strata(self) -> Counter[Kind]:
+        """The number of rows of each kind that count, before the sample and the corrections."""
         sizes: Counter[Kind] = Counter()
         for part in (each for each in self._used if not each.is_typed):
-            for kind, count in self._survey(part).items():
-                sizes[_stratum(kind)] += count
+            for (split, modality, label), count in part.survey.items():
+                if self.splits is None or (label and self._has(part, split)):
+                    sizes[split, modality, self.spellings.get(label, label)] += count
         return sizes
 
-    @cached_property
-    def _sample(self) -> dict[Kind, frozenset[int]]:
-        """The places that --max-per-class draws in each stratum that is larger."""
-        sample, most, seed = {}, self.settings.max_per_class, self.settings.seed
+    def _draws(self) -> dict[Kind, Iterator[bool]]:
+        """Say of the rows of each stratum, in turn, whether --max-per-class draws them."""
+        draws, most = dict[Kind, Iterator[bool]](), self.settings.max_per_class or 0
         for stratum, size in self._strata.items() if most else ():
-            if most and size > most:
-                key = ascii((bool(stratum[0]), *stratum[1:])).encode()
-                random = np.random.default_rng([seed, zlib.crc32(key)])
-                sample[stratum] = frozenset(random.choice(size, most, replace=False).tolist())
-        return sample
-
-    def _is_drawn(self, kind: Kind, seen: Counter[Kind]) -> bool:
-        stratum = _stratum(kind)
-        seen[stratum] += 1
-        return stratum not in self._sample or seen[stratum] - 1 in self._sample[stratum]
+            key = zlib.crc32(ascii((stratum[0] in HELD_OUT, *stratum[1:])).encode())
+            random = np.random.default_rng([self.settings.seed, key])
+            drawn = set(random.choice(size, min(most, size), replace=False).tolist())
+            draws[stratum] = map(drawn.__contains__, range(size))
+        return draws
 
     @cached_property
     def _counts(self) -> Counter[tuple[str, str]]:
@@ -251,17 +219,10 @@ class Dataset:
 
     @property
     def _size(self) -> int:
-        """The number of rows that count, or 0 while stdin is unread."""
-        if any(part.table.live for part in self.parts):
-            return 0
-        if self.splits is None and not self._sample:
+        """The number of rows that count, less those on stdin while it is unread."""
+        if self.splits is None and not self.settings.max_per_class:
             return sum(part.table.count or part.survey.total() for part in self._used)
         return self._counts.total() + sum(p.table.count or 0 for p in self.parts if p.is_typed)
-
-
-def _stratum(kind: Kind) -> Kind:
-    """Return what a row is sampled among: test and validation rows are each drawn apart."""
-    return kind if kind[0] in HELD_OUT else ("", *kind[1:])
 
 
 def open_items(
@@ -290,7 +251,7 @@ def open_examples(
     if not sides[0].classes and _splits(whole.parts):
         raise _lack_of_split(whole, "labelled training rows", "fit on")
     if test is not None:
-        if held_out and held_out not in {split for _, split in sides[0].splits or ()}:
+        if held_out and all(split != held_out for split, _, _ in sides[0]._strata):
             _notes.warning("The %s split of %s is left out.", held_out, whole.name)
         sides.append(open_labelled([test], settings))
     elif held_out and not _is_one_named_split(whole):
@@ -310,11 +271,9 @@ def open_examples(
 def open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
     """Open the labelled items to judge a mask on: the held-out split, where there are splits."""
     whole = _open_labelled(given, settings)
-    if whole.held_out:
-        return _spelled_alike([_held_out_side(whole)])[0]
-    if _splits(whole.parts) and not _is_one_named_split(whole):
+    if _splits(whole.parts) and not (whole.held_out or _is_one_named_split(whole)):
         raise _lack_of_split(whole, "labelled test or validation split", "judge")
-    return _spelled_alike([_training_side(whole)])[0]
+    return _spelled_alike([_held_out_side(whole) if whole.held_out else _training_side(whole)])[0]
 
 
 def summarise_reading(
@@ -325,16 +284,14 @@ def summarise_reading(
     parts = dict.fromkeys(part for side in sides for part in side.parts)
     total = sum(part.survey.total() + part.excluded for part in parts)
     total += sum(not skip.harmless for part in parts for skip in part.skipped)
-
-    def used(side: Dataset | None) -> list[str]:
-        found = (kind[0] for part in side._used for kind in side._survey(part)) if side else ()
-        return list(dict.fromkeys(filter(None, found)))
-
+    found = ([kind[0] for kind in side._strata] if side else [] for side in (training, testing))
+    used = [list(dict.fromkeys(filter(None, own))) for own in found]
+    left_out = [split for split in _splits(parts) if split not in used[0] + used[1]]
     roles = [part.table.roles for side in sides for part in side._used]
-    columns = {name: None for found in roles for name in found.values() if name}
-    left_out = [split for split in _splits(parts) if split not in [*used(training), *used(testing)]]
-    rest = total - fitted - tested
-    return Reading(fitted, tested, rest, used(training), used(testing), left_out, list(columns))
+    columns = {name: None for own in roles for name in own.values() if name}
+    return Reading(
+        fitted, tested, total - fitted - tested, used[0], used[1], left_out, list(columns)
+    )
 
 
 def _open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
@@ -344,14 +301,13 @@ def _open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
     bare = _table_without_labels(whole)
     if not whole.classes or (len(whole.classes) == 1 and bare and not bare.table.stored):
         raise _too_few_classes(whole)
-    if (pattern := settings.group_from_name) is not None and not any(
-        chunk["groups"].any() for part in parts for chunk in part.records(content=False)
-    ):
+    matches = (chunk["groups"].any() for part in parts for chunk in part.records(content=False))
+    if (pattern := settings.group_from_name) is not None and not any(matches):
         raise InputError(f"--group-from-name '{pattern}' matches no item's stem")
     for split in _splits(parts):
         if split in HELD_OUT and split not in _labels_by_split(parts):
             _notes.warning("The %s split of %s has no labels, and is left out.", split, name)
-    _point_out_doubtful_labels(whole.classes)
+    note_doubts(whole.classes)
     return whole
 
 
@@ -367,7 +323,7 @@ def _labels_by_split(parts: Sequence[Part]) -> dict[str, set[str]]:
     """
     labels = defaultdict(set)
     for split, _, label in (kind for part in parts for kind in part.survey if kind[2]):
-        labels[split].add(_number(label).casefold())
+        labels[split].add(number_in(label).casefold())
     classes = labels.get(TRAIN, set()) | labels.get("", set())
     return {
         split: own
@@ -389,7 +345,7 @@ def _training_side(whole: Dataset, *, has_test: bool = False) -> Dataset:
     """
     counts = Counter[Split]()
     for part in whole.parts:
-        counts.update({(part.source, part.split): 0})
+        counts[part.source, part.split] += 0  # an empty class has no rows to show its split
         for (split, _, _), count in part.survey.items():
             counts[part.source, split] += count
     known = {TRAIN, VALIDATION, TEST} if _is_one_named_split(whole) else {TRAIN}
@@ -427,33 +383,11 @@ def _lack_of_split(whole: Dataset, what: str, verb: str) -> InputError:
     )
 
 
-def _number(label: str) -> str:
-    """Return 1 for 1.0, which pandas writes once a column has had an empty cell."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
-
-
 def _spelled_alike(sides: list[Dataset]) -> list[Dataset]:
     """Let a number be one class where the sources spell it in two ways."""
     labels = {label for side in sides for label in side.classes}
-    numbers = {label: _number(label) for label in labels if _number(label) != label}
-    spellings = {label: number for label, number in numbers.items() if number in labels}
-    return [replace(side, spellings=spellings) for side in sides] if spellings else sides
-
-
-def _point_out_doubtful_labels(classes: list[str]) -> None:
-    spellings, known = defaultdict(list), set(classes)
-    for label in classes:
-        word = plain_name(unicodedata.normalize("NFKC", label)).rstrip(".")
-        if len(word) >= _LEAST_WORD:
-            spellings[word].append(label)
-    if alike := [label for labels in spellings.values() if len(labels) > 1 for label in labels]:
-        _notes.warning("These are separate classes, though spelled alike: %s.", listed(alike))
-    mixed = [c for c in classes if known.intersection(re.split(r"[\s,;|+]+", c)) - {c}]
-    if len(mixed) > 1 and 3 * len(mixed) >= len(classes):
-        _notes.warning(
-            "Some labels look like several, and each mixture is a class of its own: %s.",
-            listed(f"'{label}'" for label in mixed),
-        )
+    spellings = {label: number_in(label) for label in labels if number_in(label) in labels}
+    return [replace(side, spellings={**side.spellings, **spellings}) for side in sides]
 
 
 def _table_without_labels(dataset: Dataset) -> Part | None:
@@ -509,15 +443,7 @@ def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
         wanted -= {item.name for item in items}
     classes = {label for side in sides for label in side.classes}
     corrections: dict[Part, dict[int, str]] = defaultdict(dict)
-    for file in files:
-        found = file.match(items, vectors)
-        for place, row in found.items():
-            part, number = rows[place]
-            if corrections[part].setdefault(number, row.label) != row.label:
-                raise file.error(row, f"an earlier file gives '{row.item}' another label")
-        labels = [row.label for row in found.values()]
-        if new := sorted(set(labels) - classes - {""}):
-            _notes.warning("%s brings new classes: %s.", file.path, listed(new))
-        if "" in labels:
-            _notes.warning("%s leaves out %d item(s).", file.path, labels.count(""))
+    for place, label in corrected_labels(files, items, vectors, classes).items():
+        part, number = rows[place]
+        corrections[part][number] = label
     return [replace(side, corrections=corrections) for side in sides]

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatch
 from functools import lru_cache
-from itertools import groupby, takewhile
+from itertools import groupby
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -130,26 +130,12 @@ class Listing:
             self.skip(path, str(error))
 
     def _is_included(self, path: str) -> bool:
-        return is_included(path, self.root, self._include)
-
-
-def is_included(path: str, root: str, patterns: Sequence[str] | None) -> bool:
-    """Tell whether a file's name, or its path below `root`, matches one of the patterns."""
-    if not patterns:
-        return True
-    below = path.removeprefix(os.path.join(root, "")).lower()
-    names = below, os.path.basename(below)
-    return any(fnmatch(name, pattern.lower()) for name in names for pattern in patterns)
-
-
-def files_below(root: str, include: Sequence[str] | None) -> Iterator[str]:
-    """Yield the files below a folder that are pictures or texts by their names."""
-    for folder, subfolders, names in os.walk(root or "."):
-        subfolders[:] = sorted(name for name in subfolders if not _CLUTTER.fullmatch(name))
-        for path in (os.path.normpath(os.path.join(folder, name)) for name in sorted(names)):
-            is_item = path.lower().endswith((*PICTURE_SUFFIXES, *TEXT_SUFFIXES))
-            if is_item and is_included(path, os.path.normpath(root), include):
-                yield path
+        """Tell whether a file's name, or its path below the root, matches --include."""
+        if not self._include:
+            return True
+        below = path.removeprefix(os.path.join(self.root, "")).lower()
+        names = below, os.path.basename(below)
+        return any(fnmatch(name, pattern.lower()) for name in names for pattern in self._include)
 
 
 def modality_by_name(path: str) -> Modality:
@@ -260,8 +246,9 @@ def find_places(
                 ways[folder] = (*ways[parent], name) if is_class else ways[parent]
                 places[folder] = Place(splits.get(name, above), "", name in splits and is_alone)
     used = [folder for folder in map(os.path.abspath, filled) if ways[folder]]
-    training = [ways[folder] for folder in used if places[folder].split == TRAIN]
-    wrapper = _wrapper(training or [ways[folder] for folder in used])
+    training = [folder for folder in used if places[folder].split == TRAIN]
+    around = [os.sep.join(ways[folder][:-1]) for folder in training or used]
+    wrapper = PurePath(os.path.commonpath(around or [""])).parts
     for folder, place in places.items():
         way = ways[folder]
         if way[: len(wrapper)] == wrapper[: len(way)]:
@@ -272,12 +259,6 @@ def find_places(
 
 def _depth(folder: str) -> int:
     return folder.rstrip(os.sep).count(os.sep)
-
-
-def _wrapper(ways: list[tuple[str, ...]]) -> tuple[str, ...]:
-    """Return the folders that all ways start with, and that hold no items themselves."""
-    levels = zip(*(way[:-1] for way in ways), strict=False)
-    return tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, levels))
 
 
 def label_of(cell: object) -> str:

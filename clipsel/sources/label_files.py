@@ -5,12 +5,13 @@ text itself, or a short digest of a picture or a stored vector.
 """
 
 import codecs
+import logging
 import os
 import re
 import unicodedata
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +24,7 @@ from clipsel.decoding.texts import read_text
 from clipsel.errors import InputError, Unreadable, cause
 from clipsel.files import NOT_UTF8, StrPath, csv_text, guarded, plain, replacing
 from clipsel.items import Item, Vectors
-from clipsel.sources.columns import Columns, Roles, Table, column, listed, plain_name
+from clipsel.sources.columns import Roles, Table, listed, plain_name
 from clipsel.sources.text_tables import Sheet, open_sheet
 
 COLUMNS = ("item", "label", "text")
@@ -36,6 +37,8 @@ _IS_CONVERTED = re.compile(rf"(?!'){_CONVERTED}", re.IGNORECASE)
 _GUARD = re.compile(rf"(^|;)'(?=[\s\"]*[=+\-@])|^'(?={_CONVERTED})", re.IGNORECASE)
 _SPELLED = re.compile(r"\\([nrt]|x[0189][0-9a-f]|x7f|u20[26][0-9a-f])")
 _NUMBERED = re.compile(r":\d+$")
+
+_notes = logging.getLogger(__name__)
 
 
 class LabelRow(NamedTuple):
@@ -176,6 +179,24 @@ class LabelFile:
         return [plain_name(name) for name in header]
 
 
+def corrected_labels(
+    files: list[LabelFile], items: list[Item], vectors: list[Vectors | None], classes: set[str]
+) -> dict[int, str]:
+    """Return the label that the files give to an item, by its place. They must all agree."""
+    corrected: dict[int, str] = {}
+    for file in files:
+        found = file.match(items, vectors)
+        for place, row in found.items():
+            if corrected.setdefault(place, row.label) != row.label:
+                raise file.error(row, f"an earlier file gives '{row.item}' another label")
+        labels = [row.label for row in found.values()]
+        if new := sorted(set(labels) - classes - {""}):
+            _notes.warning("%s brings new classes: %s.", file.path, listed(new))
+        if "" in labels:
+            _notes.warning("%s leaves out %d item(s).", file.path, labels.count(""))
+    return corrected
+
+
 def as_source(table: Table, roles: Roles) -> Table:
     """Read a table that clipsel wrote as its texts without their guards, or as its pictures."""
     if "item" not in table.header or table.roles.get("texts") != "text":
@@ -184,12 +205,7 @@ def as_source(table: Table, roles: Roles) -> Table:
     if DIGEST.match(first):  # its paths count from where the run was that wrote it
         settings = structs.replace(roles.settings, text_column=None, path_column="item")
         table = replace(open_sheet(table.path or "", replace(roles, settings=settings)), folder="")
-    role = "texts" if "texts" in table.roles else "paths"
-
-    def chunks(content: bool) -> Iterator[Columns]:
-        return (c | {role: column(list(map(unguarded, c[role])))} for c in table.chunks(content))
-
-    return replace(table, chunks=chunks)
+    return table.mapped("texts", unguarded).mapped("paths", unguarded)
 
 
 def describe(item: Item, vector: Vectors | None = None) -> str:

@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -272,7 +272,8 @@ def _open_folder(root: str, base: Part, roles: Roles) -> Iterator[Part]:
     yield from sorted(parts, key=lambda part: part.split != TRAIN)
 
     has_classes = bool(listing.items and classes and not tables)  # even an empty one is a class
-    listed = set(_listed_files(tables.values() if listing.items or listing.excluded else ()))
+    lists = tables.values() if listing.items or listing.excluded else ()
+    listed = {os.path.abspath(path) for table in lists for path in table.paths()}
     skips: dict[tuple[str, str], list[Skip]] = {place[:2]: [] for place in sorted(places.values())}
     for path, skip in listing.skipped.items():
         if os.path.abspath(path) not in listed:
@@ -343,9 +344,8 @@ def _are_lists(paths: list[str], roles: Roles, *, may_be: bool) -> bool:
     if all(split_in(stem_of(path))[0] and not split_in(stem_of(path))[1] for path in paths):
         return True
     sample = paths[:_SAMPLED_FILES]
-    return may_be and 2 * sum(text_tables.lists_texts(p, roles.encoding) for p in sample) >= len(
-        sample
-    )
+    verdicts = (text_tables.lists_texts(path, roles.encoding) for path in sample)
+    return may_be and 2 * sum(verdicts) >= len(sample)
 
 
 def _open_tables(
@@ -362,7 +362,7 @@ def _open_tables(
     else:
         vectors = any(path.lower().endswith(VECTOR_SUFFIXES) for path in meant or listing.tables)
         chosen = [p for p in listing.tables if p.lower().endswith(VECTOR_SUFFIXES) == vectors]
-    tables, faults, roles = {}, {}, replace(roles, beside_files=bool(listing.items))
+    tables, faults, roles = {}, {}, replace(roles, files=listing.items)
     for path in chosen:
         try:
             tables[path] = open_table(path, roles, listing.root)
@@ -397,10 +397,5 @@ def _labels_files(table: Table, listing: Listing, roles: Roles) -> bool:
     )
     may_have_labels = roles.labelled and set(table.spare_columns) - {"text", "caption"}
     files = set(map(os.path.abspath, listing.items))
-    return bool(says_more or may_have_labels) and not files.isdisjoint(_listed_files([table]))
-
-
-def _listed_files(tables: Iterable[Table]) -> Iterator[str]:
-    for table in (each for each in tables if each.lists_files):
-        for chunk in table.chunks(False):
-            yield from map(os.path.abspath, chunk["paths"])
+    listed = map(os.path.abspath, table.paths())
+    return bool(says_more or may_have_labels) and not files.isdisjoint(listed)

@@ -18,8 +18,10 @@ from clipsel.errors import InputError
 from clipsel.files import printable_path
 from clipsel.settings import Settings
 from clipsel.sources.columns import Columns, Roles, Table, chunk_rows, column, filled, listed
+from clipsel.sources.vector_files import origin_of
 
 _OWN_COLUMNS = {"modalities": "modality", "groups": "group", "splits": "split"}
+_HEAVY = ("embeddings", "pictures")
 _KEY_PREFIX = "clipsel."
 _READ_BUFFER = 2**20  # without one, a whole row group is read at once
 _PICTURE_ROWS = 64
@@ -39,12 +41,10 @@ def open_parquet(path: str, roles: Roles, source: str) -> Table:
     header = [*schema.names, *constants]
     found = _assign(path, schema, header, identity, roles)
     class_names = _class_names(schema, found.get("labels"))
-    holds_pictures = "paths" in found and found["paths"] in _picture_columns(schema)
 
     def chunks(content: bool) -> Iterator[Columns]:
-        heavy = ["embeddings", "paths"] if holds_pictures else ["embeddings"]
-        wanted = {role: name for role, name in found.items() if content or role not in heavy}
-        step = _PICTURE_ROWS if content and holds_pictures else chunk_rows(width)
+        wanted = {role: name for role, name in found.items() if content or role not in _HEAVY}
+        step = _PICTURE_ROWS if "pictures" in wanted else chunk_rows(width)
         names = [name for name in wanted.values() if name not in constants]
         for batch in _batches(path, names, step):
             chunk: Columns = {} if content else {"embeddings": np.empty((len(batch), 0))}
@@ -55,36 +55,27 @@ def open_parquet(path: str, roles: Roles, source: str) -> Table:
                     raise InputError(f"column '{name}' of {path} has empty cells: drop those rows")
                 elif role == "embeddings":
                     chunk[role] = _matrix(path, batch[name], width)
-                elif role == "paths" and holds_pictures:
+                elif role == "pictures":
                     chunk |= _pictures(batch[name])
                 else:
                     chunk[role] = _cells(batch[name])
             if class_names:  # -1 stands for no label
-                chunk["labels"] = column(list(map(class_names.get, chunk["labels"].tolist())))
+                chunk["labels"] = column(map(class_names.get, chunk["labels"].tolist()))
             yield chunk
 
-    width = 0
-    if "embeddings" in found and count:
-        first = next(_batches(path, [found["embeddings"]], 1))[0]
-        width = len(_storage(first)[0].as_py() or ())
-    return Table(
-        printable_path(path),
-        found | {"pictures": ""} if holds_pictures else found,
-        chunks,
-        count,
-        path,
-        header,
-        folder=os.path.dirname(path) if "paths" in found else None,
-        shape=(count, width) if "embeddings" in found else (),
-        identity=identity,
-    )
+    name, width, origin = printable_path(path), 0, None
+    if "embeddings" in found and count:  # Spark also writes shards without rows
+        width = len(next(_batches(path, [found["embeddings"]], 1))[0][0].as_py() or ())
+        origin = origin_of(name, (count, width), identity)
+    folder = os.path.dirname(path) if found.keys() & {"paths", "pictures"} else None
+    return Table(name, found, chunks, count, path, header, folder, origin)
 
 
 def with_metadata(table: Table, path: str, roles: Roles) -> Table:
     """Give a clip-retrieval shard the names, labels, groups and splits of its metadata file."""
     with pq.ParquetFile(path) as file:
         header = file.schema_arrow.names
-        if (file.metadata.num_rows,) != table.shape[:1]:
+        if file.metadata.num_rows != table.count:
             raise InputError(f"{path} does not have one row for each vector of {table.name}")
     found = roles.find(path, header, ["items", "labels", "groups", "splits"])
     if "image_path" in header and "items" not in roles.named:
@@ -129,11 +120,11 @@ def write_parquet(
 def _assign(
     path: str, schema: Any, header: list[str], identity: dict[str, str], roles: Roles
 ) -> dict[str, str]:
-    lists = [field.name for field in schema if hasattr(_stored_type(field.type), "value_field")]
-    floats = [
-        n for n in lists if pa.types.is_floating(_stored_type(schema.field(n).type).value_type)
-    ]
-    pictures = _picture_columns(schema)
+    # A fixed_shape_tensor is a list underneath.
+    kinds = {field.name: getattr(field.type, "storage_type", field.type) for field in schema}
+    lists = [name for name, kind in kinds.items() if hasattr(kind, "value_field")]
+    floats = [name for name in lists if pa.types.is_floating(kinds[name].value_type)]
+    pictures = [name for name, kind in kinds.items() if _holds_bytes(kind)]
     named = [role for role, name in roles.named.items() if name in header]
     has_vectors = "embeddings" not in identity and roles.find(path, header, ["embeddings"])
     if "embeddings" in identity:  # our own file says which columns it has
@@ -158,6 +149,8 @@ def _assign(
             raise InputError(f"column '{name}' of {path} does not hold lists of numbers")
         if role != "embeddings" and name in lists:
             raise InputError(f"column '{name}' of {path} holds several values in a row, not one")
+    if found.get("paths") in pictures:
+        found["pictures"] = found.pop("paths")
     return found
 
 
@@ -179,13 +172,10 @@ def _class_names(schema: Any, label_column: str | None) -> dict[int, str]:
     return {}
 
 
-def _picture_columns(schema: Any) -> list[str]:
-    def holds_bytes(kind: Any) -> bool:
-        if pa.types.is_struct(kind):
-            return any(field.name == "bytes" for field in kind)
-        return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
-
-    return [field.name for field in schema if holds_bytes(field.type)]
+def _holds_bytes(kind: Any) -> bool:
+    if pa.types.is_struct(kind):
+        return any(field.name == "bytes" for field in kind)
+    return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 def _batches(path: str, names: list[str], size: int) -> Iterator[Any]:
@@ -206,16 +196,8 @@ def _cells(values: Any) -> NDArray[Any]:
     return np.asarray(values.to_numpy(zero_copy_only=False))
 
 
-def _stored_type(kind: Any) -> Any:
-    return getattr(kind, "storage_type", kind)  # a fixed_shape_tensor is a list underneath
-
-
-def _storage(values: Any) -> Any:
-    return getattr(values, "storage", values)
-
-
 def _matrix(path: str, values: Any, width: int) -> NDArray[Any]:
-    lists = _storage(values)
+    lists = getattr(values, "storage", values)
     if (lists.value_lengths().to_numpy() != width).any():
         raise InputError(f"the vectors in {path} differ in length: each must have {width} numbers")
     return np.asarray(lists.flatten().to_numpy(zero_copy_only=False)).reshape(-1, width)

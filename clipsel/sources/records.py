@@ -1,8 +1,10 @@
 """A table in its place in a data set, and the rules for a row's name, label, group and split."""
 
+import logging
 import os
 import re
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -12,41 +14,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from clipsel import items
 from clipsel.decoding.texts import read_text, tidy
 from clipsel.errors import InputError, Unreadable, cause
 from clipsel.files import printable_path
-from clipsel.items import Item, Skip
+from clipsel.items import MODALITIES, Item, Skip, unit_rows
 from clipsel.settings import Settings
-from clipsel.sources.columns import (
-    ADDRESS,
-    Columns,
-    Roles,
-    Table,
-    column,
-    filled,
-    length,
-    string,
-    strings,
-)
-from clipsel.sources.folders import (
-    HELD_OUT,
-    Place,
-    check_item,
-    label_of,
-    modality_by_name,
-    split_in,
-)
+from clipsel.sources import columns, folders
+from clipsel.sources.columns import ADDRESS, Columns, Table, column, filled, length, string, strings
+from clipsel.sources.folders import HELD_OUT, Place, modality_by_name, split_in
 
 Kind = tuple[str, str, str]  # split, modality, label
 
 _ENDING = re.compile(r"\.[a-zA-Z][a-zA-Z0-9]{0,6}(:\d+)?$")  # a suffix, and a row's number
+_LEAST_WORD = 3  # letters and symbols such as a and A, or C and C., may well be two classes
+
+_notes = logging.getLogger(__name__)
 
 
 class SplitItem(Item, frozen=True, gc=False):
     """An item of a data set that has splits. An export keeps its split."""
 
     split: str = ""
+
+
+_ITEM_ROLES = "items", "labels", "modalities", "paths", "texts", "pictures", "groups", "splits"
+ITEM_FIELDS = dict(zip(_ITEM_ROLES, SplitItem.__struct_fields__, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,19 +68,20 @@ class Part:
         return counts
 
     def records(self, *, content: bool, names: bool = True) -> Iterator[Columns]:
-        """Yield the rows with names, labels, modalities and splits, and any groups."""
+        """Yield the rows with numbers, names, labels, modalities and splits, and any groups."""
         start, settings = 0, self.settings
         names = names or settings.label_from_name is not None
         for chunk in self.table.chunks(content):
-            count = length(chunk)
+            chunk["numbers"] = np.arange(start, start := start + length(chunk))
+            if content and self.table.stored:
+                chunk["embeddings"] = self._unit_vectors(chunk)
             if names and "items" not in chunk:
-                chunk["items"] = self._names(chunk, range(start, start + count))
+                chunk["items"] = self._names(chunk)
             if names and settings.group_from_name is not None:
                 chunk["groups"] = _from_names(chunk, settings.group_from_name)
             chunk["modalities"] = self._modalities(chunk)
             chunk["labels"] = self._labels(chunk)
             chunk["splits"] = self._splits(chunk)
-            start += count
             yield chunk
 
     def faults(self, chunk: Columns) -> list[str]:
@@ -96,11 +89,9 @@ class Part:
         count, is_file = length(chunk), "paths" in chunk
         if "texts" in chunk:
             # JSON can hold half of a surrogate pair, which no encoding takes.
-            texts = [
-                tidy(text.encode(errors="replace").decode()) for text in strings(chunk["texts"])
-            ]
-            chunk["texts"] = column(texts)
-            return ["" if text else "holds no text" for text in texts]
+            texts = (text.encode(errors="replace").decode() for text in strings(chunk["texts"]))
+            chunk["texts"] = column(map(tidy, texts))
+            return ["" if text else "holds no text" for text in chunk["texts"]]
         if not is_file or (self.table.folder is None and self.settings.encoding is None):
             return [""] * count
         pictures = chunk.get("pictures", filled(None, count))
@@ -125,40 +116,49 @@ class Part:
         if ADDRESS.match(path):
             return "an address, which is never fetched: download it first", None
         try:
-            check_item(path)
+            folders.check_item(path)
             if self.settings.encoding and modality_by_name(path) == "text":
-                return "", read_text(path, Roles(self.settings).encoding)
+                return "", read_text(path, self.settings.encoding)
         except Unreadable as error:
             return str(error), None
         return "", None
 
-    def _names(self, chunk: Columns, numbers: range) -> NDArray[Any]:
-        name = self.table.name
-        if "paths" not in chunk or "pictures" in self.table.roles:
-            return column([f"{name}:{number}" for number in numbers])
+    def _unit_vectors(self, chunk: Columns) -> NDArray[np.float32]:
+        rows, name = chunk["embeddings"], self.table.name
+        if rows.dtype.kind != "f":
+            raise InputError(f"{name} holds {rows.dtype} values: save the vectors as floats")
+        vectors = unit_rows(rows)
+        for bad in np.flatnonzero(np.isnan(vectors[:, 0])):
+            number = chunk["numbers"][bad]
+            fault = "holds NaN or infinity" if rows[bad].any() else "is all zeros"
+            raise InputError(f"row {number} of {name} {fault}: drop it or embed it again")
+        return vectors
+
+    def _names(self, chunk: Columns) -> NDArray[Any]:
+        name, numbers = self.table.name, chunk["numbers"].tolist()
+        if "paths" not in self.table.roles:
+            return column(f"{name}:{number}" for number in numbers)
         paths = zip(chunk["paths"], numbers, strict=True)
-        return column([printable_path(path) or f"{name}:{number}" for path, number in paths])
+        return column(printable_path(path) or f"{name}:{number}" for path, number in paths)
 
     def _modalities(self, chunk: Columns) -> NDArray[Any]:
         count, roles, bare = length(chunk), self.table.roles, self.settings.modality or "vector"
         if "modalities" in chunk:
-            if not np.isin(chunk["modalities"], items.MODALITIES).all():
+            if not np.isin(chunk["modalities"], MODALITIES).all():
                 raise InputError(f"{self.table.name} names an unknown modality: embed it again")
             return np.where(chunk["modalities"] == "vector", bare, chunk["modalities"])
         if self.table.stored:
             return filled(bare, count)
         if "pictures" in roles or "texts" in roles:
             return filled("image" if "pictures" in roles else "text", count)
-        return column(list(map(modality_by_name, chunk["paths"])))
+        return column(map(modality_by_name, chunk["paths"]))
 
     def _labels(self, chunk: Columns) -> NDArray[Any]:
         if self.settings.label_from_name is not None and not self.is_typed:
             return _from_names(chunk, self.settings.label_from_name)
         if "labels" in chunk and not self.is_class:
-            # Stored rows keep their type, for an export.
-            return (
-                chunk["labels"] if self.table.stored else mapped(label_of, chunk["labels"].tolist())
-            )
+            cells = chunk["labels"]  # stored rows keep their type, for an export
+            return cells if self.table.stored else mapped(folders.label_of, cells.tolist())
         if self.places and not self.is_class and not self.table.spare_columns:
             return mapped(lambda folder: self.place(folder).label, _folders(chunk))
         return filled(self.label, length(chunk))
@@ -183,7 +183,7 @@ class Part:
 
 def mapped(function: Callable[..., str], *cells: Iterable[Any]) -> NDArray[Any]:
     """Apply a function to columns in which few values repeat many times."""
-    return column(list(map(lru_cache(None, typed=True)(function), *cells)))
+    return column(map(lru_cache(None, typed=True)(function), *cells))
 
 
 def _folders(chunk: Columns) -> Iterator[str]:
@@ -212,17 +212,11 @@ def as_items(chunk: Columns) -> list[Item]:
     def cells(role: str) -> Iterable[Any]:
         if role not in chunk:
             return repeat(None)
-        return (
-            chunk[role].tolist() if role in ("paths", "texts", "pictures") else strings(chunk[role])
-        )
+        is_content = role in ("paths", "texts", "pictures")
+        return chunk[role].tolist() if is_content else strings(chunk[role])
 
-    fields = [
-        cells(role)
-        for role in ("items", "labels", "modalities", "paths", "texts", "pictures", "groups")
-    ]
-    if "splits" not in chunk:
-        return list(map(Item, *fields))
-    return list(map(SplitItem, *fields, cells("splits")))
+    *fields, splits = map(cells, ITEM_FIELDS)
+    return list(map(SplitItem, *fields, splits) if "splits" in chunk else map(Item, *fields))
 
 
 def _from_names(chunk: Columns, pattern: str) -> NDArray[Any]:
@@ -234,3 +228,27 @@ def _from_names(chunk: Columns, pattern: str) -> NDArray[Any]:
     stems = (_ENDING.sub("", os.path.basename(name)) for name in strings(chunk["items"]))
     group = 1 if regex.groups else 0
     return column([(found[group] or "") if found else "" for found in map(regex.search, stems)])
+
+
+def number_in(label: str) -> str:
+    """Return 1 for 1.0, which pandas writes once a column has had an empty cell."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
+
+
+def note_doubts(classes: list[str]) -> None:
+    """Point out labels that are spelled alike, and those that look like several."""
+    spellings, known = defaultdict(list), set(classes)
+    for label in classes:
+        word = columns.plain_name(unicodedata.normalize("NFKC", label)).rstrip(".")
+        if len(word) >= _LEAST_WORD:
+            spellings[word].append(label)
+    if alike := [label for labels in spellings.values() if len(labels) > 1 for label in labels]:
+        _notes.warning(
+            "These are separate classes, though spelled alike: %s.", columns.listed(alike)
+        )
+    mixed = [c for c in classes if known.intersection(re.split(r"[\s,;|+]+", c)) - {c}]
+    if len(mixed) > 1 and 3 * len(mixed) >= len(classes):
+        _notes.warning(
+            "Some labels look like several, and each mixture is a class of its own: %s.",
+            columns.listed(f"'{label}'" for label in mixed),
+        )

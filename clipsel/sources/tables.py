@@ -8,13 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 from tokenize import TokenError
 
 from clipsel.errors import ClipselError, InputError, Unreadable, cause
 from clipsel.files import not_text
 from clipsel.sources import label_files, text_tables, vector_files
-from clipsel.sources.columns import ADDRESS, Columns, Roles, Table, column, stem_of, strings
-from clipsel.sources.folders import HELD_OUT, VECTOR_SUFFIXES, files_below, split_in
+from clipsel.sources.columns import ADDRESS, CHUNK_ROWS, Columns, Roles, Table, stem_of
+from clipsel.sources.folders import HELD_OUT, VECTOR_SUFFIXES, Listing, split_in
 
 _RETRIEVAL_SHARD = re.compile(r"(?:img|text)_emb_(\d+)\.npy")  # what clip-retrieval writes
 
@@ -44,10 +45,7 @@ def open_table(path: str, roles: Roles, source: str) -> Table:
         roles = replace(roles, labelled=False)  # a contest's test rows come without their labels
     with _reading(path, roles):
         opened, table = version(), _read_by_suffix(path, roles, source)
-    watched = replace(table, chunks=chunks)
-    if table.stored and (path == source or table.shape[:1] != (0,)):  # Spark writes empty shards
-        return vector_files.at_unit_length(watched)
-    return replace(watched, count=0) if table.stored else with_files(watched, roles)
+    return with_files(replace(table, chunks=chunks), roles)
 
 
 def _read_by_suffix(path: str, roles: Roles, source: str) -> Table:
@@ -56,17 +54,16 @@ def _read_by_suffix(path: str, roles: Roles, source: str) -> Table:
         from clipsel.sources.parquet_files import open_parquet
 
         return open_parquet(path, roles, source)
-    if suffix == ".npz":
-        return vector_files.open_npz(path, roles)
-    if suffix == ".npy":
+    if suffix in (".npy", ".npz"):
         folder, name = os.path.split(os.path.abspath(path))
         shard = _RETRIEVAL_SHARD.fullmatch(name)
         metadata = shard and os.path.join(folder, "..", "metadata", f"metadata_{shard[1]}.parquet")
+        table = vector_files.open_numpy(path, roles)
         if metadata and os.path.isfile(metadata):
             from clipsel.sources.parquet_files import with_metadata
 
-            return with_metadata(vector_files.open_npy(path), os.path.normpath(metadata), roles)
-        return vector_files.open_npy(path)
+            return with_metadata(table, os.path.normpath(metadata), roles)
+        return table
     if suffix in (".jsonl", ".ndjson"):
         return text_tables.open_json_lines(path, roles)
     if suffix == ".txt":
@@ -100,18 +97,14 @@ def with_files(table: Table, roles: Roles) -> Table:
             )
         return found[0] if found else ""
 
-    def chunks(content: bool) -> Iterator[Columns]:
-        for chunk in table.chunks(content):
-            if "paths" in chunk:
-                chunk["paths"] = column(list(map(located, strings(chunk["paths"]))))
-            yield chunk
-
-    head = next(chunks(False), {}).get("paths", ()) if table.path and table.lists_files else ()
-    if len(head) and not any(os.path.isfile(path) or ADDRESS.match(path) for path in head):
-        for path in files_below(folder, roles.settings.include):
-            by_name[os.path.basename(path)].append(path)
-            by_name[stem_of(path)].append(path)
-    return replace(table, chunks=chunks)
+    table = table.mapped("paths", located)
+    head = list(islice(table.paths(), CHUNK_ROWS)) if table.path else []
+    if head and not any(os.path.isfile(path) or ADDRESS.match(path) for path in head):
+        below = [path for path in roles.files if path.startswith(os.path.join(folder, ""))]
+        for path in below or Listing(folder or ".", roles.settings.include).items:
+            for name in {os.path.basename(path), stem_of(path)}:
+                by_name[name].append(os.path.normpath(path))
+    return table
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -17,15 +17,7 @@ from typing import Any, Self
 from clipsel.decoding.texts import read_lines
 from clipsel.errors import InputError, Unreadable, cause
 from clipsel.files import ENCODING, not_text, printable_path
-from clipsel.sources.columns import (
-    Columns,
-    Roles,
-    Table,
-    column,
-    in_chunks,
-    listed,
-    plain_name,
-)
+from clipsel.sources.columns import Columns, Roles, Table, column, in_chunks, listed, plain_name
 from clipsel.sources.folders import PICTURE_SUFFIXES, TEXT_SUFFIXES
 
 _DELIMITERS = ",;\t|"
@@ -134,12 +126,8 @@ def open_sheet(path: str, roles: Roles) -> Table:
     sheet = Sheet.of(path, known, roles.encoding)
     starts_with_path = roles.named.get("labels") != "1" and roles.named.get("paths", "1") == "1"
     has_header = _hits(sheet.header, known) > roles.by_number
-    if (
-        not has_header
-        and starts_with_path
-        and "texts" not in roles.named
-        and lists_paths(path, roles.encoding)
-    ):
+    may_be_list = not has_header and starts_with_path and "texts" not in roles.named
+    if may_be_list and lists_paths(path, roles.encoding):
         return open_paths(path, roles)
     if not has_header and roles.by_number:
         numbers = [str(number + 1) for number in range(len(sheet.header))]
@@ -194,11 +182,16 @@ def _table(
     found = roles.of_items(path, header)
     places = {role: header.index(name) for role, name in found.items()}
     spare = [at for at, name in enumerate(header) if name not in ("", "id", *found.values())]
-    is_one_hot = "labels" not in found and _is_one_hot(islice(rows(), _HEAD_RECORDS), spare)
 
-    def hot_column(row: list[Any]) -> str:
-        names = [header[at] for at in spare if str(row[at]).strip() in _ONES]
-        return names[0] if len(names) == 1 else ""
+    def hot_column(row: list[Any]) -> str | None:
+        """Name the spare column with a 1, or give '' for none; but None unless the rest hold 0."""
+        marked = [at for at in spare if str(row[at]).strip() not in _ZEROS]
+        if len(marked) == 1 and str(row[marked[0]]).strip() in _ONES:
+            return header[marked[0]]
+        return None if marked else ""
+
+    head = map(hot_column, islice(rows(), _HEAD_RECORDS))
+    is_one_hot = "labels" not in found and len(spare) > 1 and None not in head
 
     def chunks(_: bool) -> Iterator[Columns]:
         for some in in_chunks(rows()):
@@ -206,20 +199,11 @@ def _table(
             for role, cells in chunk.items():
                 if not {list, dict}.isdisjoint(map(type, cells)):
                     raise InputError(f"'{found[role]}' in {path} holds several values, not one")
-            yield chunk | {"labels": column(list(map(hot_column, some)))} if is_one_hot else chunk
+            yield chunk | {"labels": column(map(hot_column, some))} if is_one_hot else chunk
 
     folder = os.path.dirname(path) if "paths" in found else None
     own = found | {"labels": listed(header[at] for at in spare)} if is_one_hot else found
     return Table(printable_path(path), own, chunks, path=path, header=header, folder=folder)
-
-
-def _is_one_hot(rows: Iterable[list[Any]], places: list[int]) -> bool:
-    """Tell whether these columns hold only 0 and 1, and at most one 1 in a row."""
-    marks = ([str(row[at]).strip() for at in places] for row in rows)
-    return len(places) > 1 and all(
-        [mark for mark in row if mark not in _ZEROS] in ([], *([one] for one in _ONES))
-        for row in marks
-    )
 
 
 def _hits(row: list[str], known: Collection[str]) -> int:
@@ -249,10 +233,8 @@ def open_paths(path: str, roles: Roles) -> Table:
         with open(path, encoding=roles.encoding, errors="surrogateescape") as file:
             yield from in_chunks(file)
 
-    table = _list(
-        printable_path(path), _head(path, roles.encoding), groups, os.path.dirname(path), roles
-    )
-    return replace(table, path=path)
+    head, folder = _head(path, roles.encoding), os.path.dirname(path)
+    return replace(_list(printable_path(path), head, groups, folder, roles), path=path)
 
 
 def open_stdin(roles: Roles, *, live: bool) -> Table:

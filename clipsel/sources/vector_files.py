@@ -1,4 +1,4 @@
-"""Stored vectors: read at unit length, and written out.
+"""Stored vectors in arrays and in .npy and .npz files, and writing them out.
 
 .npy and .npz files are streamed here, as numpy's own loader reads a whole array into memory.
 """
@@ -7,9 +7,9 @@ import math
 import os
 import shutil
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,21 +19,16 @@ from numpy.typing import NDArray
 
 from clipsel.errors import InputError, cause
 from clipsel.files import StrPath, printable_path, replacing, scratch_file
-from clipsel.items import Batch, ModelId, split, unit_rows
+from clipsel.items import Batch, ModelId, Origin, split
 from clipsel.settings import Settings
-from clipsel.sources.columns import FORMAT, Columns, Roles, Table, chunk_rows, column, strings
+from clipsel.sources.columns import Columns, Roles, Table, chunk_rows, column, strings
 from clipsel.sources.folders import VECTOR_SUFFIXES
-from clipsel.sources.records import as_items
+from clipsel.sources.records import ITEM_FIELDS, as_items
 
+_FORMAT = "clipsel.vectors/1"
 _MAX_WIDTH = 4096  # selection keeps dozens of [D, D] matrices
 _IDENTITY = ("format", "model", "fingerprint")
-_EXPORTED = {
-    "items": "name",
-    "labels": "label",
-    "modalities": "modality",
-    "groups": "group",
-    "splits": "split",
-}
+_EXPORTED = ("items", "labels", "modalities", "groups", "splits")
 
 
 def open_array(name: str, given: Any) -> Table:
@@ -44,69 +39,60 @@ def open_array(name: str, given: Any) -> Table:
         rows = np.asarray(given)
     except ValueError as error:
         raise InputError(f"{name} is no array of vectors: {cause(error)}") from error
-    return at_unit_length(Table(name, {"embeddings": ""}, chunks, shape=rows.shape))
+    origin = origin_of(name, rows.shape, {})
+    return Table(name, {"embeddings": ""}, chunks, len(rows), origin=origin)
 
 
-def open_npy(path: str) -> Table:
-    with open(path, "rb") as file:
-        shape, _, dtype = _header(file)
-    _refuse_pickle(path, dtype)
-
-    def chunks(content: bool) -> Iterator[Columns]:
-        with open(path, "rb") as file:
-            vectors = _read_rows(file, chunk_rows(shape[-1])) if content else _no_rows(shape)
-            yield from ({"embeddings": rows} for rows in vectors)
-
-    return Table(printable_path(path), {"embeddings": ""}, chunks, path=path, shape=shape)
-
-
-def open_npz(path: str, roles: Roles) -> Table:
-    with zipfile.ZipFile(path) as archive:
-        names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
-        headers = {name: _header(archive.open(f"{name}.npy")) for name in names}
+def open_numpy(path: str, roles: Roles) -> Table:
+    """Open a .npz file, or a .npy file as one that holds a single array."""
+    with _arrays(path) as files:
+        headers = {name: _header(file) for name, file in files.items()}
         identity = {
-            name: str(npy.read_array(archive.open(f"{name}.npy")))
-            for name in _IDENTITY
-            if name in headers and headers[name][0] == () and headers[name][2].kind == "U"
+            name: str(_read_exactly(files[name], 1, dtype)[0])
+            for name, (shape, _, dtype) in headers.items()
+            if name in _IDENTITY and shape == () and dtype.kind == "U"
         }
-    matrices = [name for name in names if len(headers[name][0]) == 2]
-    if identity.get("format") == FORMAT:  # our own names; the options are then for other files
-        found = Roles(Settings()).of_vectors(path, names, matrices) | {"modalities": "modalities"}
-    else:
-        found = roles.of_vectors(path, names, matrices or names)
-    found = {role: name for role, name in found.items() if name in headers}
-    shape = headers[found["embeddings"]][0]
+    names, is_ours = list(headers), identity.get("format") == _FORMAT
+    if is_ours or "" in names:  # the flags are then for other files
+        roles = Roles(Settings())
+    found = roles.of_vectors(path, names, [n for n in names if len(headers[n][0]) == 2] or names)
+    if is_ours and "modalities" in names:
+        found["modalities"] = "modalities"
+    shape, by_column, _ = headers[found["embeddings"]]
     for role, name in list(found.items()):
         fits = role == "embeddings" or headers[name][0] == shape[:1]
         if not fits and role not in roles.named and name not in ("items", "id", "labels", "label"):
             del found[role]  # such as the names of the classes, or the file's own split
-            continue
-        _refuse_pickle(path, headers[name][2])
-        if not fits:
+        elif headers[name][2].hasobject:
+            raise InputError(
+                f"{path} holds pickled objects, which could run code: "
+                "save vectors as np.stack(rows), and names as np.array(names, dtype=str)"
+            )
+        elif not fits:
             raise InputError(f"'{name}' in {path} does not have one entry for each vector")
 
     def chunks(content: bool) -> Iterator[Columns]:
-        with zipfile.ZipFile(path) as archive, ExitStack() as stack:
-            files = {role: archive.open(f"{name}.npy") for role, name in found.items()}
-            if content and headers[found["embeddings"]][1]:  # stored by column: the file must seek
+        step, vectors = chunk_rows(shape[-1]), found["embeddings"]
+        with _arrays(path) as files, ExitStack() as stack:
+            if content and by_column and vectors:  # it must seek, which is slow in an archive
                 unpacked = stack.enter_context(scratch_file())
-                shutil.copyfileobj(files["embeddings"], unpacked)
+                shutil.copyfileobj(files[vectors], unpacked)
                 unpacked.seek(0)
-                files["embeddings"] = unpacked
-            readers = {role: _read_rows(f, chunk_rows(shape[-1])) for role, f in files.items()}
+                files[vectors] = unpacked
+            readers = {role: _read_rows(files[name], step) for role, name in found.items()}
             if not content:
-                readers["embeddings"] = _no_rows(shape)
+                readers["embeddings"] = iter(split(np.empty((shape[0], 0)), step))
             for values in zip(*readers.values(), strict=True):
                 yield dict(zip(readers, values, strict=True))
 
-    name = printable_path(path)
-    return Table(name, found, chunks, path=path, header=names, shape=shape, identity=identity)
+    origin = origin_of(printable_path(path), shape, identity)
+    return Table(origin.name, found, chunks, shape[0], path, names, origin=origin)
 
 
-def at_unit_length(table: Table) -> Table:
-    """Refuse vectors of a shape that cannot be used, and scale the others as they are read."""
-    name, shape, found = table.name, table.shape, table.identity.get("format", FORMAT)
-    if found != FORMAT and found.startswith("clipsel."):
+def origin_of(name: str, shape: tuple[int, ...], identity: dict[str, str]) -> Origin:
+    """Say where vectors come from. Refuse a format or a shape that cannot be used."""
+    found, model, fingerprint = (identity.get(key, "") for key in _IDENTITY)
+    if found != _FORMAT and found.startswith("clipsel."):
         raise InputError(f"{name} is from a newer release ({found}): upgrade clipsel")
     if len(shape) != 2 or 0 in shape:
         raise InputError(
@@ -118,26 +104,7 @@ def at_unit_length(table: Table) -> Table:
             f"{name} has {shape[1]} dimensions, over the limit of {_MAX_WIDTH}: "
             "if it is transposed, save it as [N, D]"
         )
-
-    def chunks(content: bool) -> Iterator[Columns]:
-        start = 0
-        for chunk in table.chunks(content):
-            if content:
-                chunk["embeddings"] = _unit(name, chunk["embeddings"], start)
-            start += len(chunk["embeddings"])
-            yield chunk
-
-    return replace(table, chunks=chunks, count=shape[0])
-
-
-def _unit(name: str, rows: NDArray[Any], start: int) -> NDArray[np.float32]:
-    if rows.dtype.kind != "f":
-        raise InputError(f"{name} holds {rows.dtype} values: save the vectors as floats")
-    vectors = unit_rows(rows)
-    if (bad := np.flatnonzero(np.isnan(vectors[:, 0]))).size:
-        fault = "holds NaN or infinity" if rows[bad[0]].any() else "is all zeros"
-        raise InputError(f"row {start + bad[0]} of {name} {fault}: drop it or embed it again")
-    return vectors
+    return Origin(name, ModelId(model, fingerprint) if model and fingerprint else None, shape[1])
 
 
 def as_batch(chunk: Columns) -> Batch:
@@ -147,9 +114,9 @@ def as_batch(chunk: Columns) -> Batch:
 def as_columns(batch: Batch) -> Columns:
     """Make columns of a batch, whose items all have a group and a split if the first has."""
     return {"embeddings": batch.vectors} | {
-        role: column([getattr(item, field) for item in batch.items])
-        for role, field in _EXPORTED.items()
-        if getattr(batch.items[0], field, None) is not None
+        role: column(getattr(item, field) for item in batch.items)
+        for role, field in ITEM_FIELDS.items()
+        if role in _EXPORTED and getattr(batch.items[0], field, None) is not None
     }
 
 
@@ -170,7 +137,7 @@ def write_vectors(
         return {role: chunk[role] for role in ("embeddings", *_EXPORTED) if role in chunk}
 
     name, model = os.fspath(path).lower(), model or ModelId("", "")
-    identity = dict(zip(_IDENTITY, (FORMAT, model.name, model.fingerprint), strict=True))
+    identity = dict(zip(_IDENTITY, (_FORMAT, model.name, model.fingerprint), strict=True))
     chunks = map(counted, chunks)
     folder = Path(path).parent  # for scratch files: the temporary folder may be small
     with replacing(path) as file:
@@ -181,24 +148,19 @@ def write_vectors(
         elif name.endswith(".npz"):
             _write_npz(file, chunks, identity, folder)
         else:
-            _write_npy(file, chunks, folder)
+            with _Spool(folder) as spool:
+                for chunk in chunks:
+                    spool.add(chunk["embeddings"])
+                spool.write_to(file)
     return count
-
-
-def _write_npy(file: IO[bytes], chunks: Iterable[Columns], folder: Path) -> None:
-    with _Spool(folder) as spool:
-        for chunk in chunks:
-            spool.add(chunk["embeddings"])
-        spool.write_to(file)
 
 
 def _write_npz(
     file: IO[bytes], chunks: Iterable[Columns], identity: dict[str, str], folder: Path
 ) -> None:
     with ExitStack() as stack:
-        spools: dict[str, _Spool] = {}
+        spools = defaultdict[str, _Spool](lambda: stack.enter_context(_Spool(folder)))
         for chunk in chunks:
-            spools = spools or {name: stack.enter_context(_Spool(folder)) for name in chunk}
             for name, values in chunk.items():
                 spools[name].add(values if name == "embeddings" else np.array(strings(values), str))
         # A bare ZipInfo has a fixed date, so the same vectors give the same bytes.
@@ -241,12 +203,15 @@ def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(file)
 
 
-def _refuse_pickle(path: str, dtype: np.dtype[Any]) -> None:
-    if dtype.hasobject:
-        raise InputError(
-            f"{path} holds pickled objects, which could run code: "
-            "save vectors as np.stack(rows), and names as np.array(names, dtype=str)"
-        )
+@contextmanager
+def _arrays(path: str) -> Iterator[dict[str, IO[bytes]]]:
+    """Open a file's arrays by their names. That of a .npy file has none."""
+    if path.lower().endswith(".npy"):
+        with open(path, "rb") as file:
+            yield {"": file}
+    else:
+        with zipfile.ZipFile(path) as archive:
+            yield {n[:-4]: archive.open(n) for n in archive.namelist() if n.endswith(".npy")}
 
 
 def _read_rows(file: IO[bytes], step: int) -> Iterator[NDArray[Any]]:
@@ -262,12 +227,6 @@ def _read_rows(file: IO[bytes], step: int) -> Iterator[NDArray[Any]]:
             yield np.stack(columns, axis=1)
         else:
             yield _read_exactly(file, count * math.prod(rest), dtype).reshape(count, *rest)
-
-
-def _no_rows(shape: tuple[int, ...]) -> Iterator[NDArray[Any]]:
-    """Make empty chunks of the same lengths as the vectors', [n, 0]."""
-    step = chunk_rows(shape[-1])
-    return (np.empty((min(step, shape[0] - first), 0)) for first in range(0, shape[0], step))
 
 
 def _read_exactly(file: IO[bytes], count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
