@@ -361,6 +361,15 @@ def test_a_refusal_says_what_the_thing_is(cli, paths, words):
     assert cli("score", paths[0].split("/")[0]).refused(words)
 
 
+def test_a_table_that_cannot_be_read_leads_to_a_folder_that_can(cli):
+    for split in ("train", "test"):
+        save(f"repo/mt/{split}.csv", ["en", "de"], [("a", "b")])
+        save(f"repo/tone/en/{split}.csv", ["text", "label"], [("a", "x"), ("b", "y")])
+    write("repo/requirements.txt", "a\nb\nc\nd\n")
+    assert cli("score", "repo").refused("repo/mt/test.csv", "such as repo/tone/en")
+    assert examples("repo/tone/en")[0].classes == ["x", "y"]
+
+
 def test_a_splits_word_must_be_a_whole_word():
     for name in ("valéry", "contest", "devices"):
         save(f"set/{name}.csv", ["text", "label"], [(name, "a"), (name, "b")])

@@ -367,12 +367,14 @@ def _open_tables(
         try:
             tables[path] = open_table(path, roles, listing.root)
         except (InputError, Unreadable) as error:
-            is_needed = path in meant or not meant
-            if listing.items:
-                is_needed = is_metadata(path) and roles.labelled
-            if is_needed and isinstance(error, InputError):
-                raise
-            faults[path] = str(error)
+            faults[path] = error
+    needed = meant or chosen
+    if listing.items:
+        needed = list(filter(is_metadata, meant)) if roles.labelled else []
+    for path in (each for each in needed if isinstance(faults.get(each), InputError)):
+        read = set(map(os.path.dirname, tables.keys() & needed)) - set(map(os.path.dirname, faults))
+        hint = f". Or name a folder whose tables can be read, such as {min(read)}" if read else ""
+        raise InputError(f"{faults[path]}{hint}")
     if listing.items:
         labelling = {p: own for p, own in tables.items() if _labels_files(own, listing, roles)}
         if not labelling and folders.paired_splits(list(map(stem_of, tables))):
@@ -386,7 +388,7 @@ def _open_tables(
     for path in (each for each in listing.tables if each not in tables):
         reason = faults.get(path, "a table among other items: to read it, name it as the source")
         is_harmless = is_metadata(path) or (path.lower().endswith(".txt") and path not in faults)
-        listing.skip(path, reason, harmless=is_harmless)
+        listing.skip(path, str(reason), harmless=is_harmless)
     return {path: table for path, table in tables.items() if table.count != 0}
 
 
