@@ -281,6 +281,9 @@ def test_the_first_error_names_all_the_flags_that_are_needed(cli):
     named = {"text_column": "v2", "label_column": "v1", "encoding": "cp1252"}
     assert rows(examples("t.csv", **named)[0]) == [("£5", "ham"), ("café", "spam")]
     assert cli("score", "t.csv", "--encoding", "rot13").refused("rot13 is unknown")
+    files("set/1.md")
+    with pytest.raises(clipsel.InputError, match="rot13 is unknown"):
+        items(queries("set", encoding="rot13"))
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])

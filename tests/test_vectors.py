@@ -248,6 +248,12 @@ def test_byte_strings_as_names(output):
         ]
 
 
+def test_one_array_may_have_two_roles():
+    np.savez("v.npz", embeddings=cloud(0), who=range(60), labels=[0, 1] * 30)
+    train, _ = examples("v.npz", group_column="who", id_column="who")
+    assert [(item.name, item.group) for item in items(train)] == [(str(n),) * 2 for n in range(60)]
+
+
 def test_nan_is_no_label():
     np.savez("v.npz", embeddings=cloud(0, 3), labels=[0.5, np.nan, 1.5], who=[7, 7, 8])
     train, _ = examples("v.npz", group_column="who")

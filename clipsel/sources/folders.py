@@ -69,8 +69,9 @@ class Place(NamedTuple):
 class Listing:
     """Every file below a folder, as an item, a file of rows or a skip with its reason."""
 
-    def __init__(self, root: str, include: Sequence[str] | None) -> None:
+    def __init__(self, root: str, include: Sequence[str] | None, *, peek: bool = True) -> None:
         self.root, self._include = root, include
+        self._peek = peek  # open files of unknown suffixes, to see whether they are pictures
         self.folders: list[str] = []
         self.items: list[str] = []
         self.tables: list[str] = []
@@ -123,7 +124,7 @@ class Listing:
             elif is_table:
                 _size_of(path)
                 self.tables.append(path)
-            else:
+            elif self._peek or name.lower().endswith(PICTURE_SUFFIXES + TEXT_SUFFIXES):
                 check_item(path)
                 self.items.append(path)
         except Unreadable as error:

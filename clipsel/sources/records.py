@@ -118,7 +118,7 @@ class Part:
         try:
             folders.check_item(path)
             if self.settings.encoding and modality_by_name(path) == "text":
-                return "", read_text(path, self.settings.encoding)
+                return "", read_text(path, columns.Roles(self.settings).encoding)
         except Unreadable as error:
             return str(error), None
         return "", None

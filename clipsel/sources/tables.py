@@ -101,7 +101,7 @@ def with_files(table: Table, roles: Roles) -> Table:
     head = list(islice(table.paths(), CHUNK_ROWS)) if table.path else []
     if head and not any(os.path.isfile(path) or ADDRESS.match(path) for path in head):
         below = [path for path in roles.files if path.startswith(os.path.join(folder, ""))]
-        for path in below or Listing(folder or ".", roles.settings.include).items:
+        for path in below or Listing(folder or ".", roles.settings.include, peek=False).items:
             for name in {os.path.basename(path), stem_of(path)}:
                 by_name[name].append(os.path.normpath(path))
     return table

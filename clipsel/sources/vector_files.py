@@ -79,11 +79,12 @@ def open_numpy(path: str, roles: Roles) -> Table:
                 shutil.copyfileobj(files[vectors], unpacked)
                 unpacked.seek(0)
                 files[vectors] = unpacked
-            readers = {role: _read_rows(files[name], step) for role, name in found.items()}
+            readers = {name: _read_rows(files[name], step) for name in found.values()}
             if not content:
-                readers["embeddings"] = iter(split(np.empty((shape[0], 0)), step))
+                readers[vectors] = iter(split(np.empty((shape[0], 0)), step))
             for values in zip(*readers.values(), strict=True):
-                yield dict(zip(readers, values, strict=True))
+                arrays = dict(zip(readers, values, strict=True))
+                yield {role: arrays[name] for role, name in found.items()}
 
     origin = origin_of(printable_path(path), shape, identity)
     return Table(origin.name, found, chunks, shape[0], path, names, origin=origin)
