@@ -235,3 +235,33 @@ def test_both_masks_answer_the_same_items_and_a_lost_modality_fails(tiny, folder
     assert "'text'" in found.failed_gates[0]
     gained = clipsel.evaluate(*folders, mask=both, baseline=pictures_only, max_drop=0)
     assert (gained.baseline.drop, gained.failed_gates) == (0, [])
+
+
+def test_a_test_split_at_chance_shows_no_skill():
+    def noise(seed):
+        return {name: cloud(c, 30, 0, seed=seed) for c, name in enumerate("ab")}
+
+    assert clipsel.score(noise(0), test=noise(1)).overall[0].verdict == "indistinguishable"
+
+
+def test_scores_test_split_takes_the_classes_to_be_even():
+    test = {"a": cloud(0, 30, seed=1), "b": cloud(1, 970, seed=1)}
+    tested = clipsel.score({"a": cloud(0), "b": cloud(1)}, test=test).test
+    assert (tested.shares, tested.undecided) == (None, 0)
+
+
+def test_a_class_that_is_never_the_answer_fails_a_gate_on_precision(mask):
+    new = {"a": cloud(1, gap=4, seed=1), "b": cloud(1, gap=4, seed=2)}
+    [gate] = clipsel.evaluate(new, mask=mask, min_precision={"a": 0.1}).failed_gates
+    assert "precision 0 of 'a'" in gate
+
+
+def test_a_limit_for_one_class_wins_over_that_for_all(mask):
+    new = {"a": cloud(0, seed=1), "b": cloud(1, seed=1)}
+    [gate] = clipsel.evaluate(new, mask=mask, min_recall=["0.5", "b=0.999"]).failed_gates
+    assert "'b'" in gate
+
+
+def test_an_item_with_two_labels_counts_for_both(mask):
+    found = clipsel.evaluate({"a": cloud(0), "b": cloud(0)}, mask=mask, force_choice=True)
+    assert (found.count, found.accuracy) == (120, 0.5)
