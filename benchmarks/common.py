@@ -14,9 +14,9 @@ from sklearn.preprocessing import StandardScaler
 
 import clipsel
 from clipsel.api.batches import read_batches
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.items import Batch
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import Settings
 from clipsel.sources.dataset import open_examples
 
@@ -50,8 +50,8 @@ def load_splits(folder, **options):
 
 
 def _by_class(dataset, settings):
-    log = Log()
-    space = Space.of(dataset.origins, settings, log, embeds=dataset.needs_encoder)
+    log = RunLog()
+    space = EmbeddingSpace.of(dataset.origins, settings, log, embeds=dataset.needs_encoder)
     batch = Batch.join(list(read_batches(dataset, space, log)))
     return {label: part.vectors for label, part in batch.split_by("label")}
 

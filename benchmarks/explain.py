@@ -13,12 +13,12 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.common import print_table
 from clipsel.api.batches import embed_items
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import load_vocabulary
 from clipsel.explaining.shortcuts import find_shortcuts
 from clipsel.explaining.words import describe_change, explain_pairs
 from clipsel.items import Batch, Item, unit_rows
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import Settings
 from tests.planting import PLANTS, labelled
 
@@ -41,12 +41,12 @@ SIDE = 30
 class Bench:
     def __init__(self, trials):
         self.trials, self.random = trials, np.random.default_rng(0)
-        self.space = Space.of([], Settings(), Log(), embeds=True)
-        self.vocabulary = load_vocabulary(self.space, [], Log())
+        self.space = EmbeddingSpace.of([], Settings(), RunLog(), embeds=True)
+        self.vocabulary = load_vocabulary(self.space, [], RunLog())
 
     def embedded(self, paths):
         items = [Item(str(path), path.parent.name, "image", str(path)) for path in paths]
-        return Batch.join(list(embed_items(items, self.space, Log())))
+        return Batch.join(list(embed_items(items, self.space, RunLog())))
 
     def drawn(self, batch, count):
         return batch.take(self.random.permutation(len(batch.items))[:count].tolist())

@@ -19,12 +19,12 @@ from sklearn.metrics import average_precision_score, f1_score
 import clipsel
 from benchmarks.common import print_table
 from benchmarks.timing import CLIPSEL, run, scratch
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import background_vectors, word_vectors
 from clipsel.finding.review import Session
 from clipsel.finding.search import PAGE, Pile
 from clipsel.items import Item, Origin
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import Settings
 
 EXAMPLES, PAGES, LARGEST_PILE, SMALLEST_SET = 8, 3, 5000, 1000
@@ -55,7 +55,7 @@ def answered(session, said, pages):
     """Answer more pages of questions. Returns the result, and flags for its matches."""
     for _ in range(pages):
         session.labels |= {row: "yes" if said[row] else "no" for row in session.questions(PAGE)}
-    found, rows = session.found(None, None, Log())
+    found, rows = session.found(None, None, RunLog())
     return found, np.isin(np.arange(len(said)), rows)
 
 
@@ -125,7 +125,7 @@ def measure(source, arguments):
     export = clipsel.embed(source, model=arguments.model)
     vectors, labels = export.batch.vectors, np.array([item.label for item in export.batch.items])
     origin = Origin(source.name, export.model, vectors.shape[1])
-    space = Space.of([origin], Settings(), Log(), embeds=True)
+    space = EmbeddingSpace.of([origin], Settings(), RunLog(), embeds=True)
     if len(labels) < SMALLEST_SET:
         print(f"{source} is too small to draw piles from: it takes {SMALLEST_SET:,} items.")
         return {}
@@ -139,7 +139,7 @@ def measure(source, arguments):
         prompt = Item(
             word, "", "text", text=word if background is None else f"a photo of a {word}."
         )
-        [plain] = space.encoder.encode([prompt], Log())
+        [plain] = space.encoder.encode([prompt], RunLog())
         given = vectors[rows], labels[rows] == name, vectors[examples], words, plain.vector
         for key, value in trial(*given, random).items():
             columns[key].append(value)

@@ -10,10 +10,10 @@ from sklearn.preprocessing import scale
 import clipsel
 from benchmarks import common
 from benchmarks.peers.few_shot import ape_order, gda_scores
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import word_vectors
 from clipsel.items import unit_rows
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import DEFAULT_MODEL, Settings
 
 WORD_WEIGHTS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10)  # of GDA beside the zero-shot logits
@@ -48,7 +48,7 @@ def default_trial(splits, examples, seed):
 def words_trial(splits, examples, seed):
     logging.disable()
     train, test, truth = draw(splits, examples, seed)
-    space = Space.of([], Settings(), Log(), embeds=True)
+    space = EmbeddingSpace.of([], Settings(), RunLog(), embeds=True)
     words = unit_rows(word_vectors([name.replace("_", " ") for name in train], "image", space))
     gda, zero_shot = gda_scores(*common.stacked(train.values()), test), 100 * test @ words.T
     found = clipsel.compare(test, examples=train, label_names=True, model=DEFAULT_MODEL, seed=seed)

@@ -14,7 +14,7 @@ from clipsel.decoding.pictures import model_windows
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.engines import LocalEncoder, locate
 from clipsel.hardware import usable_cores
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import Settings
 
 ITEMS = 40
@@ -37,7 +37,7 @@ def main():
     parser.add_argument("--model", default="ViT-B-32/openai")
     arguments = parser.parse_args()
     card = locate(arguments.model, Cache())
-    tower = LocalEncoder(card, Settings(device="cpu"), Log()).tower("image", usable_cores())
+    tower = LocalEncoder(card, Settings(device="cpu"), RunLog()).tower("image", usable_cores())
     photos = [path.read_bytes() for path in photos_in(arguments.photos)[:ITEMS]]
     pixels = [model_windows(photo, card.preprocess, draft=True).pixels for photo in photos]
 

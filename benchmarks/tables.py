@@ -22,12 +22,12 @@ LABELS = ("even", "odd")
 
 READ = """
 import sys
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import Settings
 from clipsel.sources.dataset import open_examples
 
 train, _ = open_examples([sys.argv[1]], Settings())
-print(sum(map(len, train.chunks(2048, Log()))))
+print(sum(map(len, train.chunks(2048, RunLog()))))
 """
 COMPARE = """
 import sys, clipsel

@@ -8,9 +8,9 @@ from PIL import Image, ImageOps
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import RepeatedStratifiedKFold
 
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.items import Item
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import Settings
 
 SIDE = 224
@@ -38,7 +38,7 @@ def strip_of(subject, length, others, random):
 
 def embed(encoder, pictures):
     items = [Item("", "", "image", picture=picture) for picture in pictures]
-    return np.array([each.vector for each in encoder.encode(items, Log())])
+    return np.array([each.vector for each in encoder.encode(items, RunLog())])
 
 
 def accuracy(fitted_on, asked, labels):
@@ -62,7 +62,7 @@ def main():
     paths = [path for each in classes for path in sorted(each.iterdir())[: arguments.per_class]]
     subjects, labels = list(map(square, paths)), np.array([path.parent.name for path in paths])
     others = list(map(square, sorted(arguments.others.glob("*/*"))))
-    encoder = Space.of([], Settings(), Log(), embeds=True).encoder
+    encoder = EmbeddingSpace.of([], Settings(), RunLog(), embeds=True).encoder
 
     alone = embed(encoder, subjects)
     print(f"The {len(paths)} photos alone: {accuracy(alone, alone, labels)}")

@@ -35,7 +35,9 @@ class Reading(Struct, frozen=True):
         return f"Read {total:,} items: {', '.join(shares[not self.fitted :])}.{columns}"
 
 
-class Log:
+class RunLog:
+    """Collects what a run skips and cuts, and passes on its progress."""
+
     def __init__(self, progress: Progress | None = None, *, strict: bool = False) -> None:
         self.skipped: list[Skip] = []
         self.truncated: list[str] = []  # items of which a part was past the bound

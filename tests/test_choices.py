@@ -8,7 +8,7 @@ from scipy.special import expit
 from scipy.stats import binomtest
 
 import clipsel
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.fit.selector import fit_temperature
 from clipsel.predict.statistics import effective_size, sign_flip_p_value, wilson_interval
 from tests.helpers import accuracy_of, cloud, clouds, unit
@@ -105,7 +105,9 @@ def test_right_label_words_help(monkeypatch, classes, count):
     truth = clouds(classes, 500, 0.25, seed=5)
     words = np.stack([rows.mean(0) for rows in truth.values()])
     monkeypatch.setattr("clipsel.api.examples.word_vectors", lambda *_: words)
-    monkeypatch.setattr("clipsel.api.compare.Space.of", lambda *given, embeds: Space(*given))
+    monkeypatch.setattr(
+        "clipsel.api.compare.EmbeddingSpace.of", lambda *given, embeds: EmbeddingSpace(*given)
+    )
     rows, labels = np.concatenate(list(truth.values())), np.repeat(list(truth), 500)
 
     def accuracy(**options):

@@ -12,9 +12,9 @@ import pytest
 from PIL import Image
 
 import clipsel
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.items import Item
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import Settings
 from tests import test_sentence_models as sentences
 from tests.helpers import CLIPSEL, installed, picture_folder, save_model, scene, stock_vectors
@@ -157,8 +157,10 @@ def test_a_sentence_model(site):
 def test_pictures_in_memory(job):
     scene().save("one.png")
     pictures = Image.open("one.png"), Path("one.png").read_bytes()
-    space = Space.of([], Settings(model=job[2], ray=ADDRESS), Log(), embeds=True)
-    found = space.encoder.encode([Item("", "", "image", picture=each) for each in pictures], Log())
+    space = EmbeddingSpace.of([], Settings(model=job[2], ray=ADDRESS), RunLog(), embeds=True)
+    found = space.encoder.encode(
+        [Item("", "", "image", picture=each) for each in pictures], RunLog()
+    )
     assert clipsel.cache_info().vectors == 2
     [expected] = stock_vectors(job[2], ["one.png"])
     assert min(each.vector @ expected for each in found) > 0.998

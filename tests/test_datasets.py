@@ -10,7 +10,7 @@ from PIL import Image
 
 import clipsel
 from clipsel.errors import InputError
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import Settings
 from clipsel.sources.dataset import open_examples, open_items, open_labelled
 from clipsel.sources.records import as_items
@@ -30,7 +30,7 @@ def write(path, text):
 
 
 def items(dataset, log=None):
-    chunks = dataset.chunks(5, log or Log())
+    chunks = dataset.chunks(5, log or RunLog())
     return [i for chunk in chunks for i in (chunk if isinstance(chunk, list) else as_items(chunk))]
 
 
@@ -47,7 +47,7 @@ def queries(*given, **settings):
 
 
 def skips(dataset):
-    items(dataset, log := Log())
+    items(dataset, log := RunLog())
     return {skip.item: skip.reason for skip in log.skipped}
 
 
@@ -366,7 +366,7 @@ def test_stdin_as_queries_is_read_as_it_arrives(monkeypatch):
             return arriving.pop(0)
 
     monkeypatch.setattr("sys.stdin", type("Stdin", (), {"buffer": Pipe()}))
-    dataset, log = open_items(["-"], Settings(), live=True), Log()
+    dataset, log = open_items(["-"], Settings(), live=True), RunLog()
     dataset = dataset.without({"text": "no texts"})
     assert not any(dataset.files()) and dataset.needs_encoder and dataset.listed_counts() is None
     assert dataset.classes == [] and len(arriving) == 3

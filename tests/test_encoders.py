@@ -11,22 +11,22 @@ import pytest
 from PIL import Image
 
 import clipsel
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.decoding.texts import MAX_CHARACTERS, read_lines, read_text
 from clipsel.encoders import engines, tower
 from clipsel.items import Item
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import Settings
 from tests.helpers import scene
 
 
 def encoder_of(model, **options):
-    return Space.of([], Settings(model=model), Log(), embeds=True, **options).encoder
+    return EmbeddingSpace.of([], Settings(model=model), RunLog(), embeds=True, **options).encoder
 
 
 def vectors(encoder, pictures):
     items = [Item("", "", "image", picture=picture) for picture in pictures]
-    return np.array([each.vector for each in encoder.encode(items, Log())])
+    return np.array([each.vector for each in encoder.encode(items, RunLog())])
 
 
 def everything_stored():
@@ -60,7 +60,7 @@ def test_a_picture_in_memory_that_cannot_be_read(tiny):
     file = io.BytesIO()
     scene().save(file, "PNG")
     pictures = [b"", Image.open(io.BytesIO(file.getvalue()[:150])), Image.new("RGB", (0, 0))]
-    found = encoder_of(tiny).encode([Item("", "", "image", picture=p) for p in pictures], Log())
+    found = encoder_of(tiny).encode([Item("", "", "image", picture=p) for p in pictures], RunLog())
     assert [reason.split()[0] for reason in found] == ["not", "damaged", "damaged"]
 
 
@@ -73,9 +73,9 @@ def test_threads_share_an_encoder_that_loads_once_and_stores_nothing(tiny, folde
     encoder = encoder_of(tiny, remember=False)
     before = everything_stored()
     with ThreadPoolExecutor(12) as pool:
-        found = list(pool.map(lambda item: encoder.encode([item], Log())[0].vector, items * 4))
+        found = list(pool.map(lambda item: encoder.encode([item], RunLog())[0].vector, items * 4))
     assert made == [1, 1] and everything_stored() == before
-    expected = [each.vector for each in encoder_of(tiny).encode(items, Log())]
+    expected = [each.vector for each in encoder_of(tiny).encode(items, RunLog())]
     assert np.array(found) == pytest.approx(np.array(expected * 4), abs=1e-4)
 
 

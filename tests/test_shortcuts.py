@@ -10,12 +10,12 @@ from PIL import ExifTags, Image
 from sklearn.metrics import roc_auc_score
 
 from clipsel.api.batches import embed_items
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import load_vocabulary
 from clipsel.explaining.shortcuts import cheap_shortcuts, find_shortcuts
 from clipsel.explaining.words import describe_change, explain_pairs
 from clipsel.items import Batch, Item
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.render.wording import shortcut_question
 from clipsel.settings import Settings
 from tests.helpers import SAMPLES
@@ -142,10 +142,10 @@ def test_drift_says_what_the_new_pictures_are():
 
 @pytest.mark.real_model
 def test_the_real_model_names_the_subject_and_a_stamp():
-    space = Space.of([], Settings(), Log(), embeds=True)
-    vocabulary, paths = load_vocabulary(space, [], Log()), sorted(SAMPLES.glob("pets/*/*.png"))
+    space = EmbeddingSpace.of([], Settings(), RunLog(), embeds=True)
+    vocabulary, paths = load_vocabulary(space, [], RunLog()), sorted(SAMPLES.glob("pets/*/*.png"))
     items = [Item(str(path), path.parent.name, "image", str(path)) for path in paths]
-    batch, groups = Batch.join(list(embed_items(items, space, Log()))), np.arange(len(items))
+    batch, groups = Batch.join(list(embed_items(items, space, RunLog()))), np.arange(len(items))
     [pair] = explain_pairs(batch, groups, [("cat", "dog")], vocabulary, 0)
     assert pair.words["cat"][0].word == "cat"
     assert "watermark" not in [each.kind for each in find_shortcuts(batch, groups, vocabulary, 0)]
@@ -156,6 +156,6 @@ def test_the_real_model_names_the_subject_and_a_stamp():
             f"{number}.jpg"
         )
         items.append(Item("", "a" if number < 15 else "b", "image", f"{number}.jpg"))
-    batch = Batch.join(list(embed_items(items, space, Log())))
+    batch = Batch.join(list(embed_items(items, space, RunLog())))
     found = find_shortcuts(batch, np.arange(30), vocabulary, 0)
     assert [(each.kind, each.label) for each in found] == [("watermark", "a")]

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import clipsel
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import Settings
 from clipsel.sources.dataset import open_labelled
 from tests.test_datasets import examples, files, items, labels, queries, skips, write
@@ -241,7 +241,7 @@ def test_a_table_streams_with_progress(suffix, monkeypatch):
     def peak(count):
         path = save(f"t{suffix}", ["text", "label"], [(f"row {n}", n % 7) for n in range(count)])
         seen = []
-        log = Log(lambda _, done, total: seen.append((done, total)))
+        log = RunLog(lambda _, done, total: seen.append((done, total)))
         tracemalloc.start()
         for chunk in examples(path)[0].chunks(256, log):
             log.advance("Embedding", len(chunk))

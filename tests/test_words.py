@@ -8,7 +8,7 @@ import pytest
 from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import load_vocabulary
 from clipsel.errors import InputError
 from clipsel.explaining.maps import project
@@ -16,7 +16,7 @@ from clipsel.explaining.permutation import GroupSample
 from clipsel.explaining.vocabulary import Vocabulary, built_in_words
 from clipsel.explaining.words import describe_change, explain_pairs
 from clipsel.items import Batch, Item, Origin, unit_rows
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.render.wording import word_list
 from clipsel.settings import Settings
 from tests.helpers import cloud, stock_vectors
@@ -176,8 +176,8 @@ def test_the_built_in_words_are_tidy_and_do_not_say_who_a_person_is():
 
 def test_the_vocabulary_is_the_models_own_and_is_cached(tiny, monkeypatch):
     def loaded():
-        space = Space.of([], Settings(model=tiny, precision="fp32"), Log(), embeds=True)
-        return load_vocabulary(space, [" cat\n", "cat"], Log())
+        space = EmbeddingSpace.of([], Settings(model=tiny, precision="fp32"), RunLog(), embeds=True)
+        return load_vocabulary(space, [" cat\n", "cat"], RunLog())
 
     first = loaded()
     stock = stock_vectors(tiny, texts=[f"a photo of a {word}." for word in first.words])
@@ -189,9 +189,9 @@ def test_the_vocabulary_is_the_models_own_and_is_cached(tiny, monkeypatch):
 
 
 def test_vectors_of_no_known_model_say_what_is_needed():
-    space = Space.of([Origin("a.npy", None, 64)], Settings(), Log(), embeds=False)
+    space = EmbeddingSpace.of([Origin("a.npy", None, 64)], Settings(), RunLog(), embeds=False)
     with pytest.raises(InputError, match="--model"):
-        load_vocabulary(space, [], Log())
+        load_vocabulary(space, [], RunLog())
 
 
 @pytest.mark.parametrize("dimensions", [None, [0, 1, 4, 5, 8, 20]])

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.items import Batch, Item, Skip, Vectors, split
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.sources.dataset import Dataset
 from clipsel.sources.vector_files import as_batch
 
@@ -14,7 +14,7 @@ _CHUNK_ITEMS = 8192  # the cores and the GPU wait for each other at the end of a
 _CLUSTER_CHUNK_ITEMS = 2**18  # each chunk is one Ray job, which starts its workers anew
 
 
-def read_batches(dataset: Dataset, space: Space, log: Log) -> Iterator[Batch]:
+def read_batches(dataset: Dataset, space: EmbeddingSpace, log: RunLog) -> Iterator[Batch]:
     """Yield all items that can be read. Stored vectors never pass through the encoder."""
     step = _CLUSTER_CHUNK_ITEMS if space.settings.ray else _CHUNK_ITEMS
     for chunk in dataset.chunks(step, log):
@@ -24,7 +24,9 @@ def read_batches(dataset: Dataset, space: Space, log: Log) -> Iterator[Batch]:
             yield as_batch(chunk)
 
 
-def embed_items(entries: Sequence[Item | Skip], space: Space, log: Log) -> Iterator[Batch]:
+def embed_items(
+    entries: Sequence[Item | Skip], space: EmbeddingSpace, log: RunLog
+) -> Iterator[Batch]:
     """Embed the items, and log those that fail. A skip that is passed on overtakes no item."""
     items = [entry for entry in entries if isinstance(entry, Item)]
     outcomes = iter(space.encoder.encode(items, log) if items else ())

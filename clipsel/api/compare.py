@@ -9,7 +9,7 @@ from clipsel.api.batches import read_batches
 from clipsel.api.copying import Copier
 from clipsel.api.examples import can_hold_out, read_examples, usable
 from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predictors_of
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import (
     background_vectors,
     given_labels,
@@ -20,7 +20,7 @@ from clipsel.api.words import (
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs
 from clipsel.items import Modality, SeenKeys, Skip
-from clipsel.log import Log, Progress
+from clipsel.log import Progress, RunLog
 from clipsel.predict.answers import Answerer, Predictors, Scored
 from clipsel.predict.label_next import LabelCandidates
 from clipsel.predict.novelty import Background
@@ -79,7 +79,7 @@ def compare(
     )
     copier = None if copy_to is None else Copier(copy_to, [*queries, *examples])
 
-    log = Log(progress, strict=settings.strict)
+    log = RunLog(progress, strict=settings.strict)
     answerer, basis, space, seen = _grounds(mask, taught, labels, asked, settings, log)
     if settings.expect not in (None, answerer.names[answerer.unrelated], *answerer.classes):
         listed = ", ".join(answerer.classes)
@@ -160,22 +160,22 @@ def _grounds(
     labels: Sequence[str],
     asked: Dataset,
     settings: Settings,
-    log: Log,
-) -> tuple[Answerer, Basis, Space, list[SeenKeys]]:
+    log: RunLog,
+) -> tuple[Answerer, Basis, EmbeddingSpace, list[SeenKeys]]:
     """Prepare to answer from a mask, words or examples. Also give the keys of the examples."""
     if mask is not None:
         mask = load_mask(mask)
         embeds = answerable(asked, mask.examples).needs_encoder
-        space = Space.of([mask.origin, *asked.origins], settings, log, embeds=embeds)
+        space = EmbeddingSpace.of([mask.origin, *asked.origins], settings, log, embeds=embeds)
         return Answerer(predictors_of(mask), settings, mask.shares), "mask", space, []
     if taught is None:
         words = words_alone(labels)
-        space = Space.of(asked.origins, settings, log, embeds=True)
+        space = EmbeddingSpace.of(asked.origins, settings, log, embeds=True)
         return Answerer(_predictors_by_words(words, space), settings), "labels", space, []
 
     taught, words = usable(taught, 1), words_by_class(labels, taught.classes, settings)
     embeds = taught.needs_encoder or asked.needs_encoder or bool(words)
-    space = Space.of([*taught.origins, *asked.origins], settings, log, embeds=embeds)
+    space = EmbeddingSpace.of([*taught.origins, *asked.origins], settings, log, embeds=embeds)
     from clipsel.fit.masks import fit_few, fit_mask  # this imports torch
 
     predictors, modalities = (
@@ -198,7 +198,7 @@ def _failed_gates(tally: Counter[str], expected: str | None) -> list[str]:
     return [f"{tally.total() - tally[expected]} of {tally.total()} answers are not '{expected}'"]
 
 
-def _predictors_by_words(words: Mapping[str, str], space: Space) -> Predictors:
+def _predictors_by_words(words: Mapping[str, str], space: EmbeddingSpace) -> Predictors:
     """Only a picture can be unrelated: CLIP finds nearly any two texts alike."""
     classes, phrases = list(words), list(words.values())
     for_pictures = word_vectors(phrases, "image", space)

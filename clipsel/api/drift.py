@@ -7,13 +7,13 @@ import numpy as np
 
 from clipsel.api.batches import read_batches
 from clipsel.api.masks import GivenMask, load_mask, mask_file
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import vocabulary_at_hand
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs, printable_path
 from clipsel.hardware import limit_torch_threads
 from clipsel.items import Batch, Item, Modality, group_numbers, plain_numbers
-from clipsel.log import Log, Progress
+from clipsel.log import Progress, RunLog
 from clipsel.mask import Mask
 from clipsel.predict.answers import answering_modality
 from clipsel.results.drift import Drift, Influence
@@ -53,8 +53,10 @@ def drift(
     used_mask = None if mask is None else load_mask(mask)
     origins = [used_mask.origin] if used_mask else []
     origins += [origin for side in sides for origin in side.origins]
-    log = Log(progress, strict=settings.strict)
-    space = Space.of(origins, settings, log, embeds=any(side.needs_encoder for side in sides))
+    log = RunLog(progress, strict=settings.strict)
+    space = EmbeddingSpace.of(
+        origins, settings, log, embeds=any(side.needs_encoder for side in sides)
+    )
 
     # These import torch, which takes seconds: so only once the request is known to be good.
     from clipsel.explaining.words import describe_change
@@ -111,7 +113,7 @@ def _open_side(name: str, data: Data, settings: Settings) -> Dataset:
     return open_items([{name: data}], settings).without(others, harmless=True)
 
 
-def _sample(side: Dataset, space: Space) -> tuple[Batch, int]:
+def _sample(side: Dataset, space: EmbeddingSpace) -> tuple[Batch, int]:
     """Draw a seeded sample of the side's rows, copies and all, and count them all."""
     from clipsel.fit.accumulator import Sampler
 

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from clipsel.api.batches import read_batches
 from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predictors_of
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs
 from clipsel.items import MODALITIES
-from clipsel.log import Log, Progress
+from clipsel.log import Progress, RunLog
 from clipsel.mask import Mask
 from clipsel.predict.answers import Answerer
 from clipsel.predict.scorecard import Scorecard
@@ -55,7 +55,7 @@ def evaluate(
     for flag, limits in (("precision", settings.min_precision), ("recall", settings.min_recall)):
         by_class(limits or (), mask.classes, f"--min-{flag}")  # refused before the slow work
 
-    log = Log(progress, strict=settings.strict)
+    log = RunLog(progress, strict=settings.strict)
     card = _answer(dataset, mask, settings, log)
     result = card.evaluation()
     read = summarise_reading(None, 0, dataset, result.count + result.copies)
@@ -73,13 +73,15 @@ def evaluate(
 
 
 def _answer(
-    dataset: Dataset, mask: Mask, settings: Settings, log: Log, only: Set[str] | None = None
+    dataset: Dataset, mask: Mask, settings: Settings, log: RunLog, only: Set[str] | None = None
 ) -> Scorecard:
     """Answer the items that the mask has a selection for, or only those of some modalities."""
     if only is not None:
         dataset = dataset.without({kind: "not shared" for kind in MODALITIES if kind not in only})
     dataset = answerable(dataset, mask.examples)
-    space = Space.of([mask.origin, *dataset.origins], settings, log, embeds=dataset.needs_encoder)
+    space = EmbeddingSpace.of(
+        [mask.origin, *dataset.origins], settings, log, embeds=dataset.needs_encoder
+    )
     batches = read_batches(dataset, space, log)
     if only is not None:
         batches = (
@@ -102,14 +104,14 @@ def _against(
     """Set the two masks against each other on the items and classes that both can answer."""
     # Each mask brings its own model, so a change of model can be gated too.
     own_settings = replace(settings, model=None) if baseline.model else settings
-    former = _answer(dataset, baseline, own_settings, Log(progress))
+    former = _answer(dataset, baseline, own_settings, RunLog(progress))
     shared, lost_modalities = (
         card.modalities & former.modalities,
         former.modalities - card.modalities,
     )
     if card.modalities != former.modalities:
-        card = _answer(dataset, mask, settings, Log(progress), shared)
-        former = _answer(dataset, baseline, own_settings, Log(progress), shared)
+        card = _answer(dataset, mask, settings, RunLog(progress), shared)
+        former = _answer(dataset, baseline, own_settings, RunLog(progress), shared)
 
     now, then = (
         {c.label: c for c in each.evaluation().classes if c.count} for each in (card, former)

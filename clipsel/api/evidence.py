@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from clipsel.api.reports import dimension_views, exhibit
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import vocabulary_at_hand
 from clipsel.errors import InputError
 from clipsel.explaining.maps import held_out_map, project
@@ -37,7 +37,7 @@ class _PairFold(NamedTuple):
 
 
 def gather_evidence(
-    result: Score, examples: Examples, tuning: Tuning, validation: Validation, space: Space
+    result: Score, examples: Examples, tuning: Tuning, validation: Validation, space: EmbeddingSpace
 ) -> Evidence:
     seed, batch = space.settings.seed, examples.batch
     vocabulary = vocabulary_at_hand(space, examples.modality)

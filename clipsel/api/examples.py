@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from clipsel.api.batches import read_batches
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import word_vectors
 from clipsel.errors import InputError
 from clipsel.hardware import limit_torch_threads
 from clipsel.items import MODALITIES, Batch, Modality, Skip
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import LEAST_EXAMPLES, MAX_CLASSES
 from clipsel.sources.dataset import Dataset
 
@@ -27,7 +27,7 @@ _notes = logging.getLogger(__name__)
 
 
 def read_examples(
-    dataset: Dataset, words: Mapping[str, str], least: int, space: Space, log: Log
+    dataset: Dataset, words: Mapping[str, str], least: int, space: EmbeddingSpace, log: RunLog
 ) -> list["Examples"]:
     """Read each modality of which the classes have `least` items. All keep the same classes."""
     if len(dataset.classes) * space.width > _MOST_CLASS_VALUES:
@@ -64,7 +64,9 @@ def can_hold_out(examples: "Examples") -> bool:
     return not lack
 
 
-def _by_modality(dataset: Dataset, space: Space, log: Log) -> dict[Modality, "Examples"]:
+def _by_modality(
+    dataset: Dataset, space: EmbeddingSpace, log: RunLog
+) -> dict[Modality, "Examples"]:
     from clipsel.fit.accumulator import Accumulator  # these import torch
     from clipsel.fit.examples import Examples
 
@@ -92,7 +94,9 @@ def _enlarged(batches: Iterator[Batch]) -> Iterator[Batch]:
         yield Batch.join(waiting)
 
 
-def _with_words(examples: "Examples", words: Mapping[str, str], space: Space) -> "Examples":
+def _with_words(
+    examples: "Examples", words: Mapping[str, str], space: EmbeddingSpace
+) -> "Examples":
     import torch
 
     if not words:

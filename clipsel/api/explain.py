@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from clipsel.api.examples import read_examples, usable
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import load_vocabulary, own_phrases
-from clipsel.log import Log, Progress
+from clipsel.log import Progress, RunLog
 from clipsel.results.explanation import Explanation
 from clipsel.settings import (
     LEAST_EXAMPLES,
@@ -40,8 +40,8 @@ def explain(
     words = own_phrases([words] if isinstance(words, str) else words)
     dataset, _ = open_examples(sources, settings)
     dataset = usable(dataset, LEAST_EXAMPLES)
-    log = Log(progress, strict=settings.strict)
-    space = Space.of(dataset.origins, settings, log, embeds=dataset.needs_encoder)
+    log = RunLog(progress, strict=settings.strict)
+    space = EmbeddingSpace.of(dataset.origins, settings, log, embeds=dataset.needs_encoder)
 
     # These import torch, which takes seconds: so only once the request is known to be good.
     from clipsel.explaining.shortcuts import find_shortcuts

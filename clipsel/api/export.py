@@ -8,12 +8,12 @@ import numpy as np
 
 from clipsel.api.batches import read_batches
 from clipsel.api.masks import GivenMask, load_mask, mask_file
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.encoders.encoder import digest_of
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs, printable_path
 from clipsel.items import Batch, ModelId, Skip, unit_rows
-from clipsel.log import Log, Progress
+from clipsel.log import Progress, RunLog
 from clipsel.mask import Mask
 from clipsel.predict.answers import answering_modality
 from clipsel.results.storage import Export
@@ -44,9 +44,9 @@ def embed(
     settings = resolve_settings(options, EmbedOptions)
     opened = open_items(sources, settings)
     check_output(output, opened, settings.config)
-    log = Log(progress, strict=settings.strict)
+    log = RunLog(progress, strict=settings.strict)
     embeds = opened.needs_encoder or not opened.origins
-    space = Space.of(opened.origins, settings, log, embeds=embeds)
+    space = EmbeddingSpace.of(opened.origins, settings, log, embeds=embeds)
     chunks = map(as_columns, read_batches(opened, space, log))
     return export(chunks, output, space.model, space.width, log, settings)
 
@@ -77,10 +77,10 @@ def apply(
     if opened.needs_encoder or not opened.origins:
         raise InputError(f"{opened.name} holds no stored vectors: make some with clipsel embed")
     check_output(output, opened, settings.config, mask_file(mask))
-    log = Log(progress, strict=settings.strict)
+    log = RunLog(progress, strict=settings.strict)
     mask = load_mask(mask)
     selection = _selection(mask, pair, settings)
-    Space.of([mask.origin, *opened.origins], settings, log, embeds=False)
+    EmbeddingSpace.of([mask.origin, *opened.origins], settings, log, embeds=False)
     # Cut vectors get an identity of their own, so that no mask takes them for whole ones.
     base, kept = mask.model or ModelId("bare vectors", ""), selection.dimensions
     model = ModelId(f"{base.name}, masked", digest_of(f"{base.fingerprint}{kept}".encode()).hex())
@@ -103,7 +103,9 @@ def _selection(mask: Mask, pair: Sequence[str] | None, settings: Settings) -> Se
     return found[0]
 
 
-def _of_modality(source: Dataset, modality: str, log: Log, settings: Settings) -> Iterator[Columns]:
+def _of_modality(
+    source: Dataset, modality: str, log: RunLog, settings: Settings
+) -> Iterator[Columns]:
     """Rows of another modality are dropped only if the caller named the one to keep."""
     dropped = 0
     if modality == "vector":  # such a mask does not know what its examples were
@@ -144,7 +146,7 @@ def export(
     output: StrPath | None,
     model: ModelId | None,
     width: int,
-    log: Log,
+    log: RunLog,
     settings: Settings,
 ) -> Export:
     def or_refuse() -> Iterator[Columns]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from clipsel.api.batches import read_batches
 from clipsel.api.copying import Copier
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import background_vectors, given_labels, word_vectors
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs
@@ -22,7 +22,7 @@ from clipsel.finding import FindOptions, Found
 from clipsel.finding.review import Session, serve
 from clipsel.finding.search import Floats, Pile, spread
 from clipsel.items import Batch, Item, Modality, Skip
-from clipsel.log import Log, Progress
+from clipsel.log import Progress, RunLog
 from clipsel.mask import Mask
 from clipsel.render.wording import NOUNS, TEXT_MODEL_ADVICE
 from clipsel.results.answers import UNDECIDED, UNRELATED
@@ -100,9 +100,11 @@ def find(
     check_outputs({"labels": answers if ask or review else None}, ())  # it may lie in the pile
     copier = None if copy_to is None else Copier(copy_to, [*pile, *sources])
 
-    log = Log(progress, strict=settings.strict)
+    log = RunLog(progress, strict=settings.strict)
     embeds = bool(words) or any(each.needs_encoder for each in datasets)
-    space = Space.of([o for each in datasets for o in each.origins], settings, log, embeds=embeds)
+    space = EmbeddingSpace.of(
+        [o for each in datasets for o in each.origins], settings, log, embeds=embeds
+    )
     stems = [Path(each).stem for each in sources if isinstance(each, str | Path)]
     name = next(filter(None, [*(name.strip() for name, *_ in named), *stems]), "wanted")
     with tempfile.SpooledTemporaryFile(_MEMORY_BYTES) as spool:
@@ -131,7 +133,11 @@ def find(
 
 
 def _session(
-    given: list[Dataset], words: list[str], file: LabelFile | None, spool: IO[bytes], space: Space
+    given: list[Dataset],
+    words: list[str],
+    file: LabelFile | None,
+    spool: IO[bytes],
+    space: EmbeddingSpace,
 ) -> Session:
     """Read the pile and any examples. They share a modality: --modality, or the examples'."""
     modality: Modality | None = space.settings.modality
@@ -174,7 +180,7 @@ def _session(
     return session
 
 
-def _mask(session: Session, found: Found, name: str, space: Space) -> Mask:
+def _mask(session: Session, found: Found, name: str, space: EmbeddingSpace) -> Mask:
     """Fit the usual selector on the pile, as the cut labels it."""
     pile, search = session.pile, session.search()
     wanted = np.concatenate([search.above_cut(None), np.arange(pile.size, len(pile.original))])

@@ -7,11 +7,11 @@ from typing import Any, TypeAlias, Unpack
 import numpy as np
 
 from clipsel.api.batches import embed_items
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.errors import InputError
 from clipsel.files import StrPath, printable_path
 from clipsel.items import Batch, Item, Modality, unit_rows
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.mask import Mask
 from clipsel.predict.answers import Answerer, Predictors, refusal
 from clipsel.predict.predictor import Predictor
@@ -50,7 +50,9 @@ class Classifier:
         self._settings, self._predictors = settings, predictors_of(mask)
         self._answerer = Answerer(self._predictors, settings, mask.shares)
         self.shares = self._answerer.named_shares()  # None: probabilities take the classes as even
-        self._space = Space.of([mask.origin], settings, Log(), embeds=False, remember=False)
+        self._space = EmbeddingSpace.of(
+            [mask.origin], settings, RunLog(), embeds=False, remember=False
+        )
 
     def predict(self, items: Any = (), *, texts: Sequence[str] | str = ()) -> list[Answer]:
         """Return one Answer for each item and then each text, in their order.
@@ -107,7 +109,7 @@ class Classifier:
         for item in items:
             if reason := refusal(item.modality, self._predictors):
                 raise InputError(f"{item.name}: {reason}")
-        log = Log()
+        log = RunLog()
         batches = list(embed_items(items, self._space, log))
         if log.skipped:
             raise InputError(f"cannot read item {log.skipped[0].item}: {log.skipped[0].reason}")

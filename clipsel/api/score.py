@@ -10,11 +10,11 @@ from msgspec.structs import asdict, replace
 from clipsel.api.batches import read_batches
 from clipsel.api.examples import read_examples, usable
 from clipsel.api.masks import answerable, predictors_of
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import given_labels, words_by_class
 from clipsel.files import Kind, StrPath, check_outputs, printable_path
 from clipsel.items import Batch, content_keys, split
-from clipsel.log import Log, Progress
+from clipsel.log import Progress, RunLog
 from clipsel.mask import Mask, default_mask_path
 from clipsel.predict.answers import Answerer
 from clipsel.predict.scorecard import Scorecard
@@ -83,9 +83,11 @@ def score(
     training = usable(training, LEAST_EXAMPLES)
     words = words_by_class(given_labels(labels, settings), training.classes, settings)
     datasets = [training, testing] if testing else [training]
-    log = Log(progress, strict=settings.strict)
+    log = RunLog(progress, strict=settings.strict)
     embeds = bool(words) or any(each.needs_encoder for each in datasets)
-    space = Space.of([o for each in datasets for o in each.origins], settings, log, embeds=embeds)
+    space = EmbeddingSpace.of(
+        [o for each in datasets for o in each.origins], settings, log, embeds=embeds
+    )
 
     # These import torch, which takes seconds: so only once the request is known to be good.
     from clipsel.explaining.shortcuts import cheap_shortcuts
@@ -152,7 +154,7 @@ def _judge_on_test(
     mask: Mask,
     modalities: Sequence["Examples"],
     overall: list[Overall],
-    space: Space,
+    space: EmbeddingSpace,
 ) -> TestResult:
     settings, leaks = space.settings, list[tuple[str, str]]()
 

@@ -13,18 +13,18 @@ from clipsel.encoders.engines import LocalEncoder, locate
 from clipsel.errors import ClipselError, InputError
 from clipsel.hardware import resolve_device
 from clipsel.items import ModelId, Origin
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.results.storage import CacheInfo
 from clipsel.settings import DEFAULT_MODEL, Settings
 
 _notes = logging.getLogger(__name__)
 
 
-class Space:
+class EmbeddingSpace:
     """The embedding space of a run, with the encoder that adds new items to it."""
 
     def __init__(
-        self, origins: Sequence[Origin], settings: Settings, log: Log, *, remember: bool = True
+        self, origins: Sequence[Origin], settings: Settings, log: RunLog, *, remember: bool = True
     ) -> None:
         self.origins = origins  # they agree
         self.settings, self.log, self._remember = settings, log, remember
@@ -36,7 +36,7 @@ class Space:
         cls,
         origins: Sequence[Origin],
         settings: Settings,
-        log: Log,
+        log: RunLog,
         *,
         embeds: bool,
         remember: bool = True,
@@ -92,14 +92,14 @@ class Space:
         return ItemEncoder(encoder, card)
 
 
-def _find_card(origins: Sequence[Origin], settings: Settings, log: Log) -> ModelCard:
+def _find_card(origins: Sequence[Origin], settings: Settings, log: RunLog) -> ModelCard:
     named = (origin.model.name for origin in origins if origin.model)
     card = _card_of(canonical_name(settings.model or next(named, DEFAULT_MODEL)), log)
     _check_agreement([*origins, _origin_of(card)], log)
     return card
 
 
-def _card_of(name: str, log: Log) -> ModelCard:
+def _card_of(name: str, log: RunLog) -> ModelCard:
     cache = Cache()
     if card := cache.card(name):
         return card
@@ -111,7 +111,7 @@ def _origin_of(card: ModelCard) -> Origin:
     return Origin(f"model {card.id.name}", card.id, card.width)
 
 
-def _check_agreement(origins: Sequence[Origin], log: Log) -> None:
+def _check_agreement(origins: Sequence[Origin], log: RunLog) -> None:
     known = [(origin.name, origin.model) for origin in origins if origin.model]
     fingerprints = _current_fingerprints([model for _, model in known], log)
     for (name, model), fingerprint in zip(known, fingerprints, strict=True):
@@ -128,7 +128,7 @@ def _check_agreement(origins: Sequence[Origin], log: Log) -> None:
             )
 
 
-def _current_fingerprints(models: list[ModelId], log: Log) -> list[str]:
+def _current_fingerprints(models: list[ModelId], log: RunLog) -> list[str]:
     """Return today's fingerprints: where two differ, one may be the other's former one."""
     current = {}
     if len({model.fingerprint for model in models}) > 1:

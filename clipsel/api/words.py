@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from clipsel.api.batches import embed_items
-from clipsel.api.space import Space
+from clipsel.api.space import EmbeddingSpace
 from clipsel.decoding.texts import tidy
 from clipsel.encoders.cache import Cache
 from clipsel.errors import InputError, UnavailableError
 from clipsel.explaining.vocabulary import Vocabulary
 from clipsel.files import printable_path, read_document
 from clipsel.items import Batch, Item, Modality, Vectors
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import MAX_CLASSES, Settings
 
 _PICTURE_PROMPTS = (
@@ -97,18 +97,18 @@ def words_by_class(
     return _checked(words)
 
 
-def word_vectors(words: Sequence[str], modality: Modality, space: Space) -> Vectors:
+def word_vectors(words: Sequence[str], modality: Modality, space: EmbeddingSpace) -> Vectors:
     """Embed each label as the mean of several phrasings: [C, D]."""
     prompts = _TEXT_PROMPTS if modality == "text" else _PICTURE_PROMPTS
     texts = [prompt.format(each) for each in words for prompt in prompts]
     return np.asarray(_embedded(texts, space).reshape(len(words), len(prompts), -1).mean(1))
 
 
-def background_vectors(space: Space) -> Vectors:
+def background_vectors(space: EmbeddingSpace) -> Vectors:
     return _embedded([_PICTURE_PROMPTS[0].format(tidy(w)) for w in _BACKGROUND.split(",")], space)
 
 
-def _embedded(texts: Sequence[str], space: Space) -> Vectors:
+def _embedded(texts: Sequence[str], space: EmbeddingSpace) -> Vectors:
     space.log.expect(len(texts))
     items = [Item(text, "", "text", text=tidy(text)) for text in texts]
     return Batch.join(list(embed_items(items, space, space.log))).vectors
@@ -143,7 +143,7 @@ def own_phrases(given: Sequence[str]) -> list[str]:
     return phrases
 
 
-def load_vocabulary(space: Space, extra_phrases: Sequence[str], log: Log) -> Vocabulary:
+def load_vocabulary(space: EmbeddingSpace, extra_phrases: Sequence[str], log: RunLog) -> Vocabulary:
     if space.model is None:
         raise InputError(
             "words need the model that made these vectors, and they do not say which it was: "
@@ -163,7 +163,7 @@ def load_vocabulary(space: Space, extra_phrases: Sequence[str], log: Log) -> Voc
     return Vocabulary.embedded(embed, own_phrases(extra_phrases))
 
 
-def vocabulary_at_hand(space: Space, modality: Modality) -> Vocabulary | None:
+def vocabulary_at_hand(space: EmbeddingSpace, modality: Modality) -> Vocabulary | None:
     """Return the vocabulary for pictures, if it can be had without a download."""
     if modality == "image" and space.model and Cache().card(space.model.name):
         with suppress(UnavailableError):  # such as a text side that needs a missing extra

@@ -21,7 +21,7 @@ from clipsel.encoders.engines import LocalEncoder, with_weights
 from clipsel.errors import InputError, UnavailableError, Unreadable, cause, needs_extra
 from clipsel.files import replacing
 from clipsel.items import Modality
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import Settings
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -171,7 +171,7 @@ class _Worker:
             tokenizer_folder=str(folder / _TOKENIZER_FOLDER),
             text_model_folder=str(folder / _TEXT_MODEL_FOLDER),
         )
-        self._encoder = LocalEncoder(card, settings, Log(), threads=max(1, cpus))
+        self._encoder = LocalEncoder(card, settings, RunLog(), threads=max(1, cpus))
         self._modality = modality
 
     def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from clipsel.decoding import RAW, RAW_SUFFIXES, Preprocess
 from clipsel.decoding.texts import read_text
 from clipsel.errors import InputError, Unreadable, cause
 from clipsel.items import Item, Modality, ModelId, Vectors
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import DEFAULT_MODEL
 
 LOCAL_PREFIX = "local-dir:"
@@ -104,7 +104,7 @@ class ItemEncoder:
     encoder: Encoder
     card: ModelCard
 
-    def encode(self, items: Sequence[Item], log: Log) -> list[Encoded | str]:
+    def encode(self, items: Sequence[Item], log: RunLog) -> list[Encoded | str]:
         """Return each item's vector, or why it has none."""
         found: Outcomes = {}
         contents: dict[Modality, dict[int, Content]] = defaultdict(dict)

@@ -21,7 +21,7 @@ from clipsel.encoders.tower import OnnxTower, Tower
 from clipsel.errors import UnavailableError, cause
 from clipsel.hardware import give_up_gpu, is_gpu_failure, resolve_device, usable_cores
 from clipsel.items import Modality
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.settings import Settings
 
 _VERSION = 4  # of the prepared files and the check
@@ -105,7 +105,7 @@ class LocalEncoder:
     """
 
     def __init__(
-        self, card: ModelCard, settings: Settings, log: Log, threads: int | None = None
+        self, card: ModelCard, settings: Settings, log: RunLog, threads: int | None = None
     ) -> None:
         self._card, self._settings, self._run_log, self._threads = card, settings, log, threads
         self._cache, self._opening = Cache(), threading.Lock()

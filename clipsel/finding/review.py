@@ -13,7 +13,7 @@ from clipsel.files import plain
 from clipsel.finding import Found, Match
 from clipsel.finding.search import PAGE, Floats, Pile, Search
 from clipsel.items import Indices, Item
-from clipsel.log import Log
+from clipsel.log import RunLog
 from clipsel.sources.label_files import LabelFile
 
 _SPELLINGS = {
@@ -62,7 +62,7 @@ class Session:
             self._file.add(items, list(labels.values()), vectors, overwrite=overwrite)
             self.labels = self.labels | dict(labels)  # a new one, as other threads read the old
 
-    def found(self, top: int | None, precision: float | None, log: Log) -> tuple[Found, Indices]:
+    def found(self, top: int | None, precision: float | None, log: RunLog) -> tuple[Found, Indices]:
         """Return the result so far, and the rows of its matches."""
         search = self.search()
         stage, rows = search.stage, search.best_first[: top or PAGE]
@@ -178,7 +178,7 @@ def serve(
 
     class Quiet(WSGIRequestHandler):
         def log(self, *_: Any) -> None:
-            """Log nothing, as each address holds the token."""
+            """RunLog nothing, as each address holds the token."""
 
     server = make_server("127.0.0.1", 0, app, threaded=True, request_handler=Quiet)
     tell(f"http://127.0.0.1:{server.port}{root}")

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from clipsel.errors import InputError
 from clipsel.files import StrPath
 from clipsel.items import Item, Origin, Skip
-from clipsel.log import Log, Reading
+from clipsel.log import Reading, RunLog
 from clipsel.settings import Settings
 from clipsel.sources.columns import Columns, Roles, column, listed, strings, table_of, take
 from clipsel.sources.folders import HELD_OUT, TEST, TRAIN, VALIDATION, split_in
@@ -93,7 +93,7 @@ class Dataset:
         new = {kind: Skip("", reason, "", harmless) for kind, reason in reasons.items() if reason}
         return replace(self, refusals=new | dict(self.refusals))
 
-    def chunks(self, size: int, log: Log) -> Iterator[list[Item | Skip] | Columns]:
+    def chunks(self, size: int, log: RunLog) -> Iterator[list[Item | Skip] | Columns]:
         """Yield lists of at most `size` items to embed, and stored rows, in the input's order.
 
         Where the log passes skips on as they come, those stand in their places among the items.
@@ -117,7 +117,7 @@ class Dataset:
         if waiting:
             yield waiting
 
-    def records(self, log: Log, *, content: bool) -> Iterator[tuple[Part, Columns]]:
+    def records(self, log: RunLog, *, content: bool) -> Iterator[tuple[Part, Columns]]:
         """Yield the rows that count: those of the splits, with a label, sampled and corrected."""
         draws = self._draws()
         for part in self._used:
@@ -146,7 +146,7 @@ class Dataset:
             if (more := unlabelled - _LISTED_SKIPS) > 0:
                 log.skip([Skip(part.table.name, f"{more:,} more items without a label")])
 
-    def _uniform(self, log: Log) -> Iterator[tuple[Part, Columns]]:
+    def _uniform(self, log: RunLog) -> Iterator[tuple[Part, Columns]]:
         """Either all chunks have groups or none has, and so with splits: an export needs that."""
         roles = {role for part in self._used for role in part.table.roles}
         grouped = "groups" in roles or self.settings.group_from_name is not None
@@ -160,7 +160,7 @@ class Dataset:
                 del chunk["splits"]
             yield part, chunk
 
-    def _entries(self, part: Part, chunk: Columns, log: Log) -> list[Item | Skip]:
+    def _entries(self, part: Part, chunk: Columns, log: RunLog) -> list[Item | Skip]:
         faults, entries = part.faults(chunk), list[Item | Skip]()
         for item, fault in zip(as_items(chunk), faults, strict=True):
             if not fault and item.modality not in self.refusals:
@@ -210,7 +210,7 @@ class Dataset:
     def _counts(self) -> Counter[tuple[str, str]]:
         """The number of rows that count, by modality and label."""
         if self.corrections:
-            chunks = self.records(Log(), content=False)
+            chunks = self.records(RunLog(), content=False)
             return Counter(kind[1:] for _, chunk in chunks for kind in kinds(chunk))
         counts: Counter[tuple[str, str]] = Counter()
         for (_, modality, label), size in self._strata.items():
@@ -433,7 +433,7 @@ def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
     rows, items, vectors = [], list[Item](), list[Any]()
     for side in sides:
         whole = replace(side, settings=structs.replace(side.settings, max_per_class=None))
-        for part, chunk in whole.records(Log(), content=content):
+        for part, chunk in whole.records(RunLog(), content=content):
             chunk = take(chunk, [name in wanted for name in strings(chunk["items"])])
             part.faults(chunk)
             rows += [(part, number) for number in chunk["numbers"].tolist()]
