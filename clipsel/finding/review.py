@@ -178,7 +178,7 @@ def serve(
 
     class Quiet(WSGIRequestHandler):
         def log(self, *_: Any) -> None:
-            """RunLog nothing, as each address holds the token."""
+            """Log nothing, as each address holds the token."""
 
     server = make_server("127.0.0.1", 0, app, threaded=True, request_handler=Quiet)
     tell(f"http://127.0.0.1:{server.port}{root}")
