@@ -23,7 +23,7 @@ _PRIOR_ROWS = 1  # for each dimension, toward no correlation
 _WORD_ROWS = 8.0  # what label words are worth to the discriminant, in rows of each class
 _SPREAD_NOISE_FACTOR = 2.0  # a difference in spread must be this clear of its noise
 
-_LEAST_WHITENING_SHRINKAGE = 0.7
+_LEAST_WHITENING_SHRINKAGE = 0.5
 _RIDGE = 0.6
 _OUTPUT_NOISE = 0.07  # larger outputs of the regression count by their logarithm
 _ANCHOR_WEIGHT = 2.5  # of the anchors' features, beside the whitened row's
