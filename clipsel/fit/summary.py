@@ -229,7 +229,8 @@ def _figures(
 def _interval(accuracy: float, size: float) -> tuple[float, float]:
     """Give a 95% interval for the accuracy on as many new groups as there were among the examples.
 
-    The estimate and the new sample each bring their own noise, which halves the size.
+    The estimate and the new sample each bring their own noise, which halves the size. Wilson's
+    interval ends just under 100%, which new items often reach, so its top is one item higher.
     """
     low, high = wilson_interval(accuracy, size / 2)
-    return round(low, _DIGITS), round(high, _DIGITS)
+    return round(low, _DIGITS), round(min(1.0, high + 1 / size), _DIGITS)
