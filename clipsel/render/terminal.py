@@ -161,7 +161,7 @@ def _confusion(
 def _dimensions(top: Sequence[Dimension], metric: str, sides: Sequence[str], block: str) -> Table:
     """Each side's bar spans its mean plus and minus its spread."""
     best = max(each.score for each in top) or 1
-    rows = [["dimension", metric, *(f"{side}: mean (spread)" for side in sides)]]
+    rows = [["dim", metric, *(f"{side}: mean (spread)" for side in sides)]]
     for each in top:
         spans = [(m - s, m + s) for m, s in zip(each.means, each.spreads, strict=True)]
         low, high = min(span[0] for span in spans), max(span[1] for span in spans)
