@@ -30,7 +30,7 @@ _ANCHOR_WEIGHT = 2.5  # of the anchors' features, beside the whitened row's
 _MOST_ANCHORS, _MOST_HALVINGS = 480, 4
 _ROWS_FOR_A_HALVING = 8  # so an anchor is the mean of at least four examples
 _MOST_AXIS_ROWS = 256  # of a class, to find its principal axes
-_WORD_STRENGTH = 2.0  # over the root of the examples in a class
+_WORD_STRENGTH = 2.6  # over the root of the examples in a class
 _ZERO_SHOT_WEIGHT = 7.0  # of a picture's plain cosines to the words, beside that
 
 
