@@ -29,7 +29,7 @@ _PERMUTATIONS_AT_ONCE = 1000
 _NEIGHBOURS = 20
 _BLOCK_ROWS = 1024
 # A stray copy is no new evidence. But a flood of one scene, as from a stuck camera, is drift.
-_FLOOD_SHARE = 0.015  # of both sides together
+_FLOOD_SHARE, _SCENE_SHARE = 0.015, 0.2  # of both sides together: for copies, and for look-alikes
 _FLOOD_ROWS = 5  # times those of the median group
 
 
@@ -126,33 +126,39 @@ def _p_value(statistics: Tensor) -> float:
 def _groups(rows: Tensor, side: Tensor, known: Indices | None) -> tuple[Tensor, Tensor]:
     """Number the rows [N] that count as one draw, and those that are copies of one item."""
     found = LookAlikes.among(rows, side)
-    groups = found.groups
+    groups = found.with_strays()
     if groups.max() + 1 < 2 * ENOUGH_GROUPS:  # so few are kinds of item, not scenes
         groups = found.copies
     # A flood is judged on both sides together, so each of its rows is a draw like any other.
-    sizes = groups.bincount()
-    flood = sizes >= max(_FLOOD_SHARE * len(rows), _FLOOD_ROWS * int(sizes.median()))
-    groups = set_apart(groups, flood[groups])
+    flood = _is_flood(found.copies, _FLOOD_SHARE) | _is_flood(groups, _SCENE_SHARE)
+    groups = set_apart(groups, flood)
     return groups if known is None else join_groups(torch.from_numpy(known), groups), found.copies
+
+
+def _is_flood(groups: Tensor, share: float) -> Tensor:  # [N] bool
+    sizes = groups.bincount()
+    return (sizes >= max(share * len(groups), _FLOOD_ROWS * int(sizes.median())))[groups]
 
 
 def _on_one_side(rows: Tensor, groups: Tensor, copies: Tensor, side: Tensor) -> Tensor:
     """Of the rows that stand for each group on each side, keep one for each group.
 
-    A group on both sides is one draw. If it holds the same item on both, it counts for the side
-    with fewer groups of its own: so what a folder has gained is set against all that it had.
-    Other groups, which may have changed, count for either side in turn.
+    A group on both sides counts for either in turn. If it holds the same item on both, it says
+    nothing and is left out; unless one side has hardly any others, as when a folder has grown.
+    It then counts for that side, so what was gained is set against all that was there.
     """
     own = groups[rows].bincount()[groups[rows]] == 1
     own_counts = side[rows[own]].bincount(minlength=2)
-    smaller = int(own_counts.argmin())
-    shared = rows[~own & (side[rows] == 0)]
+    fewer, more = own_counts.sort().values.tolist()
+    shared = groups[rows[~own & (side[rows] == 0)]]
     repeated = copies[first_of_each(cells(copies, side))].bincount()[copies] == 2
-    unchanged = torch.isin(groups[shared], groups[repeated])
-    counts_for = (torch.arange(len(shared)) % 2).where(~unchanged, smaller)
-    lacking = min(max(0, ENOUGH_GROUPS - int(own_counts.max())), len(shared) // 2)
-    counts_for[unchanged.nonzero()[:lacking, 0]] = 1 - smaller
-    side_of = torch.zeros_like(groups).index_put_((groups[shared],), counts_for)
+    unchanged = torch.isin(shared, groups[repeated])
+    counts_for = torch.arange(len(shared)) % 2
+    if fewer >= ENOUGH_GROUPS:
+        counts_for[unchanged] = -1
+    elif more >= 2 * fewer + LEAST_EXAMPLES:
+        counts_for[unchanged] = own_counts.argmin()
+    side_of = torch.zeros_like(groups).index_put_((shared,), counts_for)
     return rows[own | (side[rows] == side_of[groups[rows]])]
 
 

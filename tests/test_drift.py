@@ -135,3 +135,18 @@ def test_new_items_beside_other_views_of_the_old_scenes_are_drift():
 def test_one_new_scene_that_fills_half_the_data_is_drift():
     new = np.concatenate([cloud(1, 30, 0, 128), views(2, 1, count=30)])
     assert clipsel.drift(cloud(0, 30, 0, 128), new).drift
+
+
+def test_popular_items_of_their_own_kind_on_both_sides_are_no_drift():
+    popular = cloud(3, 40, 3)
+    sides = (
+        [np.concatenate([cloud(n, 90 + 10 * n, 0, seed=s), popular]) for n in (0, 1)]
+        for s in range(10)
+    )
+    assert sum(clipsel.drift(*both).drift for both in sides) <= 1
+
+
+def test_a_long_scene_among_short_ones_is_one_draw():
+    assert not clipsel.drift(
+        views(0, 60), np.concatenate([views(1, 60), views(2, 1, count=30)])
+    ).drift
