@@ -19,11 +19,11 @@ from tests.helpers import cloud, picture_folder, unit
 
 
 def test_pictures_end_to_end(cli, tiny):
-    folders = picture_folder("red", (220, 30, 30), 12), picture_folder("blue", (30, 30, 220), 12)
+    folders = picture_folder("red", (220, 30, 30), 40), picture_folder("blue", (30, 30, 220), 40)
     done = cli("score", *folders, "--model", tiny)
     assert done.code == 0 and done.err == ""
     lines = done.out.splitlines()
-    assert lines[0].startswith("Read 24 items") and lines[1].startswith("red vs blue")
+    assert lines[0].startswith("Read 80 items") and lines[1].startswith("red vs blue")
     assert lines[3].startswith("The mask is right on 100.0% of new items") and "50%" in lines[3]
     assert lines[4].startswith("It keeps 16 of 48 dimensions. All of them give 100.0%")
     for words in ("all 48 dimensions", "16 at random", "the mask's 16", "RDD", "Next:"):

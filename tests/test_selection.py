@@ -181,7 +181,7 @@ def test_held_out_figures_match_scikit_learn():
     held_out = HeldOut(examples, "fitted")
     for _ in range(2):
         held_out.add(predictor, torch.arange(80))
-    second = np.exp(predictor.predict(rows, "fitted").log_probabilities[:, 1].astype(float))
+    second = np.exp(predictor.log_probabilities(rows, "fitted")[:, 1].astype(float))
     expected = [
         balanced_accuracy_score(labels, second > 0.5),
         log_loss(labels, second, sample_weight=1 / np.array([30, 50])[labels]),
