@@ -154,7 +154,11 @@ class Examples:
     @cached_property
     def fold_groups(self) -> Tensor:  # [N]
         """The rows that stay in one fold. A class that is one group cannot be held out whole."""
-        apart = self.single_group_classes[self.labels]
+        return self.groups_from(2)
+
+    def groups_from(self, least: int) -> Tensor:  # [N]
+        """Give the groups, with look-alikes parted in the classes that have fewer than `least`."""
+        apart = (groups_by_class(self.groups, self.labels) < least)[self.labels]
         return join_groups(set_apart(self.groups, apart), self.known_groups)
 
     @property

@@ -12,7 +12,7 @@ from clipsel.mask import Mask, Summary, Whitened
 from clipsel.predict.novelty import Radii, WhitenedCosine
 from clipsel.predict.predictor import Predictor
 from clipsel.selection import AnySelection
-from clipsel.settings import Settings
+from clipsel.settings import LEAST_EXAMPLES, Settings
 
 _NOVELTY_FOLDS = 4
 _TYPICAL_TEMPERATURE = 2.0  # of the regression, where no held-out row can calibrate it
@@ -62,9 +62,8 @@ def fit_few(examples: Examples, settings: Settings) -> Predictor:
 
 
 def _radii(examples: Examples) -> Radii:
-    return Radii.around(
-        examples.rows.numpy(), examples.labels.numpy(), examples.fold_groups.numpy()
-    )
+    groups = examples.groups_from(LEAST_EXAMPLES)  # fewer would make the radius far too wide
+    return Radii.around(examples.rows.numpy(), examples.labels.numpy(), groups.numpy())
 
 
 def _whitened(examples: Examples, seed: int) -> Whitened | None:
