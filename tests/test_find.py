@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, f1_score
+from threadpoolctl import threadpool_limits
 
 import clipsel
 from benchmarks.find import answered, honesty, peer, session_of
@@ -98,6 +99,7 @@ def test_the_fit_and_its_left_out_scores_are_logistic_regression():
         assert left_out[row] == pytest.approx(model.decision_function(rows[[row]])[0], abs=0.03)
 
 
+@threadpool_limits.wrap(1)  # so that rounding does not change which questions are asked
 def test_stated_figures_hold_where_the_truth_is_known():
     trials = []
     for seed in range(48):
