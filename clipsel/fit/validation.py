@@ -24,7 +24,8 @@ from clipsel.settings import Rule, Settings
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_MOST_FOLDS = 10
+_LEAST_FOLDS, _MOST_FOLDS = 4, 10
+_MOST_FOLD_WORK = 2 * 10**11  # folds x rows x dimensions²: it binds only for very wide vectors
 _MOST_PAIR_FOLDS = 8  # two classes lose less by each row that is held out
 _RANDOM_MASKS = 8  # in all, shared among the pairs and the repeats: one draw alone is noisy
 _COSINE_NAMES = ("before", "after", "random")
@@ -98,9 +99,7 @@ def cross_validate(
     cosines = _Cosines(dealt)
 
     for repeat in range(repeats):
-        numbers = dealt.deal(
-            _MOST_FOLDS if classes > 2 else _MOST_PAIR_FOLDS, settings.seed, repeat
-        )
+        numbers = dealt.deal(_fold_count(examples), settings.seed, repeat)
         folds = wide_folds = fit_folds(examples, settings, numbers)
         for fold in folds:
             held_out["fitted"].add(fold.masked, fold.rows)
@@ -119,6 +118,12 @@ def cross_validate(
                 cosines.add(name, keep, fold.rows)
     shown = cosines.masked_folds[: len(wide_folds)]
     return Validation(held_out, cosines.means(), shown, len(folds), repeats)
+
+
+def _fold_count(examples: Examples) -> int:
+    most = _MOST_FOLDS if len(examples.classes) > 2 else _MOST_PAIR_FOLDS
+    affordable = _MOST_FOLD_WORK // (len(examples.rows) * examples.width**2)
+    return min(most, max(_LEAST_FOLDS, affordable))
 
 
 def _masks(
