@@ -3,9 +3,11 @@
 import pickle
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import astuple
 
 from clipsel.errors import InputError
 from clipsel.items import Batch, Flags, Indices, Item, Modality, Vectors, split
@@ -154,7 +156,8 @@ class Answerer:
                 if rows < _ROWS_IN_MEMORY:
                     in_memory.append(scored)
                 else:
-                    pickle.dump(scored, spool)
+                    # Tuples pickle several times as fast as items do.
+                    pickle.dump((list(map(astuple, scored.items)), *scored[1:]), spool)
                     spooled += 1
                 rows += len(scored.items)
                 related = scored.log_probabilities[~scored.unrelated]
@@ -166,7 +169,8 @@ class Answerer:
                 self.shares = Shares.estimated(sample, self._example_counts)
             yield from in_memory
             spool.seek(0)
-            yield from (pickle.load(spool) for _ in range(spooled))
+            for items, *arrays in (pickle.load(spool) for _ in range(spooled)):
+                yield Scored(list(starmap(Item, items)), *arrays)
 
 
 def answering_modality(query: str, held: Collection[Modality]) -> Modality | None:
