@@ -178,10 +178,8 @@ def _grounds(
     space = EmbeddingSpace.of([*taught.origins, *asked.origins], settings, log, embeds=embeds)
     from clipsel.fit.masks import fit_few, fit_mask  # this imports torch
 
-    predictors, modalities = (
-        dict[Modality, Predictor](),
-        read_examples(taught, words, 1, space, log),
-    )
+    modalities = read_examples(taught, words, 1, space, log)
+    predictors: dict[Modality, Predictor] = {}
     basis: Basis = "mask"
     for examples in modalities:
         if can_hold_out(examples):

@@ -105,10 +105,8 @@ def _against(
     # Each mask brings its own model, so a change of model can be gated too.
     own_settings = replace(settings, model=None) if baseline.model else settings
     former = _answer(dataset, baseline, own_settings, RunLog(progress))
-    shared, lost_modalities = (
-        card.modalities & former.modalities,
-        former.modalities - card.modalities,
-    )
+    shared = card.modalities & former.modalities
+    lost_modalities = former.modalities - card.modalities
     if card.modalities != former.modalities:
         card = _answer(dataset, mask, settings, RunLog(progress), shared)
         former = _answer(dataset, baseline, own_settings, RunLog(progress), shared)

@@ -109,8 +109,9 @@ def cross_validate(
         # Answers need all the training rows that they can get, and `within` two held-out ones.
         if len(folds) >= groups_by_class(dealt.fold_groups, examples.labels).median() > 2:
             wide = numbers % (4 if len(folds) >= 8 else 2)
+            tunings = folds[0].tuning, folds[-1].tuning  # for the even folds, and for the odd
             wide_folds = [
-                _fit_fold(examples, settings, wide == each, folds[-(int(each) % 2)].tuning)
+                _fit_fold(examples, settings, wide == each, tunings[int(each) % 2])
                 for each in wide.unique()
             ]
         for fold in wide_folds:
