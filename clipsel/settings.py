@@ -261,6 +261,10 @@ class LoadOptions(_AnswerOptions, _ModelOptions, total=False):
     modality: Literal["image", "text"] | None
 
 
+class FindOptions(ReadingOptions, total=False):
+    k: int | Literal["auto"]
+
+
 class DriftOptions(ReadingOptions, total=False):
     alpha: float
     min_effect: float

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 import clipsel
 from benchmarks.find import answered, honesty, peer, session_of
 from clipsel.finding import search
+from clipsel.render.wording import found_summary
 from tests.helpers import SAMPLES, picture_folder, unit
 
 
@@ -212,7 +213,7 @@ def test_it_says_when_more_answers_would_add_little():
     truth = stored(*made_up(gap=6))
     assert answer(truth, 1).stage == "cut"
     found = answer(truth, 3)
-    assert found.sentences()[-1].endswith("More would add little.")
+    assert found.stage == "settled" and found_summary(found)[-1].endswith("More would add little.")
     assert (flags(found, len(truth)) == truth).all()
 
 

@@ -25,7 +25,7 @@ from clipsel.predict.answers import Answerer, Predictors, Scored
 from clipsel.predict.label_next import LabelCandidates
 from clipsel.predict.novelty import Background
 from clipsel.predict.predictor import Predictor
-from clipsel.results.answers import Answer, Basis, Comparison
+from clipsel.results import Answer, Basis, Comparison
 from clipsel.settings import CompareOptions, FitOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Dataset, Given, open_examples, open_items
 

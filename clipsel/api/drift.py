@@ -16,7 +16,7 @@ from clipsel.items import Batch, Item, Modality, group_numbers, plain_numbers
 from clipsel.log import Progress, RunLog
 from clipsel.mask import Mask
 from clipsel.predict.answers import answering_modality
-from clipsel.results.drift import Drift, Influence
+from clipsel.results import Drift, Influence
 from clipsel.settings import DriftOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Data, Dataset, open_items
 

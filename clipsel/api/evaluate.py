@@ -19,7 +19,7 @@ from clipsel.predict.answers import Answerer
 from clipsel.predict.scorecard import Scorecard
 from clipsel.predict.shares import by_class
 from clipsel.render.wording import some
-from clipsel.results.answers import Baseline, Evaluation
+from clipsel.results import Baseline, Evaluation
 from clipsel.settings import EvaluateOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Dataset, Given, open_labelled, summarise_reading
 

@@ -21,8 +21,7 @@ from clipsel.fit.summary import find_suspects
 from clipsel.fit.validation import Validation
 from clipsel.items import Flags, Vectors
 from clipsel.predict.rules import Pairs, masked_cosines
-from clipsel.results.explanation import PairWords, Shortcut
-from clipsel.results.score import Evidence, PairMap, PairResult, Score
+from clipsel.results import Evidence, PairMap, PairResult, PairWords, Score, Shortcut
 
 _SHOWN_PAIRS, _SHOWN_SUSPECTS = 3, 12
 _SHOWN_ROWS = 200  # of each class

@@ -7,7 +7,7 @@ from clipsel.api.examples import read_examples, usable
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import load_vocabulary, own_phrases
 from clipsel.log import Progress, RunLog
-from clipsel.results.explanation import Explanation
+from clipsel.results import Explanation
 from clipsel.settings import (
     LEAST_EXAMPLES,
     ReadingOptions,

@@ -16,7 +16,7 @@ from clipsel.items import Batch, ModelId, Skip, unit_rows
 from clipsel.log import Progress, RunLog
 from clipsel.mask import Mask
 from clipsel.predict.answers import answering_modality
-from clipsel.results.storage import Export
+from clipsel.results import Export
 from clipsel.selection import Selection
 from clipsel.settings import ApplyOptions, EmbedOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.columns import Columns

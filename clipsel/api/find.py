@@ -18,15 +18,14 @@ from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import background_vectors, given_labels, word_vectors
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs
-from clipsel.finding import FindOptions, Found
 from clipsel.finding.review import Session, serve
 from clipsel.finding.search import Floats, Pile, spread
 from clipsel.items import Batch, Item, Modality, Skip
 from clipsel.log import Progress, RunLog
 from clipsel.mask import Mask
 from clipsel.render.wording import NOUNS, TEXT_MODEL_ADVICE
-from clipsel.results.answers import UNDECIDED, UNRELATED
-from clipsel.settings import DEFAULT_MODEL, LEAST_EXAMPLES, resolve_settings
+from clipsel.results import UNDECIDED, UNRELATED, Found
+from clipsel.settings import DEFAULT_MODEL, LEAST_EXAMPLES, FindOptions, resolve_settings
 from clipsel.sources.dataset import Dataset, Given, open_items
 from clipsel.sources.label_files import LabelFile
 

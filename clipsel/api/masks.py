@@ -15,7 +15,7 @@ from clipsel.log import RunLog
 from clipsel.mask import Mask
 from clipsel.predict.answers import Answerer, Predictors, refusal
 from clipsel.predict.predictor import Predictor
-from clipsel.results.answers import Answer
+from clipsel.results import Answer
 from clipsel.settings import LoadOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Dataset
 from clipsel.sources.folders import modality_by_name

@@ -11,14 +11,21 @@ from clipsel.decoding.pictures import thumbnail
 from clipsel.errors import Unreadable
 from clipsel.explaining.vocabulary import text_of
 from clipsel.files import StrPath, replacing
-from clipsel.finding import Found
 from clipsel.items import Batch, Item
 from clipsel.predict.answers import Decided
 from clipsel.render import page
-from clipsel.results.answers import Answer, Comparison, Evaluation
-from clipsel.results.drift import Drift
-from clipsel.results.figures import Dimension
-from clipsel.results.score import DimensionView, Evidence, Exhibit, Score
+from clipsel.results import (
+    Answer,
+    Comparison,
+    Dimension,
+    DimensionView,
+    Drift,
+    Evaluation,
+    Evidence,
+    Exhibit,
+    Found,
+    Score,
+)
 
 _FIRST_ANSWERS, _LEAST_SURE, _SUREST, _HISTOGRAM_BINS = 200, 24, 6, 20
 _SHOWN_ERRORS, _SHOWN_CLASSES = 24, 12

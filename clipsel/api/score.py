@@ -19,9 +19,7 @@ from clipsel.mask import Mask, default_mask_path
 from clipsel.predict.answers import Answerer
 from clipsel.predict.scorecard import Scorecard
 from clipsel.render.wording import some
-from clipsel.results.answers import Evaluation
-from clipsel.results.figures import Mistake
-from clipsel.results.score import Overall, Score, TestResult
+from clipsel.results import Evaluation, Mistake, Overall, Score, TestResult
 from clipsel.settings import (
     LEAST_EXAMPLES,
     Rule,

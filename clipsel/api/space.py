@@ -14,7 +14,7 @@ from clipsel.errors import ClipselError, InputError
 from clipsel.hardware import resolve_device
 from clipsel.items import ModelId, Origin
 from clipsel.log import RunLog
-from clipsel.results.storage import CacheInfo
+from clipsel.results import CacheInfo
 from clipsel.settings import DEFAULT_MODEL, Settings
 
 _notes = logging.getLogger(__name__)

@@ -25,7 +25,7 @@ from clipsel.cli.streams import answer_in_lines, answer_whole, emit, log, workin
 from clipsel.errors import InputError
 from clipsel.render import documents, wording
 from clipsel.render.answers import CsvLayout, JsonLayout, TableLayout
-from clipsel.results.storage import CacheInfo, Export
+from clipsel.results import CacheInfo, Export
 
 _PLAIN: dict[str, Any] = {
     "rich_markup_mode": None,

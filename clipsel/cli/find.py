@@ -12,8 +12,9 @@ from clipsel.cli.options import Json, Quiet, Report, with_settings
 from clipsel.cli.streams import emit, log, tell, working
 from clipsel.errors import InputError
 from clipsel.files import csv_text, guarded, plain
-from clipsel.finding import FindOptions, Found, Match, counted
 from clipsel.render import documents, wording
+from clipsel.results import Found, Match
+from clipsel.settings import FindOptions
 
 _SHOWN_CHARACTERS = 100  # of a text
 _SCREEN_LINES = 30
@@ -68,7 +69,7 @@ def find(
         )
     steps = [f"Wrote the mask {output}."] if output else []
     if ask:
-        added = f"Added {counted(found.asked, 'question')} to {answers}."
+        added = f"Added {wording.counted(found.asked, 'question')} to {answers}."
         steps.append(f"{added} Write yes or no as each label, and run this again.")
     elif found.stage in ("ranked", "cut"):
         flags = "--review" if answers else "--answers answers.csv --review"
@@ -82,7 +83,7 @@ def find(
         emit(csv_text([Match.__struct_fields__, *cells]).encode())
     else:
         emit("".join(plain(line) + "\n" for line in _lines(found, steps)))
-    summary = [*found.sentences(), *steps] if csv else []
+    summary = [*wording.found_summary(found), *steps] if csv else []
     for note in [*summary, *wording.omissions(found.skipped, found.truncated)]:
         log.warning(note)
 
@@ -95,7 +96,7 @@ def _tell_address(address: str) -> None:
 
 
 def _lines(found: Found, steps: list[str]) -> Iterator[str]:
-    yield from found.sentences()
+    yield from wording.found_summary(found)
     if found.matches:
         yield from ["", f"{'score' if found.stage == 'ranked' else 'probability':>11}  item"]
     for each in found.matches:
@@ -104,5 +105,5 @@ def _lines(found: Found, steps: list[str]) -> Iterator[str]:
         figure = "checked" if each.checked else figure
         yield f"{figure:>11}  {each.item}  {(each.text or '')[:_SHOWN_CHARACTERS]}".rstrip()
     # The first lines of a long list have scrolled away.
-    ending = [*(found.sentences() if len(found.matches) > _SCREEN_LINES else []), *steps]
+    ending = [*(wording.found_summary(found) if len(found.matches) > _SCREEN_LINES else []), *steps]
     yield from ["", *ending] if ending else []

@@ -17,7 +17,7 @@ from clipsel.items import Skip
 from clipsel.log import Progress
 from clipsel.render.answers import Layout
 from clipsel.render.documents import encode
-from clipsel.results.answers import Answer, Comparison
+from clipsel.results import Answer, Comparison
 
 Ask = Callable[..., Comparison]
 

@@ -23,7 +23,7 @@ from clipsel.errors import UnavailableError, cause
 from clipsel.files import StrPath
 from clipsel.hardware import thread_pool, usable_cores
 from clipsel.items import split
-from clipsel.results.storage import CacheInfo
+from clipsel.results import CacheInfo
 
 _FILE = "vectors-1.sqlite"
 _SCHEMA = """

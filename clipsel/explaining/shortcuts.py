@@ -14,7 +14,7 @@ from clipsel.explaining.permutation import FALSE_ALARM_RATE, Floats, GroupSample
 from clipsel.explaining.vocabulary import Vocabulary, text_of
 from clipsel.hardware import thread_pool, usable_cores
 from clipsel.items import Batch, Item
-from clipsel.results.explanation import Shortcut, ShortcutKind
+from clipsel.results import Shortcut, ShortcutKind
 
 _LEAST_AUC = 0.7
 _WATERMARK_GAP = 0.035  # a stamp moves a picture by about 0.1, and its subject by under 0.02

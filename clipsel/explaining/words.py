@@ -17,7 +17,7 @@ from clipsel.explaining.vocabulary import (
     text_of,
 )
 from clipsel.items import Batch, Flags, Indices
-from clipsel.results.explanation import PairWords, Word
+from clipsel.results import PairWords, Word
 
 Lexicon = PictureLexicon | TextLexicon
 

@@ -10,10 +10,11 @@ from clipsel.decoding.pictures import thumbnail
 from clipsel.errors import ClipselError, Unreadable
 from clipsel.explaining.vocabulary import text_of
 from clipsel.files import plain
-from clipsel.finding import Found, Match
 from clipsel.finding.search import PAGE, Floats, Pile, Search
 from clipsel.items import Indices, Item
 from clipsel.log import RunLog
+from clipsel.render.wording import found_summary
+from clipsel.results import Found, Match
 from clipsel.sources.label_files import LabelFile
 
 _SPELLINGS = {
@@ -171,7 +172,7 @@ def serve(
 
     @app.route(root + "result", methods=["GET", "POST"])
     def sentences() -> flask.Response:
-        response = flask.jsonify(result().sentences())
+        response = flask.jsonify(found_summary(result()))
         if flask.request.method == "POST":  # the press of Finish
             response.call_on_close(server.shutdown)
         return response

@@ -7,10 +7,9 @@ from typing import IO, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from clipsel.finding import Stage
 from clipsel.items import Flags, Indices, Vectors, content_keys
 from clipsel.predict.label_next import COPY_COSINE, doubtful_and_varied
-from clipsel.results.answers import Estimate
+from clipsel.results import Estimate, Stage
 
 Floats: TypeAlias = NDArray[np.floating]
 

@@ -22,9 +22,17 @@ from clipsel.predict.statistics import (
     sign_flip_p_value,
     wilson_interval,
 )
-from clipsel.results.explanation import Shortcut
-from clipsel.results.figures import CosineFigures, Dimension, FittedFigures, Mistake
-from clipsel.results.score import Overall, PairResult, Shorter, Verdict
+from clipsel.results import (
+    CosineFigures,
+    Dimension,
+    FittedFigures,
+    Mistake,
+    Overall,
+    PairResult,
+    Shortcut,
+    Shorter,
+    Verdict,
+)
 from clipsel.selection import AnySelection
 from clipsel.settings import Metric, Rule, Settings
 

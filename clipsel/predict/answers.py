@@ -14,8 +14,7 @@ from clipsel.items import Batch, Flags, Indices, Item, Modality, Vectors, split
 from clipsel.predict.predictor import Predictor
 from clipsel.predict.rules import best_two
 from clipsel.predict.shares import Shares, given_shares
-from clipsel.results.answers import UNDECIDED, UNRELATED, Answer, Estimate
-from clipsel.results.figures import MOST_TABLE_CLASSES
+from clipsel.results import MOST_TABLE_CLASSES, UNDECIDED, UNRELATED, Answer, Estimate
 from clipsel.settings import Settings
 
 Predictors = Mapping[Modality, Predictor]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from clipsel.items import Batch, Item, SeenKeys, Vectors, content_keys, unit_rows
 from clipsel.predict.answers import Answerer, answering_modality
 from clipsel.predict.rules import best_two
-from clipsel.results.answers import Suggestion
+from clipsel.results import Suggestion
 from clipsel.settings import Settings
 
 COPY_COSINE = 0.9  # between centred rows; it holds for a resized or slightly edited item

@@ -17,8 +17,7 @@ from clipsel.predict.statistics import (
     shown_table,
     wilson_interval,
 )
-from clipsel.results.answers import Evaluation
-from clipsel.results.figures import Mistake
+from clipsel.results import Evaluation, Mistake
 
 _MOST_ERRORS = 1000
 _DIGITS = 6

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clipsel.items import Indices, Vectors
-from clipsel.results.figures import MOST_TABLE_CLASSES, ClassResult, Confusion
+from clipsel.results import MOST_TABLE_CLASSES, ClassResult, Confusion
 
 _Z = NormalDist().inv_cdf(0.975)
 _SIGN_FLIPS = 3999

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 
 from clipsel.files import csv_text, guarded, plain
 from clipsel.render import documents, wording
-from clipsel.results.answers import UNDECIDED, UNRELATED, Answer, Comparison
+from clipsel.results import UNDECIDED, UNRELATED, Answer, Comparison
 
 _MOST_COSINE_CLASSES = 3  # with more, the columns of cosines would bury the answer
 

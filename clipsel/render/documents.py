@@ -5,8 +5,7 @@ from typing import Any
 
 import msgspec
 
-from clipsel.results.answers import Comparison
-from clipsel.results.score import Score
+from clipsel.results import Comparison, Score
 
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")  # JSON allows these raw; terminals act on them
 

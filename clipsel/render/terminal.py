@@ -10,11 +10,17 @@ from rich.text import Text
 from clipsel.files import plain
 from clipsel.render import wording
 from clipsel.render.wording import shortcut_question, word_list
-from clipsel.results.answers import Evaluation
-from clipsel.results.drift import Drift
-from clipsel.results.explanation import Explanation
-from clipsel.results.figures import ClassResult, Confusion, Dimension, Mistake
-from clipsel.results.score import Overall, Score
+from clipsel.results import (
+    ClassResult,
+    Confusion,
+    Dimension,
+    Drift,
+    Evaluation,
+    Explanation,
+    Mistake,
+    Overall,
+    Score,
+)
 
 _BAR_CELLS = 10
 _SHOWN, _SHOWN_DIMENSIONS, _MOST_ACTIONS = 5, 3, 3

@@ -1,5 +1,6 @@
 """The sentences that the terminal and the HTML report share."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -7,12 +8,27 @@ from msgspec.structs import astuple
 
 from clipsel.files import plain
 from clipsel.items import Skip
-from clipsel.results.answers import UNDECIDED, UNRELATED, Comparison, Evaluation
-from clipsel.results.drift import Drift
-from clipsel.results.explanation import Shortcut, Word
-from clipsel.results.figures import ClassResult, Confusion, CosineFigures, FittedFigures, Mistake
-from clipsel.results.score import Overall, PairResult, Score, TestResult
-from clipsel.results.storage import CacheInfo, Export
+from clipsel.results import (
+    UNDECIDED,
+    UNRELATED,
+    CacheInfo,
+    ClassResult,
+    Comparison,
+    Confusion,
+    CosineFigures,
+    Drift,
+    Evaluation,
+    Export,
+    FittedFigures,
+    Found,
+    Mistake,
+    Overall,
+    PairResult,
+    Score,
+    Shortcut,
+    TestResult,
+    Word,
+)
 from clipsel.settings import DEFAULT_MODEL, Rule
 
 NOUNS = {"image": "pictures", "text": "texts", "vector": "vectors"}
@@ -259,6 +275,37 @@ def share_notes(result: Comparison) -> list[str]:
     if result.basis != "mask":
         notes.append(f"From {result.basis} alone, the probabilities are only a rough guide.")
     return notes
+
+
+def found_summary(found: Found) -> list[str]:
+    """Say what a search found, the most important sentence first."""
+    pile, answers = counted(found.searched, "item"), counted(found.checked, "answer")
+    if found.stage == "absent":
+        return [
+            f"The thing seems to be absent from these {pile}: none of {answers} is yes.",
+            "If you know that it is there, try other words or examples.",
+        ]
+    if found.stage == "ranked":
+        return [
+            f"The best {len(found.matches):,} of {pile}, which may be wrong.",
+            "It takes ten or more answers, both yes and no, to tell how many are right.",
+        ]
+    lines = [f"{counted(len(found.matches), 'match', 'matches')} among {pile}."]
+    if found.precision:
+        low, high = found.precision.interval
+        span = f"{math.floor(round(100 * low, 2))}% to {math.ceil(round(100 * high, 2))}%"
+        about = f"About {found.precision.estimate:.0%} of them are right ({span})."
+        lines[0] += " All are right by your answers." if low == 1 else f" {about}"
+    if found.count:
+        low, high = found.count.interval
+        about = f"about {found.count.estimate:,} of what you want ({low:,} to {high:,})"
+        lines.append(f"The pile holds {about if low < high else f'{low:,} of what you want'}.")
+    more = "More would add little" if found.stage == "settled" else "More would improve it"
+    return [*lines, f"This rests on {answers}. {more}."]
+
+
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
 def named(item: str, text: str | None) -> str:

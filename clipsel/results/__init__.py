@@ -1,1 +1,0 @@
-"""What the commands find. The JSON documents are these types."""
