@@ -308,23 +308,6 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Exhibit:
-    """An item as the HTML report shows it."""
-
-    item: Item
-    text: str | None
-    jpeg: bytes | None
-
-
-@dataclass(frozen=True)
-class DimensionView:
-    dimension: Dimension
-    values: tuple[list[float], list[float]]  # of each of two sides
-    lowest: list[Exhibit]
-    highest: list[Exhibit]
-
-
-@dataclass(frozen=True)
 class PairMap:
     """Held-out items of two classes, laid flat."""
 
@@ -336,17 +319,17 @@ class PairMap:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Of one modality of a score. The scores, cosines and views are those of the hardest pair."""
+    """Of one modality of a score. The scores, cosines and sides are those of the hardest pair."""
 
     words: list[PairWords]
     shortcuts: list[Shortcut] | None  # None where bare vectors leave nothing to look at
-    suspects: list[Exhibit]
+    suspects: list[Item]
     error_count: int  # of the held-out answers
     maps: list[PairMap]
     curve: dict[int, float]  # the accuracy at each size
     cosines: dict[str, dict[str, list[float]]]  # before | after -> within | between -> cosines
     scores: list[float]
-    views: list[DimensionView]
+    sides: list[Batch]
 
 
 class Influence(Struct, frozen=True):

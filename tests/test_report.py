@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import clipsel
-from clipsel.render import page as pages
+from clipsel.api import reports
 from tests.helpers import cloud, picture_folder, scene
 
 HOSTILE = "<img src=x onerror=document.title='run'> $x^$ {{7*7}}"
@@ -67,13 +67,13 @@ def report(cli, browser):
 @pytest.fixture
 def evidence(monkeypatch):
     """What the pages of `score` were drawn from."""
-    seen, draw = [], pages.render
+    seen, draw = [], reports.write_report
 
-    def recording(name, **values):
-        seen.extend(found for _, found in values.get("sections", ()))
-        return draw(name, **values)
+    def recording(path, name, **values):
+        seen.extend(values.get("evidences", ()))
+        return draw(path, name, **values)
 
-    monkeypatch.setattr(pages, "render", recording)
+    monkeypatch.setattr(reports, "write_report", recording)
     return seen
 
 

@@ -91,7 +91,7 @@ def compare(
         tally[answerer.names[answerer.undecided]] = 0
     candidates = LabelCandidates(answerer, seen, settings)
     if report is not None:
-        from clipsel.api.reports import AnswerSheet, report_comparison  # pages take long to import
+        from clipsel.api.reports import AnswerSheet, write_report  # pages take long to import
 
         sheet = AnswerSheet()
     skipped_examples, log.on_skip = len(log.skipped), on_unanswered
@@ -135,7 +135,7 @@ def compare(
         failed_gates=_failed_gates(tally, settings.expect),
     )
     if report is not None:
-        report_comparison(report, result, sheet)
+        write_report(report, "compare", result=result, sheet=sheet)
     return result
 
 

@@ -101,9 +101,10 @@ def drift(
         truncated=log.truncated,
     )
     if report is not None:
-        from clipsel.api.reports import report_drift
+        from clipsel.api.reports import write_report
 
-        report_drift(report, result, [before, after], shift.scores.tolist(), items)
+        shown = {"sides": [before, after], "scores": shift.scores.tolist(), "items": items}
+        write_report(report, "drift", result=result, **shown)
     return result
 
 

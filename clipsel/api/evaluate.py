@@ -66,9 +66,9 @@ def evaluate(
         )
     result = replace(result, failed_gates=_failed_gates(result, settings))
     if report is not None:
-        from clipsel.api.reports import report_evaluation
+        from clipsel.api.reports import write_report
 
-        report_evaluation(report, result, [item for _, item in card.errors])
+        write_report(report, "evaluate", result=result, items=[item for _, item in card.errors])
     return result
 
 

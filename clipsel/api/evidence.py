@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clipsel.api.reports import dimension_views, exhibit
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import vocabulary_at_hand
 from clipsel.errors import InputError
@@ -53,13 +52,13 @@ def gather_evidence(
     return Evidence(
         words=_words(examples, pairs, vocabulary, seed),
         shortcuts=_shortcuts(examples, vocabulary, seed),
-        suspects=list(map(exhibit, suspects[:_SHOWN_SUSPECTS])),
+        suspects=suspects[:_SHOWN_SUSPECTS],
         error_count=int(confusion.sum() - confusion.trace()),
         maps=list(map(_map, pairs, folds)),
         curve=dict(sorted(tuning.curve.items())),
         cosines=_cosine_samples(folds[0]),
         scores=selection.scores,
-        views=dimension_views(hardest.top, sides),
+        sides=sides,
     )
 
 

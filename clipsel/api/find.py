@@ -31,7 +31,6 @@ from clipsel.sources.label_files import LabelFile
 
 _MOST_QUESTIONS = 500
 _MEMORY_BYTES = 2**28  # more vectors than this go to a temporary file
-_GALLERY = 200
 _MASK_ROWS = 5000  # of each class
 _OTHER = "other"
 
@@ -125,9 +124,9 @@ def find(
         if (others := len(list(Path(copy_to).glob("*"))) - len(items)) > 0:
             _notes.warning("%s also holds %d files that are no matches.", copy_to, others)
     if report is not None:
-        from clipsel.api.reports import report_found
+        from clipsel.api.reports import write_report
 
-        report_found(report, found, items[:_GALLERY])
+        write_report(report, "find", result=found, items=items)
     return found
 
 

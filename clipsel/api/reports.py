@@ -1,38 +1,58 @@
-"""Collects what the HTML reports show, and writes them."""
+"""Writes the HTML reports, each a page that needs no other file."""
 
 import heapq
+from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from math import comb
+from typing import Any
 
 import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from clipsel.decoding.pictures import thumbnail
 from clipsel.errors import Unreadable
 from clipsel.explaining.vocabulary import text_of
-from clipsel.files import StrPath, replacing
+from clipsel.files import StrPath, plain, replacing
 from clipsel.items import Batch, Item
 from clipsel.predict.answers import Decided
-from clipsel.render import page
-from clipsel.results import (
-    Answer,
-    Comparison,
-    Dimension,
-    DimensionView,
-    Drift,
-    Evaluation,
-    Evidence,
-    Exhibit,
-    Found,
-    Score,
-)
+from clipsel.render import plots, wording
+from clipsel.results import Answer
 
 _FIRST_ANSWERS, _LEAST_SURE, _SUREST, _HISTOGRAM_BINS = 200, 24, 6, 20
-_SHOWN_ERRORS, _SHOWN_CLASSES = 24, 12
 _THUMBNAIL_SIDE = 160
-_VIEWED_DIMENSIONS, _ITEMS_AT_EACH_END = 3, 4
+_LONGEST_LINE = 2000  # with the caps on the lists, this bounds the page's size
+_LONGEST_QUOTE = 300
+_PHONE_DIGITS = 40  # what a phone's width holds beside a column of names
 
 Shown = tuple[Item, Answer]
+
+
+def write_report(path: StrPath, command: str, **values: Any) -> None:
+    """Fill in this command's template, and write it."""
+    templates = Environment(
+        loader=PackageLoader("clipsel.render"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: plain(_cut(value, _LONGEST_LINE)) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(plots=plots, wording=wording, zip=zip, comb=comb, along=_along)
+    templates.filters.update(
+        picture=_data_url,
+        text=lambda item: "" if item.modality == "image" else text_of(item),
+        percent="{:.1%}".format,
+        thousands="{:,}".format,
+        short=lambda name: "/".join(name.split("/")[-2:]),
+        quote=lambda text: _cut(text, _LONGEST_QUOTE),
+    )
+    templates.tests["narrow"] = _is_narrow
+    html = templates.get_template(f"{command}.html").render(**values)
+    with replacing(path) as file:
+        file.write(html.encode(errors="backslashreplace"))
 
 
 class AnswerSheet:
@@ -69,68 +89,29 @@ def _lead(shown: Shown) -> float:
     return abs(shown[1].probability - shown[1].runner_up_probability)
 
 
-def report_score(path: StrPath, result: Score, evidence: Sequence[Evidence]) -> None:
-    sections = list(zip(result.overall, evidence, strict=True))
-    _write(path, page.render("score", result=result, sections=sections))
+def _along(dimension: int, sides: Sequence[Batch]) -> tuple[list[Any], list[Item]]:
+    """Return each side's values in one dimension, and all the items from lowest to highest."""
+    values = [side.vectors[:, dimension] for side in sides]
+    items = [item for side in sides for item in side.items]
+    return values, [items[row] for row in np.concatenate(values).argsort(kind="stable")]
 
 
-def report_comparison(path: StrPath, result: Comparison, sheet: AnswerSheet) -> None:
-    def exhibits(shown: Sequence[Shown]) -> list[tuple[Exhibit, Answer]]:
-        return [(exhibit(item), answer) for item, answer in shown]
-
-    commonest = sorted(sheet.surest, key=lambda name: -result.tally[name])[:_SHOWN_CLASSES]
-    html = page.render(
-        "compare",
-        result=result,
-        sheet=sheet,
-        surest={name: exhibits(sheet.surest[name]) for name in commonest},
-        unrelated=exhibits(sheet.unrelated),
-        least_sure=exhibits(sheet.least_sure),
-    )
-    _write(path, html)
-
-
-def report_evaluation(path: StrPath, result: Evaluation, errors: Sequence[Item]) -> None:
-    exhibits = list(map(exhibit, errors[:_SHOWN_ERRORS]))
-    _write(path, page.render("evaluate", result=result, exhibits=exhibits))
-
-
-def report_found(path: StrPath, result: Found, matches: Sequence[Item]) -> None:
-    _write(path, page.render("find", result=result, exhibits=list(map(exhibit, matches))))
-
-
-def report_drift(
-    path: StrPath, result: Drift, samples: list[Batch], scores: list[float], items: list[Item]
-) -> None:
-    exhibits = list(map(exhibit, items)) if result.drift else []
-    views = dimension_views(result.dimensions, samples)
-    _write(path, page.render("drift", result=result, exhibits=exhibits, scores=scores, views=views))
-
-
-def _write(path: StrPath, html: str) -> None:
-    with replacing(path) as file:
-        file.write(html.encode(errors="backslashreplace"))
-
-
-def exhibit(item: Item) -> Exhibit:
+def _data_url(item: Item) -> Markup | None:
     """Only files that this run read itself are shown, never one that a vector file names."""
-    if item.modality != "image":
-        return Exhibit(item, text_of(item) or None, None)
     picture = item.path if item.picture is None else item.picture
-    if picture is not None:
+    if item.modality == "image" and picture is not None:
         with suppress(Unreadable):
-            return Exhibit(item, None, thumbnail(picture, _THUMBNAIL_SIDE))
-    return Exhibit(item, None, None)
+            jpeg = b64encode(thumbnail(picture, _THUMBNAIL_SIDE))
+            return Markup("data:image/jpeg;base64," + jpeg.decode())
+    return None
 
 
-def dimension_views(dimensions: Sequence[Dimension], sides: Sequence[Batch]) -> list[DimensionView]:
-    items, views = [item for side in sides for item in side.items], []
-    for dimension in dimensions[:_VIEWED_DIMENSIONS]:
-        first, second = (side.vectors[:, dimension.dimension] for side in sides)
-        order = np.concatenate([first, second]).argsort(kind="stable")
-        lowest, highest = (
-            [exhibit(items[row]) for row in end[:_ITEMS_AT_EACH_END]]
-            for end in (order, order[::-1])
-        )
-        views.append(DimensionView(dimension, (first.tolist(), second.tolist()), lowest, highest))
-    return views
+def _is_narrow(counts: list[list[int]] | None) -> bool:
+    """Tell whether a phone can show the whole table."""
+    if counts is None:
+        return False
+    return len(counts) * (1 + max(2, len(str(max(map(max, counts)))))) <= _PHONE_DIGITS
+
+
+def _cut(text: str, length: int) -> str:
+    return text if len(text) <= length else text[:length] + "…"

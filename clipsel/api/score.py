@@ -131,10 +131,10 @@ def score(
             _add_suspects(suspects_file, examples.batch, find_suspects(examples, validation))
     if report is not None:
         from clipsel.api.evidence import gather_evidence
-        from clipsel.api.reports import report_score
+        from clipsel.api.reports import write_report
 
         evidence = [gather_evidence(result, *fit, space) for fit in fits]
-        report_score(report, result, evidence)
+        write_report(report, "score", result=result, evidences=evidence)
     return result
 
 
