@@ -1,11 +1,12 @@
 """Every setting, declared once with its range, default and help; and the config file."""
 
 import inspect
+import re
 import textwrap
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypedDict, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, TypedDict, TypeVar, get_args, get_type_hints
 
 import msgspec
 from msgspec import Meta, Struct
@@ -36,145 +37,93 @@ Metric = Literal[
 _Count = Annotated[int, Meta(ge=1, le=2**31)]
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Size = Annotated[float, Meta(ge=0, le=1e30)]
-
-
-class Help(NamedTuple):
-    text: str
-    metavar: str | None = None
-    flags: str | None = None  # where they are not just the setting's name
+_Words = list[str] | None
 
 
 class Settings(Struct, frozen=True):
-    config: Annotated[str | None, Help("A TOML file of settings. Flags win over it.", "FILE")] = (
-        None
-    )
+    """After each type stands the setting's help, and then any name for its value in --help."""
 
+    config: Annotated[str | None, "A TOML file of settings. Flags win over it.", "FILE"] = None
     model: Annotated[
         str | None,
-        Help(
-            "fast, accurate, text, an open_clip ARCH/TAG, hf-hub:ORG/REPO or local-dir:PATH. "
-            f"Without it: the mask's, the stored vectors' or fast, which is {DEFAULT_MODEL}."
-        ),
+        "fast, accurate, text, an open_clip ARCH/TAG, hf-hub:ORG/REPO or local-dir:PATH. "
+        f"Without it: the mask's, the stored vectors' or fast, which is {DEFAULT_MODEL}.",
     ] = None
-    device: Annotated[str, Help("auto, cpu, cuda or cuda:N.")] = "auto"
-    precision: Annotated[
-        Precision, Help("auto: the fastest engine that agrees with the model. fp32: exact.")
-    ] = "auto"
-    batch_size: Annotated[
-        _Count | None, Help("Items in one call to the model, in place of the engine's best.")
-    ] = None
-    ray: Annotated[str | None, Help("Embed on the Ray cluster at this address.", "ADDRESS")] = None
+    device: Annotated[str, "auto, cpu, cuda or cuda:N."] = "auto"
+    precision: Annotated[Precision, "auto: a fast engine near the model. fp32: exact."] = "auto"
+    batch_size: Annotated[_Count | None, "Items in one call to the model, if not its best."] = None
+    ray: Annotated[str | None, "Embed on the Ray cluster at this address.", "ADDRESS"] = None
 
     modality: Annotated[
         Literal["image", "text"] | None,
-        Help("What bare vectors stand for; for apply and drift, also which modality to use."),
+        "What bare vectors stand for; for find, apply and drift, also which items to use.",
     ] = None
-    vector_column: Annotated[str | None, Help("The vectors' column in Parquet or .npz.")] = None
-    text_column: Annotated[
-        str | None, Help("A table's column of texts, by name or number from 1.")
-    ] = None
-    path_column: Annotated[str | None, Help("A table's column of picture paths or bytes.")] = None
-    id_column: Annotated[str | None, Help("The column of the items' names.")] = None
-    label_column: Annotated[
-        str | None, Help("The column of the labels, by name or number from 1.")
-    ] = None
-    group_column: Annotated[
-        str | None, Help("The column that marks related items, such as frames of one video.")
-    ] = None
+    vector_column: Annotated[str | None, "The vectors' column in Parquet or .npz."] = None
+    text_column: Annotated[str | None, "The column of texts, by name or number from 1."] = None
+    path_column: Annotated[str | None, "The column of picture paths or bytes."] = None
+    id_column: Annotated[str | None, "The column of the items' names."] = None
+    label_column: Annotated[str | None, "The column of labels, by name or number from 1."] = None
+    group_column: Annotated[str | None, "The column that marks related items."] = None
     label_from_name: Annotated[
-        str | None, Help("A file's label is the first group of this match on its stem.", "REGEX")
+        str | None, "A file's label is the first group of this match on its stem.", "REGEX"
     ] = None
     group_from_name: Annotated[
-        str | None, Help("The same, for the group of related items that a file is in.", "REGEX")
+        str | None, "The same, to mark related files, such as frames of one video.", "REGEX"
     ] = None
-    encoding: Annotated[
-        str | None, Help("The encoding of tables and texts, if it is not UTF-8.", "NAME")
-    ] = None
-    include: Annotated[
-        list[str] | None, Help("Read only the files of a folder that match, as '*.jpg'.", "GLOB")
-    ] = None
-    max_per_class: Annotated[
-        _Count | None, Help("Use a seeded sample of this many items of each class.")
-    ] = None
-    strict: Annotated[bool, Help("Make a skipped file an error.")] = False
+    encoding: Annotated[str | None, "The encoding of tables and texts, if not UTF-8."] = None
+    include: Annotated[_Words, "Read only a folder's files that match, as '*.jpg'.", "GLOB"] = None
+    max_per_class: Annotated[_Count | None, "Use a seeded sample of N items of each class."] = None
+    strict: Annotated[bool, "Make a skipped file an error."] = False
+    seed: Annotated[int, Meta(ge=0, le=2**62), "Fixes the folds, samples and shuffles."] = 0
 
     k: Annotated[
         _Count | Literal["auto"],
-        Help("How many dimensions to keep, or auto to choose by cross-validation.", "N|auto"),
+        "How many dimensions to keep, or auto to choose by cross-validation.",
+        "N|auto",
     ] = "auto"
-    threshold: Annotated[
-        _Size | None, Help("Keep the dimensions that score at least this, in place of --k.")
-    ] = None
+    threshold: Annotated[_Size | None, "Keep the dimensions that score at least X."] = None
     select: Annotated[
-        Select,
-        Help("top: each dimension by its own score. conditional: by what it adds to those kept."),
+        Select, "top: each dimension by its own score. conditional: by what it adds to those kept."
     ] = "auto"
     metric: Annotated[
         Metric,
-        Help(
-            f"What to rank dimensions by: {', '.join(get_args(Metric))}. "
-            "Any but rdd implies --select top.",
-            "NAME",
-        ),
+        f"Rank dimensions by {', '.join(get_args(Metric))}. Any but rdd implies --select top.",
+        "NAME",
     ] = "rdd"
     shared: Annotated[
         bool | None,
-        Help(
-            "One mask for all classes, as by default, or one for each pair of them.",
-            flags="--shared/--per-pair",
-        ),
+        "One mask for all classes, as by default, or one for each pair of them.",
+        "--shared/--per-pair",
     ] = None
-    label_file: Annotated[
-        str | None, Help("Label words from a file, with one [CLASS=]WORDS a line.", "FILE")
-    ] = None
-    label_names: Annotated[bool, Help("Take each class's name as its label words.")] = False
-    seed: Annotated[
-        Annotated[int, Meta(ge=0, le=2**62)], Help("Fixes the folds, samples and shuffles.")
-    ] = 0
+    label_file: Annotated[str | None, "Label words, with one [CLASS=]WORDS a line.", "FILE"] = None
+    label_names: Annotated[bool, "Take each class's name as its label words."] = False
 
-    rule: Annotated[
-        Rule, Help("fitted: answer by the mask's weights. cosine: by the nearest class mean.")
-    ] = "fitted"
-    force_choice: Annotated[bool, Help("Never answer 'unrelated', and take classes as even.")] = (
-        False
-    )
+    rule: Annotated[Rule, "Answer by the mask's weights, or by the nearest class mean."] = "fitted"
+    force_choice: Annotated[bool, "Never answer 'unrelated', and take classes as even."] = False
     shares: Annotated[
-        list[str] | None,
-        Help(
-            "How common the classes are. auto, the default, estimates that from a large batch.",
-            "auto|even|CLASS=X",
-        ),
+        _Words,
+        "How common the classes are. auto, the default, estimates that from a large batch.",
+        "auto|even|CLASS=X",
     ] = None
-    min_probability: Annotated[
-        _Share | None, Help("Answer 'undecided' below this probability.")
-    ] = None
+    min_probability: Annotated[_Share | None, "Answer 'undecided' below this probability."] = None
     label_next: Annotated[
-        Annotated[int, Meta(ge=1, le=1000)] | None,
-        Help("Name this many items whose labels would teach most."),
+        Annotated[int, Meta(ge=1, le=1000)] | None, "Name N items whose labels would teach most."
     ] = None
 
-    min_accuracy: Annotated[
-        _Share | None, Help("The least accuracy (0 to 1), with each class counting equally.")
-    ] = None
+    min_accuracy: Annotated[_Share | None, "The least mean accuracy of the classes, 0 to 1."] = None
     min_separation: Annotated[
-        Annotated[float, Meta(ge=-2, le=2)] | None,
-        Help("The least separation under the mask."),
+        Annotated[float, Meta(ge=-2, le=2)] | None, "The least separation under the mask."
     ] = None
     min_precision: Annotated[
-        list[str] | None,
-        Help("The least share of a class's answers that must be right.", "[CLASS=]X"),
+        _Words, "The least share of a class's answers that is right.", "[CLASS=]X"
     ] = None
-    min_recall: Annotated[
-        list[str] | None,
-        Help("The least share of a class's items that must be found.", "[CLASS=]X"),
-    ] = None
+    min_recall: Annotated[_Words, "The least share of a class that is found.", "[CLASS=]X"] = None
     max_drop: Annotated[
-        _Share | None,
-        Help("How far accuracy and mean F1 may lie under the baseline's."),
+        _Share | None, "How far accuracy and mean F1 may lie under the baseline's."
     ] = None
-    expect: Annotated[str | None, Help("The class that every answer must be.", "CLASS")] = None
-    alpha: Annotated[Annotated[float, Meta(ge=0.0001, lt=1)], Help("The false-alarm rate.")] = 0.01
-    min_effect: Annotated[_Size, Help("Ignore a change whose effect is smaller.")] = 0.0
+    expect: Annotated[str | None, "The class that every answer must be.", "CLASS"] = None
+    alpha: Annotated[float, Meta(ge=0.0001, lt=1), "The false-alarm rate."] = 0.01
+    min_effect: Annotated[_Size, "Ignore a change whose effect is smaller."] = 0.0
 
     @property
     def conditional(self) -> bool:
@@ -182,19 +131,24 @@ class Settings(Struct, frozen=True):
         return self.select != "top" and self.metric == "rdd" and self.threshold is None
 
 
+KINDS = get_type_hints(Settings)  # less their ranges
+HELP = {
+    name: [each for each in declared.__metadata__ if isinstance(each, str)]
+    for name, declared in Settings.__annotations__.items()
+}
+
+
 # The settings that each Python function takes as keywords, so that an editor can check a call.
-class _ConfigOption(TypedDict, total=False):
+class _ModelOptions(TypedDict, total=False):
     config: StrPath | None
-
-
-class _ModelOptions(_ConfigOption, total=False):
     model: str | None
     device: str
     precision: Precision
     batch_size: int | None
 
 
-class ApplyOptions(_ConfigOption, total=False):
+class ApplyOptions(TypedDict, total=False):
+    config: StrPath | None
     modality: Literal["image", "text"] | None
     vector_column: str | None
     id_column: str | None
@@ -270,26 +224,10 @@ class DriftOptions(ReadingOptions, total=False):
     min_effect: float
 
 
-class Declaration(NamedTuple):
-    name: str
-    kind: Any  # the type, less its range
-    default: Any
-    help: Help
-
-
-def declaration(name: str) -> Declaration:
-    annotated = Settings.__annotations__[name]
-    kind = annotated.__origin__
-    if get_origin(kind) is not Literal and (choices := get_args(kind)):
-        first, second = (c.__origin__ if hasattr(c, "__metadata__") else c for c in choices)
-        kind = first | second
-    return Declaration(name, kind, getattr(Settings(), name), annotated.__metadata__[-1])
-
-
 def lists_options(function: Function) -> Function:
     """Add the help of each of a function's `**options` to its docstring."""
     [options] = get_args(function.__annotations__["options"])
-    lines = [f"    {name}: {declaration(name).help.text}" for name in options.__annotations__]
+    lines = [f"    {name}: {HELP[name][0]}" for name in options.__annotations__]
     lines = [textwrap.fill(line, 88, subsequent_indent=8 * " ") for line in lines]
     function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", *lines])
     return function
@@ -303,32 +241,19 @@ def resolve_settings(options: Mapping[str, Any], accepted: type) -> Settings:
     names = accepted.__annotations__
     if foreign := [name for name in options if name not in names]:
         raise InputError(f"unknown option '{foreign[0]}'. The options here are: {', '.join(names)}")
-    given = {name: _plain(value) for name, value in options.items() if value is not None}
+    given = {name: value for name, value in options.items() if value is not None}
     given = _checked(given, "bad option")
     stored = _read_config(Path(given["config"])) if "config" in given else {}
-    stored = {name: value for name, value in stored.items() if name in names}
-    if given.keys() & {"k", "threshold"}:  # two ways to say one thing: either overrides both
-        stored = {name: value for name, value in stored.items() if name not in ("k", "threshold")}
-    settings = Settings(**stored | given)
-    kind, _, index = settings.device.partition(":")
-    if settings.device not in ("auto", "cpu", "cuda") and not (
-        kind == "cuda" and index.isdecimal()
-    ):
-        raise InputError(
-            f"clipsel does not run on --device {settings.device}: give cpu or cuda[:N]"
-        )
+    sizes = {"k", "threshold"}  # two ways to say one thing: either overrides both
+    taken = names.keys() - sizes if given.keys() & sizes else names.keys()
+    settings = Settings(**{name: stored[name] for name in stored.keys() & taken} | given)
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device := settings.device):
+        raise InputError(f"clipsel does not run on --device {device}: give cpu or cuda[:N]")
     if settings.k != "auto" and settings.threshold is not None:
         raise InputError("--k and --threshold both set the mask's size: give one of them")
     if settings.select == "conditional" and not settings.conditional:
         raise InputError("--threshold and --metric rank dimensions one by one: use --select top")
     return settings
-
-
-def _plain(value: Any) -> Any:
-    """Turn a path or a numpy scalar into the builtin that msgspec takes."""
-    if isinstance(value, Path):
-        return str(value)
-    return value.item() if hasattr(value, "item") else value
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -359,18 +284,22 @@ def _checked(values: Mapping[str, Any], where: str) -> dict[str, Any]:
         except msgspec.ValidationError as error:
             reason = str(error)
             if reason.startswith("Invalid enum"):
-                reason = f"it must be {' or '.join(_choices(declaration(name).kind))}"
+                reason = f"it must be {' or '.join(_choices(KINDS[name]))}"
             raise InputError(f"{where}: {name.replace('_', '-')} = {value!r}: {reason}") from error
     return checked
 
 
 def _as_declared(name: str, value: Any) -> Any:
     """Put a value as people type it into the form that its setting declares."""
+    if isinstance(value, Path):
+        value = str(value)
+    if hasattr(value, "item"):  # a numpy scalar
+        value = value.item()
     if name == "k" and isinstance(value, str) and value.isdecimal():
         return int(value)
     if name.endswith("_column") and type(value) is int:
         return str(value)
-    if declaration(name).kind != list[str] | None:
+    if KINDS[name] != _Words:
         return value
     if isinstance(value, Mapping):
         return [f"{key}={each}" for key, each in value.items()]
@@ -378,8 +307,6 @@ def _as_declared(name: str, value: Any) -> Any:
 
 
 def _choices(kind: Any) -> list[str]:
-    if get_origin(kind) is Literal:
-        return list(get_args(kind))
-    if get_origin(kind) is Annotated:
-        return ["a whole number"]
+    if kind is int or isinstance(kind, str):
+        return [kind if isinstance(kind, str) else "a whole number"]
     return [choice for each in get_args(kind) for choice in _choices(each)]

@@ -1,12 +1,13 @@
 """What shell scripts rely on: exit codes, streams, settings and safe outputs."""
 
 import errno
+import io
 import os
 import pty
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,7 +15,7 @@ import numpy as np
 import pytest
 
 import clipsel
-from clipsel.cli.main import _expanded
+from clipsel.cli.main import _expanded, main
 from clipsel.cli.streams import emit
 from clipsel.settings import Settings, resolve_settings
 from tests.helpers import CLIPSEL, ROOT, cloud, installed
@@ -69,6 +70,15 @@ def test_a_closed_pipe_is_quiet_and_the_gate_still_counts(mask, options, code):
     run.stdout.close()
     assert run.wait() == code
     assert [line[:12] for line in run.stderr] == [b"gate failed:"] * code
+
+
+@pytest.mark.parametrize("form", [[], ["--json"], ["--csv"], ["--jsonl"]])
+def test_stdout_may_be_a_stream_of_text_alone(cli, mask, form):
+    os.rename("a.npy", "é.npy")
+    arguments = ["compare", "é.npy", "-m", mask, *form]
+    with redirect_stdout(io.StringIO()) as stream:
+        assert main(arguments) == 0
+    assert "é.npy:0" in stream.getvalue() and stream.getvalue() == cli(*arguments).out
 
 
 def test_a_full_disk_exits_3(mask):

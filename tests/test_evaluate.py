@@ -49,9 +49,7 @@ def test_the_figures_are_scikit_learns(cli, mask):
     assert [e["probability"] for e in found["errors"]] == approx(
         sorted((w.probability for w in wrong), reverse=True), abs=1e-5
     )
-    assert (
-        "7 item(s) whose label the mask does not know: c" in cli("evaluate", "new", "-m", mask).out
-    )
+    assert "7 items whose label the mask does not know: c" in cli("evaluate", "new", "-m", mask).out
 
 
 @pytest.mark.parametrize("copies", [1, 5])

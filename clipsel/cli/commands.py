@@ -1,40 +1,39 @@
-"""The commands."""
+"""The commands. A flag is the keyword of the same name in the command's Python function."""
 
-import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 import typer
 from typer import Argument, Option
 
 import clipsel
 from clipsel import settings
-from clipsel.cli.find import find
-from clipsel.cli.options import (
-    Classes,
-    GroupedCommand,
-    Json,
-    Labels,
-    MaskFile,
-    Quiet,
-    Report,
-    VectorOutput,
-    with_settings,
-)
-from clipsel.cli.streams import answer_in_lines, answer_whole, emit, log, working
+from clipsel.cli.options import GroupedCommand, flag, takes
+from clipsel.cli.streams import answer_in_lines, answer_whole, emit, note, tell, working
 from clipsel.errors import InputError
-from clipsel.render import documents, wording
-from clipsel.render.answers import CsvLayout, JsonLayout, TableLayout
-from clipsel.results import CacheInfo, Export
+from clipsel.render import documents, terminal, wording
 
-_PLAIN: dict[str, Any] = {
-    "rich_markup_mode": None,
-    "no_args_is_help": True,
-    "add_completion": False,
-}
+_PLAIN: dict[str, Any] = {"rich_markup_mode": None, "no_args_is_help": True}
+
+Classes = Annotated[
+    list[str], Argument(help="A folder or file for each class, or one that holds the classes.")
+]
+Items = Annotated[list[str], Argument(help="Pictures, folders, tables, files of lines or vectors.")]
+VectorOutput = Annotated[
+    str, Option("--output", "-o", metavar="FILE", help="A .npz, .npy or .parquet file.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+_CSV = flag("--csv", "Print CSV.", bool)
+_LABELS = flag("--label -l [CLASS=]WORDS", "Words for a class; one for each.", list[str])
+_MASK = flag("--mask -m FILE", "A mask from score.")
+_REPORT = flag("--report FILE.html", "Also write a report page.")
 
 app = typer.Typer(
     pretty_exceptions_enable=False,
+    add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"]},
     **_PLAIN,
 )
@@ -62,52 +61,32 @@ def _main(
 
 
 @app.command(cls=GroupedCommand, epilog="photos/ -o mask.json")
-@with_settings(settings.ScoreOptions)
-def score(
-    sources: Classes,
-    output: Annotated[
-        str | None,
-        Option("--output", "-o", metavar="FILE", help="The mask. [default: <a>-vs-<b>.mask.json]"),
-    ] = None,
-    label: Labels = None,
-    test: Annotated[
-        str | None, Option(metavar="SOURCE", help="Labelled items to judge the mask on as well.")
-    ] = None,
-    suspects: Annotated[
-        str | None, Option(metavar="FILE.csv", help="Write every label that looks wrong.")
-    ] = None,
-    relabel: Annotated[
-        list[str] | None,
-        Option(metavar="FILE.csv", help="Take the labels of such a file, corrected."),
-    ] = None,
-    report: Report = None,
-    json: Json = False,
-    quiet: Quiet = False,
-    **options: Any,
-) -> None:
+@takes(
+    settings.ScoreOptions,
+    output=flag("--output -o FILE", "The mask. [default: <a>-vs-<b>.mask.json]"),
+    labels=_LABELS,
+    test=flag("--test SOURCE", "Labelled items to judge the mask on as well."),
+    suspects=flag("--suspects FILE.csv", "Write every label that looks wrong."),
+    relabel=flag("--relabel FILE.csv", "Take the labels of such a file, corrected.", list[str]),
+    report=_REPORT,
+)
+def score(sources: Classes, **options: Any) -> None:
     """Make a mask from labelled examples, and say how often it is right."""
-    with working(quiet) as progress:
-        result = clipsel.score(
-            *sources,
-            labels=label or (),
-            output=output,
-            save=True,
-            test=test,
-            suspects=suspects,
-            relabel=relabel,
-            report=report,
-            progress=progress,
-            **options,
-        )
-    from clipsel.render.terminal import score_text
-
-    emit(documents.score_document(result) if json else score_text(result))
-    if result.failed_gates:
-        raise GateFailed(*result.failed_gates)
+    _check_gates(_run(clipsel.score, *sources, save=True, **options).failed_gates)
 
 
 @app.command(cls=GroupedCommand, epilog="new_photos/ --mask mask.json")
-@with_settings(settings.CompareOptions)
+@takes(
+    settings.CompareOptions,
+    mask=_MASK,
+    examples=flag("--examples -e SOURCE", "Examples of a class, or of several.", list[str]),
+    labels=_LABELS,
+    texts=flag("--text -t TEXT", "A query typed in place.", list[str]),
+    copy_to=flag("--copy-to DIR", "Copy each file into a subfolder for its answer."),
+    report=_REPORT,
+    csv=_CSV,
+    jsonl=flag("--jsonl", "Print each answer at once, as a line of JSON.", bool),
+)
 def compare(
     queries: Annotated[
         list[str] | None,
@@ -115,179 +94,129 @@ def compare(
             help="Pictures, folders, tables, files of lines or vectors; - for paths on stdin."
         ),
     ] = None,
-    mask: MaskFile = None,
-    examples: Annotated[
-        list[str] | None,
-        Option(
-            "--examples",
-            "-e",
-            metavar="SOURCE",
-            help="Examples of a class, or a folder of classes.",
-        ),
-    ] = None,
-    label: Labels = None,
-    text: Annotated[
-        list[str] | None, Option("--text", "-t", help="A query typed in place.")
-    ] = None,
-    report: Report = None,
-    json: Json = False,
-    jsonl: Annotated[
-        bool, Option("--jsonl", help="Print each answer at once, as a line of JSON.")
-    ] = False,
-    csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
-    copy_to: Annotated[
-        str | None, Option(metavar="DIR", help="Copy each file into a subfolder for its answer.")
-    ] = None,
-    quiet: Quiet = False,
     **options: Any,
 ) -> None:
     """Answer "kitten or puppy?" from a mask, examples or labels."""
-    if json + jsonl + csv > 1:
-        raise InputError("--json, --jsonl and --csv all go to stdout: give one of them")
-    ask = partial(
-        clipsel.compare,
-        *queries or (),
-        texts=text or (),
-        mask=mask,
-        examples=examples or (),
-        labels=label or (),
-        copy_to=copy_to,
-        report=report,
-        **options,
-    )
-    layout = JsonLayout() if json else CsvLayout() if csv else TableLayout(sys.stdout.encoding)
-    if jsonl:
-        only_prints = not (copy_to or report or options["expect"] or options["config"])
+    form, quiet = _pop_form(options), options.pop("quiet", False)
+    ask = partial(clipsel.compare, *queries or (), **options)
+    if form == "jsonl":
+        only_prints = options.keys().isdisjoint(["copy_to", "report", "expect", "config"])
         result = answer_in_lines(ask, quiet, only_prints=only_prints)
     else:
-        result = answer_whole(ask, layout, quiet)
+        result = answer_whole(ask, form, quiet)
     notes = wording.omissions(result.skipped, result.truncated)
-    if csv or jsonl:  # the table and the JSON document say these themselves
+    if form in ("csv", "jsonl"):  # the table and the JSON document say these themselves
         notes += [f"Label next: {wording.named(s.item, s.text)}" for s in result.label_next]
         notes += wording.share_notes(result)
-    for note in notes:
-        log.warning(note)
+    note(notes)
     if result.unanswered:
         first = result.unanswered[0]
         raise InputError(
             f"{len(result.unanswered)} could not be answered, first {first.item}: {first.reason}"
         )
-    if result.failed_gates:
-        raise GateFailed(*result.failed_gates)
+    _check_gates(result.failed_gates)
 
 
-app.command(cls=GroupedCommand, epilog='pile/ --label "a metal can" --answers a.csv --review')(find)
+@app.command(cls=GroupedCommand, epilog='pile/ --label "a metal can" --answers a.csv --review')
+@takes(
+    settings.FindOptions,
+    labels=flag("--label -l [NAME=]WORDS", "What you want.", list[str]),
+    examples=flag("--examples -e SOURCE", "Items that you want.", list[str]),
+    answers=flag("--answers FILE.csv", "Your yes or no for some of the items."),
+    review=flag("--review", "Ask in a page on this machine.", bool),
+    ask=flag("--ask", "Add N rows to the answers, to fill in.", int),
+    top=flag("--top", "Return the N best items.", int),
+    min_precision=flag("--min-precision", "Cut where this share (0 to 1) should be right.", float),
+    copy_to=flag("--copy-to DIR", "Copy the matches here."),
+    output=flag("--output -o FILE", "Write a mask for new items."),
+    report=_REPORT,
+    csv=_CSV,
+)
+def find(pile: Items, *, review: bool = False, quiet: bool = False, **options: Any) -> None:
+    """Get one thing out of an unsorted pile, from words or a few examples."""
+    form, answers = _pop_form(options), options.get("answers")
+    with working(quiet) as progress:
+        found = clipsel.find(*pile, review=review and _tell_address, progress=progress, **options)
+    steps = [f"Wrote the mask {options['output']}."] if found.mask else []
+    if options.get("ask"):
+        added = f"Added {wording.counted(found.asked, 'question')} to {answers}."
+        steps.append(f"{added} Write yes or no as each label, and run this again.")
+    elif found.stage in ("ranked", "cut"):
+        flags = "--review" if answers else "--answers answers.csv --review"
+        steps.append(f"To answer some questions in your browser, run this with {flags}.")
+    if form == "csv":
+        emit(documents.matches_csv(found.matches))
+        note([*wording.found_summary(found), *steps])
+    else:
+        emit(documents.document("find", found) if form == "json" else terminal.found(found, steps))
+    note(wording.omissions(found.skipped, found.truncated))
 
 
 @app.command(cls=GroupedCommand, epilog="test_photos/ --mask mask.json --min-recall 0.9")
-@with_settings(settings.EvaluateOptions)
+@takes(
+    settings.EvaluateOptions,
+    baseline=flag("--baseline FILE", "Another mask to measure on the same items."),
+    report=_REPORT,
+)
 def evaluate(
     sources: Classes,
     mask: Annotated[str, Option("--mask", "-m", metavar="FILE", help="A mask from score.")],
-    baseline: Annotated[
-        str | None, Option(metavar="FILE", help="Another mask to measure on the same items.")
-    ] = None,
-    report: Report = None,
-    json: Json = False,
-    quiet: Quiet = False,
     **options: Any,
 ) -> None:
     """Measure a mask on labelled items."""
-    with working(quiet) as progress:
-        result = clipsel.evaluate(
-            *sources, mask=mask, baseline=baseline, report=report, progress=progress, **options
-        )
-    from clipsel.render.terminal import evaluation_text
-
-    emit(documents.document("evaluate", result) if json else evaluation_text(result))
-    if result.failed_gates:
-        raise GateFailed(*result.failed_gates)
+    _check_gates(_run(clipsel.evaluate, *sources, mask=mask, **options).failed_gates)
 
 
 @app.command(cls=GroupedCommand, epilog="photos/")
-@with_settings(settings.ReadingOptions)
-def explain(
-    sources: Classes,
-    words: Annotated[
-        list[str] | None, Option("--words", "-w", help="A word or phrase of your own to test.")
-    ] = None,
-    json: Json = False,
-    quiet: Quiet = False,
-    **options: Any,
-) -> None:
+@takes(
+    settings.ReadingOptions,
+    words=flag("--words -w WORDS", "A word or phrase of your own to test.", list[str]),
+)
+def explain(sources: Classes, **options: Any) -> None:
     """Say in words what tells the classes apart, and find shortcuts."""
-    with working(quiet) as progress:
-        result = clipsel.explain(*sources, words=words or (), progress=progress, **options)
-    from clipsel.render.terminal import explanation_text
-
-    emit(documents.document("explain", result) if json else explanation_text(result))
+    _run(clipsel.explain, *sources, **options)
 
 
 @app.command(cls=GroupedCommand, epilog="photos/ -o vectors.npz")
-@with_settings(settings.EmbedOptions)
-def embed(
-    sources: Annotated[
-        list[str], Argument(help="Pictures, folders, tables, files of lines or vectors.")
-    ],
-    output: VectorOutput,
-    json: Json = False,
-    quiet: Quiet = False,
-    **options: Any,
-) -> None:
+@takes(settings.EmbedOptions)
+def embed(sources: Items, output: VectorOutput, **options: Any) -> None:
     """Export unit vectors, with their names and labels."""
-    with working(quiet) as progress:
-        result = clipsel.embed(*sources, output=output, progress=progress, **options)
-    _show_export("embed", result, json)
+    result = _run(clipsel.embed, *sources, output=output, **options)
+    note(wording.omissions(result.skipped, result.truncated))
 
 
 @app.command(cls=GroupedCommand, epilog="mask.json vectors.npz -o small.npz")
-@with_settings(settings.ApplyOptions)
+@takes(
+    settings.ApplyOptions,
+    pair=flag("--pair A B", "Which two classes, if there are more.", tuple[str, str]),
+)
 def apply(
     mask: Annotated[str, Argument(help="A mask from score.")],
     vectors: Annotated[list[str], Argument(help="Vector files, or folders of them.")],
     output: VectorOutput,
-    pair: Annotated[
-        tuple[str, str] | None, Option(metavar="A B", help="Which two classes, if there are more.")
-    ] = None,
-    json: Json = False,
-    quiet: Quiet = False,
     **options: Any,
 ) -> None:
     """Cut stored vectors down to a mask."""
-    with working(quiet) as progress:
-        result = clipsel.apply(
-            mask, *vectors, output=output, pair=pair, progress=progress, **options
-        )
-    _show_export("apply", result, json)
+    result = _run(clipsel.apply, mask, *vectors, output=output, **options)
+    note(wording.omissions(result.skipped, result.truncated))
 
 
 @app.command(cls=GroupedCommand, epilog="last_week/ this_week/")
-@with_settings(settings.DriftOptions)
+@takes(settings.DriftOptions, mask=_MASK, report=_REPORT)
 def drift(
     reference: Annotated[str, Argument(help="The data as it was.")],
     new: Annotated[str, Argument(help="The data as it is now.")],
-    mask: MaskFile = None,
-    report: Report = None,
-    json: Json = False,
-    quiet: Quiet = False,
     **options: Any,
 ) -> None:
     """Test whether the data has changed. Exits 1 if so."""
-    with working(quiet) as progress:
-        result = clipsel.drift(
-            reference, new, mask=mask, report=report, progress=progress, **options
-        )
-    from clipsel.render.terminal import drift_text
-
-    emit(documents.document("drift", result) if json else drift_text(result))
-    if result.drift:
+    if _run(clipsel.drift, reference, new, **options).drift:
         raise GateFailed
 
 
 @cache.command()
 def info(json: Json = False) -> None:
     """Show where the cache is and what it holds."""
-    _show_cache(clipsel.cache_info(), json)
+    _show("cache", clipsel.cache_info(), json)
 
 
 @cache.command()
@@ -296,14 +225,37 @@ def clear(
     json: Json = False,
 ) -> None:
     """Remove the cached vectors."""
-    _show_cache(clipsel.cache_clear(everything=everything), json)
+    _show("cache", clipsel.cache_clear(everything=everything), json)
 
 
-def _show_export(kind: str, result: Export, json: bool) -> None:
-    for line in wording.omissions(result.skipped, result.truncated):
-        log.warning(line)
-    emit(documents.document(kind, result, "batch") if json else wording.exported(result) + "\n")
+def _run(function: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
+    """Call a command's function, and print its result."""
+    json = options.pop("json", False)
+    with working(options.pop("quiet", False)) as progress:
+        result = function(*inputs, progress=progress, **options)
+    _show(function.__name__, result, json)
+    return result
 
 
-def _show_cache(found: CacheInfo, json: bool) -> None:
-    emit(documents.document("cache", found) if json else wording.cache_summary(found) + "\n")
+def _show(command: str, result: Any, json: bool) -> None:
+    emit(documents.document(command, result) if json else terminal.text(result))
+
+
+def _pop_form(options: dict[str, Any]) -> str:
+    """Take the choice of what to print out of the options."""
+    forms = [name for name in ("json", "jsonl", "csv") if options.pop(name, False)]
+    if len(forms) > 1:
+        raise InputError(f"--{forms[0]} and --{forms[1]} both go to stdout: give one of them")
+    return forms[0] if forms else "table"
+
+
+def _check_gates(failed: list[str]) -> None:
+    if failed:
+        raise GateFailed(*failed)
+
+
+def _tell_address(address: str) -> None:
+    port = urlsplit(address).port
+    tell(f"Open {address}")
+    tell(f"From another machine, first run: ssh -L {port}:127.0.0.1:{port} THIS_HOST")
+    tell("Each answer is saved at once. Press Finish there, or Ctrl-C here, for the result.")

@@ -1,63 +1,38 @@
-"""The flags that several commands take."""
+"""Turns declarations into a command's flags, and groups them in its help."""
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from clipsel.settings import FitOptions, ReadingOptions, declaration
+from clipsel.settings import HELP, KINDS, FitOptions, ReadingOptions, Settings
 
-Command = TypeVar("Command", bound=Callable[..., None])
+Command = Callable[..., None]
 
+_METAVARS = {int | None: "N", float | None: "X", str | None: "NAME"}
+_GATES = "min_accuracy", "min_separation", "min_precision", "min_recall", "max_drop", "expect"
 # The groups of --help, after the common options. An option goes to the first that has it.
 _GROUPS = {
-    "What the result must reach": {
-        "min_accuracy",
-        "min_separation",
-        "min_precision",
-        "min_recall",
-        "max_drop",
-        "expect",
-    },
+    "What the result must reach": set(_GATES),
     "How the mask is made": FitOptions.__annotations__.keys() - {"seed"},
     "The model": {"device", "precision", "batch_size", "ray"},
     "How sources are read": ReadingOptions.__annotations__.keys() - {"model", "config"},
 }
 
-Classes = Annotated[
-    list[str],
-    typer.Argument(
-        help="A folder or file for each class, or a folder or table that holds classes."
-    ),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="No progress and no notes.")]
-Report = Annotated[str | None, typer.Option(metavar="FILE.html", help="Also write a report page.")]
-MaskFile = Annotated[
-    str | None, typer.Option("--mask", "-m", metavar="FILE", help="A mask from score.")
-]
-VectorOutput = Annotated[
-    str, typer.Option("--output", "-o", metavar="FILE", help="A .npz, .npy or .parquet file.")
-]
-Labels = Annotated[
-    list[str] | None,
-    typer.Option("--label", "-l", metavar="[CLASS=]WORDS", help="Words for a class; one for each."),
-]
-
 
 class GroupedCommand(TyperCommand):
-    """Lists its options in groups, the common ones first, and then its examples."""
+    """Lists its options in groups, the common ones first, and then its example."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
-        sections |= {title: [] for title in _GROUPS}
+        sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", "Options", *_GROUPS)}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
-                titles = [title for title, names in _GROUPS.items() if parameter.name in names]
-                is_argument = parameter.param_type_name == "argument"
-                sections["Arguments" if is_argument else (titles or ["Options"])[0]].append(record)
+            group = next((t for t, names in _GROUPS.items() if parameter.name in names), "Options")
+            if parameter.param_type_name == "argument":  # typer would show its Python type
+                sections["Arguments"].append((parameter.name, getattr(parameter, "help", "")))
+            else:
+                sections[group].append(parameter.get_help_record(ctx))
         for title, records in sections.items():
             if records:
                 with formatter.section(title):
@@ -68,12 +43,31 @@ class GroupedCommand(TyperCommand):
             formatter.write(f"  clipsel {self.name} {self.epilog}\n")
 
 
-def with_settings(options: type) -> Callable[[Command], Command]:
-    """Offer these settings as flags. They arrive in the command's **options, None if not given."""
+def flag(usage: str, text: str, kind: Any = str) -> Any:
+    """Declare a flag. `usage` is as in "--output -o FILE"; what it leaves out has a default."""
+    spellings = [word for word in usage.split() if word.startswith("-")]
+    metavar = " ".join(usage.split()[len(spellings) :]) or _METAVARS.get(kind | None)
+    option = typer.Option(*spellings, help=text, metavar=metavar, show_default=False)
+    return Annotated[kind | None, option]
 
-    def with_flags(command: Command) -> Command:
-        *own, _ = inspect.signature(command).parameters.values()
-        parameters = [*own, *map(_flag, options.__annotations__)]
+
+def takes(settings: type, **flags: Any) -> Callable[[Command], Command]:
+    """Give a command these flags and settings. It gets those that were typed, as keywords."""
+    flags["json"] = flag("--json", "Print JSON.", bool)
+    flags["quiet"] = flag("--quiet -q", "No progress and no notes.", bool)
+    flags |= {name: _setting(name) for name in settings.__annotations__}
+
+    def with_flags(function: Command) -> Command:
+        def command(**given: Any) -> None:
+            function(**{name: value for name, value in given.items() if value is not None})
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters = [
+            p for p in inspect.signature(function).parameters.values() if p.kind < keyword
+        ]
+        for name, kind in flags.items():
+            parameters.append(inspect.Parameter(name, keyword, default=None, annotation=kind))
+        command.__name__, command.__doc__ = function.__name__, function.__doc__
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {each.name: each.annotation for each in parameters}
         return command
@@ -81,13 +75,8 @@ def with_settings(options: type) -> Callable[[Command], Command]:
     return with_flags
 
 
-def _flag(name: str) -> inspect.Parameter:
-    _, kind, default, (text, metavar, flags) = declaration(name)
+def _setting(name: str) -> Any:
+    (text, *usage), default = HELP[name], getattr(Settings(), name)
     if default is not None and default is not False:
         text += f" [default: {default}]"
-    spellings = [flags] if flags else []
-    option = typer.Option(*spellings, help=text, metavar=metavar, show_default=False)
-    kind = str if name == "k" else kind  # typer takes no union
-    annotation: Any = Annotated[kind | None, option]
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(name, keyword, default=None, annotation=annotation)
+    return flag("".join(usage), text, str if name == "k" else KINDS[name])  # typer takes no union

@@ -3,6 +3,7 @@
 import errno
 import logging
 import os
+import pickle
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -15,30 +16,41 @@ from clipsel.errors import UnavailableError, cause
 from clipsel.files import plain
 from clipsel.items import Skip
 from clipsel.log import Progress
-from clipsel.render.answers import Layout
-from clipsel.render.documents import encode
+from clipsel.render import documents, terminal
 from clipsel.results import Answer, Comparison
 
 Ask = Callable[..., Comparison]
 
 _SPOOL_BYTES = 2**24
-
-log = logging.getLogger("clipsel")
+_log = logging.getLogger("clipsel")
 
 
 def emit(result: str | bytes) -> bool:
-    """Print a result, and say whether anyone still reads. After `| head`, gates still decide."""
-    if isinstance(result, str):
-        result = result.encode(sys.stdout.encoding, "backslashreplace")
+    """Print a result, and say whether anyone still reads. After `| head`, gates still decide.
+
+    Text takes the encoding of stdout. Bytes are UTF-8, and stay so.
+    """
     try:
-        sys.stdout.buffer.write(result)
-        sys.stdout.buffer.flush()
+        if not hasattr(sys.stdout, "buffer"):  # a StringIO, or a notebook's stream
+            sys.stdout.write(result if isinstance(result, str) else result.decode())
+        elif isinstance(result, str):
+            sys.stdout.buffer.write(result.encode(sys.stdout.encoding, "backslashreplace"))
+        else:
+            sys.stdout.buffer.write(result)
+        sys.stdout.flush()
     except OSError as error:
         _discard(sys.stdout)
-        if not _is_closed_pipe(error):
+        is_closed_on_windows = sys.platform == "win32" and error.errno == errno.EINVAL
+        if not (isinstance(error, BrokenPipeError) or is_closed_on_windows):
             raise UnavailableError(f"cannot write the result: {cause(error)}") from error
         return False
     return True
+
+
+def note(lines: Sequence[str]) -> None:
+    """Print these lines on stderr, unless the run is quiet."""
+    for line in lines:
+        _log.warning(line)
 
 
 def tell(line: str) -> None:
@@ -56,7 +68,7 @@ class _Notes(logging.Handler):
 @contextmanager
 def working(quiet: bool, *, bar: bool = True) -> Iterator[Progress | None]:
     """Show notes from now on, and on a terminal a progress bar while the block runs."""
-    log.handlers, log.propagate = [logging.NullHandler() if quiet else _Notes()], False
+    _log.handlers, _log.propagate = [logging.NullHandler() if quiet else _Notes()], False
     shown = bar and not quiet and sys.stderr.isatty()
     if not shown:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -67,33 +79,20 @@ def working(quiet: bool, *, bar: bool = True) -> Iterator[Progress | None]:
 
 @contextmanager
 def _progress_bar() -> Iterator[Progress]:
-    from rich import progress
     from rich.console import Console
+    from rich.progress import BarColumn, TimeElapsedColumn
+    from rich.progress import Progress as Bars
 
-    columns = (
-        "{task.description}",
-        progress.BarColumn(),
-        "{task.fields[count]}",
-        progress.TimeElapsedColumn(),
-    )
-    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+    columns = "{task.description}", BarColumn(), "{task.fields[count]}", TimeElapsedColumn()
+    with Bars(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Starting", total=None, count="")
 
         def show(stage: str, done: int, total: int | None) -> None:
             bar.tasks[0].total = total  # update() cannot set it back to unknown
-            bar.update(
-                task,
-                description=stage,
-                completed=done,
-                count=f"{done:,}/{total:,}" if total else "",
-            )
+            count = f"{done:,}/{total:,}" if total else ""
+            bar.update(task, description=stage, completed=done, count=count)
 
         yield show
-
-
-def _is_closed_pipe(error: OSError) -> bool:
-    on_windows = sys.platform == "win32" and error.errno == errno.EINVAL
-    return on_windows or isinstance(error, BrokenPipeError)
 
 
 def _discard(stream: TextIO) -> None:
@@ -102,21 +101,24 @@ def _discard(stream: TextIO) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def answer_whole(ask: Ask, layout: Layout, quiet: bool) -> Comparison:
+def answer_whole(ask: Ask, form: str, quiet: bool) -> Comparison:
     """Hold the output back until the run is through, so that an error leaves no half of it."""
+    rows = {"json": documents.json_rows, "csv": documents.csv_rows}.get(form, terminal.table_rows)
     with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
 
         def write(answers: list[Answer]) -> None:
-            spool.write(layout.rows(answers, first=not spool.tell()))
+            pickle.dump(rows(answers, first=not spool.tell()), spool)
 
         with working(quiet) as progress:
             result = ask(on_answers=write, progress=progress)
-        head, tail = layout.frame(result)
-        emit(head)
+        if form == "json":
+            emit(documents.before_answers(result))
+        end = spool.tell()
         spool.seek(0)
-        while block := spool.read(_SPOOL_BYTES):
-            emit(block)
-        emit(tail)
+        while spool.tell() < end:
+            emit(pickle.load(spool))
+    if form != "csv":
+        emit(b"]}\n" if form == "json" else terminal.text(result))
     return result
 
 
@@ -129,7 +131,7 @@ def answer_in_lines(ask: Ask, quiet: bool, *, only_prints: bool) -> Comparison:
 
     def write(values: Sequence[object]) -> None:
         with redirect_stdout(stdout):
-            is_read = emit(b"".join(encode(value) + b"\n" for value in values))
+            is_read = emit(b"".join(documents.encode(value) + b"\n" for value in values))
         if only_prints and not is_read:
             raise typer.Exit
 

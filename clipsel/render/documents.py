@@ -1,32 +1,65 @@
-"""The JSON documents."""
+"""Results as JSON and CSV. Those of `compare` are written a batch of answers at a time."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from clipsel.results import Comparison, Score
+from clipsel.files import csv_text, guarded
+from clipsel.results import Answer, Comparison, Match, Score
 
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")  # JSON allows these raw; terminals act on them
+_ONLY_IN_PYTHON = "mask", "mask_path", "batch", "answers"
+_ANSWER_COLUMNS = "item answer probability runner_up runner_up_probability nearest text"
+_MOST_COSINE_CLASSES = 3  # with more, the columns of cosines would bury the answer
+
+_class_cell = lru_cache(4096)(guarded)
 
 
 def encode(value: Any) -> bytes:
     return _C1_CONTROL.sub(lambda found: b"\\u%04x" % found[1][0], msgspec.json.encode(value))
 
 
-def document(kind: str, result: Any, *without: str) -> bytes:
-    """Encode a struct or dictionary under its format's name."""
-    fields = result if isinstance(result, dict) else msgspec.structs.asdict(result)
-    shown = {name: value for name, value in fields.items() if name not in without}
-    return encode({"format": f"clipsel.{kind}/1"} | shown) + b"\n"
+def document(command: str, result: Any) -> bytes:
+    """Encode a command's result under the name of its format."""
+    fields = msgspec.structs.asdict(result) if isinstance(result, msgspec.Struct) else vars(result)
+    shown: dict[str, Any] = {"format": f"clipsel.{command}/1"}
+    if isinstance(result, Score):
+        shown |= {"mask": result.mask_path, "model": result.mask.model}
+    shown |= {name: value for name, value in fields.items() if name not in _ONLY_IN_PYTHON}
+    if isinstance(result, Comparison):
+        shown["unanswered"] = len(result.unanswered)
+    return encode(shown) + b"\n"
 
 
-def score_document(result: Score) -> bytes:
-    named = {"mask": result.mask_path, "model": result.mask.model}
-    return document("score", named | vars(result) | named, "mask_path")
+def before_answers(result: Comparison) -> bytes:
+    """Give the document of `compare`, up to the bracket that opens its answers."""
+    return document("compare", result).removesuffix(b"}\n") + b',"answers":['
 
 
-def comparison_frame(result: Comparison) -> tuple[bytes, bytes]:
-    """Give what stands before and after the answers, which are written as they come."""
-    fields = vars(result) | {"unanswered": len(result.unanswered)}
-    return document("compare", fields, "answers")[:-2] + b',"answers":[', b"]}\n"
+def json_rows(answers: list[Answer], *, first: bool) -> bytes:
+    listed = encode(answers)[1:-1]
+    return listed if first else b"," + listed
+
+
+def csv_rows(answers: list[Answer], *, first: bool) -> bytes:
+    classes = list(answers[0].before) if len(answers[0].before) <= _MOST_COSINE_CLASSES else []
+    cosines = [guarded(f"{when}:{name}") for when in ("before", "after") for name in classes]
+    rows = [
+        [
+            *(guarded(a.item), _class_cell(a.answer), a.probability),
+            *(_class_cell(a.runner_up), a.runner_up_probability),
+            *(_class_cell(a.nearest), guarded(a.text or "")),
+            *(table[name] for table in (a.before, a.after) for name in classes),
+        ]
+        for a in answers
+    ]
+    return csv_text([_ANSWER_COLUMNS.split() + cosines, *rows] if first else rows).encode()
+
+
+def matches_csv(matches: list[Match]) -> bytes:
+    rows = [
+        [guarded(m.item), m.score, m.probability, m.checked, guarded(m.text or "")] for m in matches
+    ]
+    return csv_text([Match.__struct_fields__, *rows]).encode()

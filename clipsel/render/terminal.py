@@ -1,220 +1,226 @@
 """Shows each command's result in one screen."""
 
 import shlex
+import sys
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
 
-from rich.console import Console, RenderableType
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len
 
+from clipsel import results
 from clipsel.files import plain
 from clipsel.render import wording
-from clipsel.render.wording import shortcut_question, word_list
-from clipsel.results import (
-    ClassResult,
-    Confusion,
-    Dimension,
-    Drift,
-    Evaluation,
-    Explanation,
-    Mistake,
-    Overall,
-    Score,
-)
+from clipsel.results import UNDECIDED, UNRELATED
+
+Rows = list[list[str]]  # a table, with its header first
+Parts = Iterator[str | tuple[str, str] | Rows]  # a tuple is a line and its style
 
 _BAR_CELLS = 10
 _SHOWN, _SHOWN_DIMENSIONS, _MOST_ACTIONS = 5, 3, 3
-_MOST_TABLE_CLASSES = 12
+_MOST_TABLE_CLASSES, _SCREEN_LINES = 12, 30
 
 
-def score_text(result: Score) -> str:
-    console = Console()
-    return _captured(console, _score_parts(result, _block(console)))
+def text(result: Any) -> str:
+    """Give what a command prints of its result. Of `compare`, that is what follows the rows."""
+    shows: dict[type, Any] = {
+        results.Score: _score,
+        results.Comparison: _comparison,
+        results.Evaluation: _evaluation,
+        results.Explanation: _explanation,
+        results.Drift: _drift,
+        results.Export: _export,
+        results.CacheInfo: _cache,
+    }
+    return "".join(map(_printed, shows[type(result)](result)))
 
 
-def _score_parts(result: Score, block: str) -> Iterator[RenderableType]:
-    yield _line(str(result.read), "dim")
-    yield from map(_line, wording.omissions(result.skipped, result.truncated))
+def _score(result: results.Score) -> Parts:
+    yield str(result.read), "dim"
+    yield from wording.omissions(result.skipped, result.truncated)
     for overall in result.overall:
-        yield from _modality(result, overall, block)
+        yield from _modality(result, overall)
     actions = wording.actions(result)
     if result.mask_path:
         next_step = f"Next: clipsel compare NEW --mask {shlex.quote(result.mask_path)}"
         actions = [*actions[: _MOST_ACTIONS - 1], next_step]
-    yield from map(_line, ["", *actions[:_MOST_ACTIONS]])
+    yield from ["", *actions[:_MOST_ACTIONS]]
 
 
-def _modality(result: Score, overall: Overall, block: str) -> Iterator[RenderableType]:
+def _modality(result: results.Score, overall: results.Overall) -> Parts:
     mask, pairs, rule = result.mask, result.hardest_pairs(overall.modality), result.rule
     size, metric = wording.mask_size(pairs), wording.metric_name(mask.metric)
-    yield _line(wording.title(overall) + (f", {mask.model.name}" if mask.model else ""), "dim")
-    yield _line("")
+    yield wording.title(overall) + (f", {mask.model.name}" if mask.model else ""), "dim"
     style = "bold yellow" if overall.verdict == "indistinguishable" else "bold"
-    yield _line(wording.headline(overall, rule), style)
-    yield _line(wording.size_note(overall, rule, mask.width, size))
-    yield from map(_line, wording.basis_notes(overall, rule))
+    yield ""
+    yield wording.headline(overall, rule), style
+    yield wording.size_note(overall, rule, mask.width, size)
+    yield from wording.basis_notes(overall, rule)
     if result.test and overall is result.overall[-1]:
         style = "bold yellow" if result.test.disagrees or result.test.leaks else "bold"
         for line in wording.test_summary(result.test, overall.accuracy(rule)):
-            yield _line(line, style)
+            yield line, style
     if overall.by_class:
-        yield from _heading("The classes are uneven. In a batch with these shares, expect:")
+        yield from ["", "The classes are uneven. In a batch with these shares, expect:"]
         yield from _classes(overall.by_class)
 
-    yield from _heading("The mean cosine of two new items. More separation means clearer classes.")
-    yield _table(wording.separation_rows(overall, mask.width, size))
+    yield from ["", "The mean cosine of two new items. More separation means clearer classes."]
+    yield wording.separation_rows(overall, mask.width, size)
     which = f" for {' vs '.join(pairs[0].classes)}, the hardest pair" if len(pairs) > 1 else ""
-    yield from _heading(
-        f"The top dimensions{which}. {metric} is 0 where the classes look the same."
-    )
+    yield from ["", f"The top dimensions{which}. {metric} is 0 where the classes look the same."]
     top = sorted(pairs[0].top, key=lambda each: -each.score)[:_SHOWN_DIMENSIONS]
-    yield _dimensions(top, metric, pairs[0].classes, block)
+    yield _dimensions(top, metric, pairs[0].classes)
 
 
-def evaluation_text(result: Evaluation) -> str:
-    return _captured(Console(), _evaluation_parts(result))
+def table_rows(answers: list[results.Answer], *, first: bool) -> str:
+    """Pad the lines by hand: a rich table would hold every row, and takes a millisecond on each."""
+    names = answers[0].before or {name for a in answers for name in (a.nearest, a.runner_up)}
+    width = max(cell_len(plain(name)) for name in [*names, UNDECIDED, UNRELATED])
+    headers = _padded("answer", width), "probability", _padded("or else", width + 7), "item"
+    lines = ["  ".join(headers)] if first else []
+    for each in answers:
+        probability, other = "", " " * (width + 7)
+        if each.answer == each.nearest:
+            probability = f"{each.probability:.1%}"
+            other = f"{_padded(each.runner_up, width)} {each.runner_up_probability:6.1%}"
+        elif UNDECIDED in each.answer:
+            other = f"{_padded(each.nearest, width)} {each.probability:6.1%}"
+        item = plain(wording.named(each.item, each.text))
+        lines.append(f"{_padded(each.answer, width)}  {probability:>11}  {other}  {item}")
+    return "\n".join(lines) + "\n"
 
 
-def _evaluation_parts(result: Evaluation) -> Iterator[RenderableType]:
-    yield _line(str(result.read), "dim")
-    yield _line("")
+@lru_cache(4096)
+def _padded(name: str, width: int) -> str:
+    return plain(name) + " " * (width - cell_len(plain(name)))
+
+
+def _comparison(result: results.Comparison) -> Parts:
+    if result.label_next:
+        yield from ["", "Label these next, as they would teach most:"]
+        yield from (f"  {wording.named(each.item, each.text)}" for each in result.label_next)
+    yield from ["", wording.tally(result), " ".join(wording.share_notes(result))]
+
+
+def found(result: results.Found, steps: Sequence[str]) -> str:
+    """List a search's matches, between its summary and the next steps."""
+    lines = wording.found_summary(result)
+    # The first lines of a long list will have scrolled away.
+    ending = [*(lines if len(result.matches) > _SCREEN_LINES else []), *steps]
+    if result.matches:
+        lines += ["", f"{'score' if result.stage == 'ranked' else 'probability':>11}  item"]
+    for each in result.matches:
+        lines.append(f"{wording.standing(each):>11}  {wording.named(each.item, each.text)}")
+    return "".join(map(_printed, [*lines, "", *ending] if ending else lines))
+
+
+def _evaluation(result: results.Evaluation) -> Parts:
+    yield str(result.read), "dim"
+    yield ""
     yield from _classes(result.classes)
     if result.errors:
-        yield _line("")
-        yield _confusion([each.label for each in result.classes], result.confusion, result.confused)
-        yield _line("")
-        yield from _mistakes(
-            "The most confident errors:", result.errors[:_SHOWN], result.error_count
-        )
-    yield _line("")
-    yield from map(_line, wording.omissions(result.skipped, result.truncated))
-    yield from map(
-        _line,
-        wording.unknown_labels(result)
-        + wording.open_answers(result)
-        + wording.baseline_summary(result),
-    )
-    yield _line(wording.accuracy_summary(result), "bold")
+        yield ""
+        yield _confusion(result)
+        yield from ["", "The most confident errors:"]
+        yield from (f"  {wording.mistake(each)}" for each in result.errors[:_SHOWN])
+        if result.error_count > _SHOWN:
+            yield f"  and {result.error_count - _SHOWN:,} more"
+    yield from ["", *wording.omissions(result.skipped, result.truncated)]
+    yield from wording.evaluation_notes(result)
+    yield wording.accuracy_summary(result), "bold"
 
 
-def explanation_text(result: Explanation) -> str:
-    return _captured(Console(), _explanation_parts(result))
-
-
-def _explanation_parts(result: Explanation) -> Iterator[RenderableType]:
+def _explanation(result: results.Explanation) -> Parts:
     for pair in result.pairs:
-        yield _line(
-            f"{' vs '.join(pair.classes)}: telling words (0.5 is chance, 1 is perfect)",
-            "bold",
-        )
+        yield f"{' vs '.join(pair.classes)}: telling words (0.5 is chance, 1 is perfect)", "bold"
         for name, words in pair.words.items():
-            yield _line(f"  {name}: {word_list(words)}")
-            for example in words[0].examples[:1] if words else ():
-                yield _line(f'    as in "{example}"', "dim")
-    yield _line("")
-    yield from map(_line, wording.omissions(result.skipped, result.truncated))
-    yield from (_line(shortcut_question(each), "yellow") for each in result.shortcuts)
+            yield f"  {name}: {wording.word_list(words)}"
+            if words and words[0].examples:
+                yield f'    as in "{words[0].examples[0]}"', "dim"
+    yield from ["", *wording.omissions(result.skipped, result.truncated)]
+    yield from ((wording.shortcut_question(each), "yellow") for each in result.shortcuts)
     if not result.shortcuts:
-        yield _line("No shortcut found.", "green")
+        yield "No shortcut found.", "green"
 
 
-def drift_text(result: Drift) -> str:
-    console = Console()
-    parts = [_line(wording.drift_title(result), "dim")]
-    parts += _heading("The dimensions that changed most. RDD is 0 where nothing changed.")
-    parts += [_dimensions(result.dimensions[:_SHOWN], "RDD", ["reference", "new"], _block(console))]
-    parts += [_line("")]
+def _drift(result: results.Drift) -> Parts:
+    yield wording.drift_title(result), "dim"
+    yield from ["", "The dimensions that changed most. RDD is 0 where nothing changed."]
+    yield _dimensions(result.dimensions[:_SHOWN], "RDD", ["reference", "new"])
+    yield ""
     if result.drift:
-        parts += [_line("New items most unlike the reference:")]
-        parts += [_line(f"  {each.item}") for each in result.items[:_SHOWN]]
-    parts += map(_line, wording.omissions(result.skipped, result.truncated))
-    parts += [_line(wording.drift_verdict(result), "bold red" if result.drift else "bold green")]
-    return _captured(console, iter(parts))
+        yield "New items most unlike the reference:"
+        yield from (f"  {each.item}" for each in result.items[:_SHOWN])
+    yield from wording.omissions(result.skipped, result.truncated)
+    yield wording.drift_verdict(result), "bold red" if result.drift else "bold green"
 
 
-def _classes(classes: Sequence[ClassResult]) -> Iterator[RenderableType]:
+def _export(result: results.Export) -> Parts:
+    yield f"Wrote {result.count:,} vectors of {result.width} dimensions to {result.output}"
+
+
+def _cache(cache: results.CacheInfo) -> Parts:
+    models = ", ".join(cache.models) or "none"
+    yield f"{cache.path}: {cache.vectors:,} vectors, {cache.bytes / 1e6:,.1f} MB. Models: {models}"
+
+
+def _classes(classes: Sequence[results.ClassResult]) -> Parts:
     if len(classes) <= _MOST_TABLE_CLASSES:
-        yield _table(wording.class_rows(classes))
-        return
-    weakest = sorted((each for each in classes if each.count), key=lambda each: each.f1)
-    yield _table(wording.class_rows(weakest[:_SHOWN]))
-    yield _line(f"These are the weakest of {len(classes):,} classes; --json has all.", "dim")
+        yield wording.class_rows(classes)
+    else:
+        weakest = sorted((each for each in classes if each.count), key=lambda each: each.f1)
+        yield wording.class_rows(weakest[:_SHOWN])
+        yield f"These are the weakest of {len(classes):,} classes; --json has all.", "dim"
 
 
-def _heading(text: str) -> list[RenderableType]:
-    return [_line(""), _line(text)]
+def _confusion(result: results.Evaluation) -> Rows:
+    if result.confusion is None or len(result.classes) > _MOST_TABLE_CLASSES:
+        return wording.confusion_rows(result.confused[:_SHOWN])
+    rows = [["class, nearest to", *(str(n + 1) for n in range(len(result.classes)))]]
+    for number, (each, counts) in enumerate(zip(result.classes, result.confusion, strict=True), 1):
+        rows.append([f"{number} {each.label}", *(str(count or ".") for count in counts)])
+    return rows
 
 
-def _mistakes(title: str, shown: Sequence[Mistake], total: int) -> Iterator[RenderableType]:
-    yield _line(title)
-    yield from (_line(f"  {wording.mistake(each)}") for each in shown)
-    if total > len(shown):
-        yield _line(f"  and {total - len(shown):,} more")
-
-
-def _confusion(
-    classes: Sequence[str], table: list[list[int]] | None, confused: Sequence[Confusion]
-) -> RenderableType:
-    if table is None or len(classes) > _MOST_TABLE_CLASSES:
-        return _table(wording.confusion_rows(confused[:_SHOWN]))
-    rows = [
-        [f"{number} {name}", *(str(count or ".") for count in counts)]
-        for number, (name, counts) in enumerate(zip(classes, table, strict=True), 1)
-    ]
-    return _table([["class, nearest to", *(str(n + 1) for n in range(len(rows)))], *rows])
-
-
-def _dimensions(top: Sequence[Dimension], metric: str, sides: Sequence[str], block: str) -> Table:
-    """Each side's bar spans its mean plus and minus its spread."""
+def _dimensions(top: Sequence[results.Dimension], metric: str, sides: Sequence[str]) -> Rows:
+    """Tabulate dimensions. Each side's bar spans its mean plus and minus its spread."""
     best = max(each.score for each in top) or 1
     rows = [["dim", metric, *(f"{side}: mean (spread)" for side in sides)]]
     for each in top:
-        spans = [(m - s, m + s) for m, s in zip(each.means, each.spreads, strict=True)]
-        low, high = min(span[0] for span in spans), max(span[1] for span in spans)
-        scale = high - low or 1
-        bars = [_bar((start - low) / scale, (stop - low) / scale, block) for start, stop in spans]
+        figures = list(zip(each.means, each.spreads, strict=True))
+        low, high = min(m - s for m, s in figures), max(m + s for m, s in figures)
+        cells = [f"{m:+.3f} ({s:.3f}) {_bar(m - s, m + s, low, high)}" for m, s in figures]
         rows.append(
-            [
-                str(each.dimension),
-                f"{each.score:#.3g} {_bar(0, each.score / best, block)}",
-                *(
-                    f"{m:+.3f} ({s:.3f}) {bar}"
-                    for m, s, bar in zip(each.means, each.spreads, bars, strict=True)
-                ),
-            ]
+            [str(each.dimension), f"{each.score:#.3g} {_bar(0, each.score, 0, best)}", *cells]
         )
-    return _table(rows)
+    return rows
 
 
-def _bar(start: float, stop: float, block: str) -> str:
-    first = min(round(start * _BAR_CELLS), _BAR_CELLS - 1)
-    length = max(1, round(stop * _BAR_CELLS) - first)
-    return ("." * first + block * length).ljust(_BAR_CELLS, ".")
+def _bar(start: float, stop: float, low: float, high: float) -> str:
+    """Draw a span, on an axis from `low` to `high`."""
+    first, last = (round(_BAR_CELLS * (end - low) / (high - low or 1)) for end in (start, stop))
+    first = min(first, _BAR_CELLS - 1)
+    block = "■" if (sys.stdout.encoding or "utf").lower().startswith("utf") else "#"
+    return ("." * first + block * max(1, last - first)).ljust(_BAR_CELLS, ".")
 
 
-def _block(console: Console) -> str:
-    return "#" if console.options.ascii_only else "■"
+def _printed(part: str | tuple[str, str] | Rows) -> str:
+    """Turn one part into text. Users' words go to rich as Text, which is never read as markup."""
+    if isinstance(part, str):
+        return plain(part) + "\n"
+    from rich.console import Console  # a result of plain lines need not wait for these
+    from rich.table import Table
+    from rich.text import Text
 
-
-def _table(rows: list[list[str]]) -> Table:
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for place, name in enumerate(rows[0]):
-        table.add_column(_line(name), justify="right" if place else "left", overflow="fold")
-    for row in rows[1:]:
-        table.add_row(*map(_line, row))
-    return table
-
-
-def _line(text: str, style: str = "") -> RenderableType:
-    """A Text is never read as markup."""
-    return Text(plain(text), style)
-
-
-def _captured(console: Console, parts: Iterator[RenderableType]) -> str:
+    console, table = Console(), Table(box=None, pad_edge=False, header_style="bold")
     with console.capture() as capture:
-        for part in parts:
-            if isinstance(part, Text):
-                console.print(part, soft_wrap=True)  # paths stay in one piece
-            else:
-                console.print(part)
+        if isinstance(part, tuple):
+            console.print(Text(plain(part[0]), part[1]), soft_wrap=True)  # paths stay in one piece
+        else:
+            header, *rows = ([Text(plain(cell)) for cell in row] for row in part)
+            for place, name in enumerate(header):
+                table.add_column(name, justify="right" if place else "left", overflow="fold")
+            for row in rows:
+                table.add_row(*row)
+            console.print(table)
     return capture.get()

@@ -4,23 +4,19 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from msgspec.structs import astuple
-
-from clipsel.files import plain
 from clipsel.items import Skip
 from clipsel.results import (
     UNDECIDED,
     UNRELATED,
-    CacheInfo,
     ClassResult,
     Comparison,
     Confusion,
     CosineFigures,
     Drift,
     Evaluation,
-    Export,
     FittedFigures,
     Found,
+    Match,
     Mistake,
     Overall,
     PairResult,
@@ -36,6 +32,7 @@ NOUNS = {"image": "pictures", "text": "texts", "vector": "vectors"}
 _NAMED_FILES, _TALLIED_CLASSES, _SHOWN_CHARACTERS = 3, 10, 100
 _GOOD_ENOUGH = 0.95  # under this accuracy, another model is worth a try
 TEXT_MODEL_ADVICE = "--model text makes fewer errors on English texts, and is faster."
+NO_WORDS = "No word marks this class beyond chance."
 SUSPECTS_ADVICE = (
     "Correct the wrong ones (--suspects, then --relabel). Do not delete them: without its hard "
     "items, a set scores higher and answers no better."
@@ -149,7 +146,7 @@ def test_summary(test: TestResult, expected: float) -> list[str]:
             f"{test.leak_count:,} test item(s) also stand among the examples, or share a group "
             f"with one: {some(pairs, test.leak_count)}"
         )
-    return lines + open_answers(test) + unknown_labels(test)
+    return lines + evaluation_notes(test)
 
 
 def accuracy_summary(found: Evaluation) -> str:
@@ -160,8 +157,8 @@ def accuracy_summary(found: Evaluation) -> str:
     )
 
 
-def open_answers(found: Evaluation) -> list[str]:
-    """Say which items got no class, and which were not counted."""
+def evaluation_notes(found: Evaluation) -> list[str]:
+    """Say which items got no class or were not counted, and how the baseline did."""
     lines = [f"Copies count once, which leaves out {found.copies:,}."] if found.copies else []
     shares = {UNDECIDED: found.undecided, UNRELATED: found.unrelated}
     if parts := [f"{share:.1%} {name}" for name, share in shares.items() if share]:
@@ -169,26 +166,18 @@ def open_answers(found: Evaluation) -> list[str]:
             f"Items without a class count as wrong: {' and '.join(parts)}. Giving every item its "
             f"nearest class, as --force-choice does, scores {found.nearest_accuracy:.1%}."
         )
+    if labels := found.unknown_labels:
+        items = counted(sum(labels.values()), "item")
+        lines.append(f"Not scored: {items} whose label the mask does not know: {some([*labels])}")
+    if old := found.baseline:
+        lines.append(
+            f"Against the baseline, accuracy goes from {old.accuracy:.1%} to "
+            f"{old.accuracy - old.drop:.1%}, and the classes' mean F1 from {old.f1:.1%} to "
+            f"{old.f1 - old.f1_drop:.1%}."
+        )
+        if old.lost_classes:
+            lines.append(f"Only the baseline knows {some(old.lost_classes)}.")
     return lines
-
-
-def unknown_labels(found: Evaluation) -> list[str]:
-    if not (labels := found.unknown_labels):
-        return []
-    return [
-        f"Not scored: {sum(labels.values()):,} item(s) whose label the mask does not know: "
-        f"{some(list(labels))}"
-    ]
-
-
-def baseline_summary(found: Evaluation) -> list[str]:
-    if found.baseline is None:
-        return []
-    accuracy, drop, f1, f1_drop, *_ = astuple(found.baseline)
-    return [
-        f"Against the baseline, accuracy goes from {accuracy:.1%} to {accuracy - drop:.1%}, "
-        f"and the classes' mean F1 from {f1:.1%} to {f1 - f1_drop:.1%}."
-    ]
 
 
 def class_rows(classes: Sequence[ClassResult]) -> list[list[str]]:
@@ -304,6 +293,14 @@ def found_summary(found: Found) -> list[str]:
     return [*lines, f"This rests on {answers}. {more}."]
 
 
+def standing(match: Match) -> str:
+    """Give a match's probability, or its score until there is one."""
+    if match.checked:
+        return "checked"
+    chance = match.probability
+    return f"{match.score:.1f}" if chance is None else f"{min(chance, 0.99):.0%}"
+
+
 def counted(number: int, one: str, many: str = "") -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 
@@ -337,17 +334,6 @@ def drift_title(result: Drift) -> str:
     return title + note.format(*result.tested)
 
 
-def exported(result: Export) -> str:
-    return plain(f"Wrote {result.count:,} vectors of {result.width} dimensions to {result.output}")
-
-
-def cache_summary(found: CacheInfo) -> str:
-    models = ", ".join(found.models) or "none"
-    return plain(
-        f"{found.path}: {found.vectors:,} vectors, {found.bytes / 1e6:,.1f} MB. Models: {models}"
-    )
-
-
 def omissions(skipped: Sequence[Skip], truncated: Sequence[str]) -> list[str]:
     """Give a line for each class and reason; or for each reason, where many classes have skips."""
     by_class = len({skip.label for skip in skipped}) <= _TALLIED_CLASSES
@@ -373,9 +359,6 @@ def some(names: Sequence[str], total: int | None = None) -> str:
     return ", ".join(shown) + (f" and {more:,} more" if more else "")
 
 
-NO_WORDS = "No word marks this class beyond chance."
-
-
 def shortcut_question(shortcut: Shortcut) -> str:
     """Put it as a question, since only the user knows whether the difference is real."""
     noun = "texts" if shortcut.kind == "length" else "pictures"
@@ -388,9 +371,6 @@ def shortcut_question(shortcut: Shortcut) -> str:
 
 def word_list(words: Sequence[Word]) -> str:
     """List words, such as: plaid 0.91, collar 0.84, buttons 0.55 (could be chance)."""
-    return ", ".join(map(_with_auc, words)) or NO_WORDS
-
-
-def _with_auc(word: Word) -> str:
-    doubt = "" if word.significant else " (could be chance)"
-    return f"{word.word} {word.auc:.2f}{doubt}"
+    doubt = " (could be chance)"
+    listed = [f"{each.word} {each.auc:.2f}{'' if each.significant else doubt}" for each in words]
+    return ", ".join(listed) or NO_WORDS
