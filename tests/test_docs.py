@@ -120,7 +120,7 @@ def test_numpy_and_faiss_recipes(expected):
 
 @pytest.mark.parametrize("rule", RULES)
 def test_the_recipe_for_any_number_of_classes(rule, monkeypatch):
-    monkeypatch.setattr("clipsel.fit.selector.RULES", {rule: RULES[rule]})
+    monkeypatch.setattr("clipsel.fit.selector._rules", lambda *_: [rule])
     clipsel.score(clouds(12, spread=0.3), k=24, output="mask.json")
     rows = np.concatenate(list(clouds(12, spread=0.3, seed=1).values()))
     noise = np.random.default_rng(0).normal(size=rows.shape) * np.linspace(0, 0.1, 240)[:, None]

@@ -152,13 +152,18 @@ def test_the_regression_is_calibrated_among_many_classes(monkeypatch):
         noise = random.normal(size=(80, count, 64)) * random.uniform(0.6, 1.4, (80, count, 1))
         return unit(means + noise).astype(np.float32)
 
-    monkeypatch.setattr("clipsel.fit.selector.RULES", {"regression": fit_regression})
+    monkeypatch.setattr("clipsel.fit.selector._rules", lambda *_: ["regression"])
     mask = clipsel.score({str(c): rows for c, rows in enumerate(drawn(16, 0))}, k=64).mask
     answers = clipsel.compare(drawn(50, 1).reshape(-1, 64), mask=mask).answers
     right = np.array([each.nearest == str(row // 50) for row, each in enumerate(answers)])
     said = np.array([each.probability for each in answers])
     gaps = np.bincount((said * 5).astype(int), said - right)
     assert np.abs(gaps).sum() / len(said) < 0.04
+
+
+@pytest.mark.parametrize(("classes", "rule"), [(10, "discriminant"), (11, "regression")])
+def test_where_rules_do_equally_well_many_classes_get_the_regression(classes, rule):
+    assert clipsel.score(clouds(classes, 8, 0.05)).overall[0].fitted_rule == rule
 
 
 def test_suspects_come_surest_first():
@@ -170,7 +175,7 @@ def test_suspects_come_surest_first():
 
 @pytest.mark.parametrize("rule", list(RULES))
 def test_no_huge_number_in_a_mask_gives_nan(cli, vectors, monkeypatch, rule):
-    monkeypatch.setattr("clipsel.fit.selector.RULES", {rule: RULES[rule]})
+    monkeypatch.setattr("clipsel.fit.selector._rules", lambda *_: [rule])
     clipsel.score(clouds(3), output="m.json")
     mask = json.loads(Path("m.json").read_text())
     [selection] = mask["selections"]

@@ -42,7 +42,7 @@ def test_changing_one_label_changes_no_choice_for_that_rows_fold(classes, option
             assert (everything_chosen(old) == everything_chosen(new)) == (row in old.rows)
 
 
-@pytest.mark.parametrize(("classes", "rows", "runs"), [(3, 5, 60), (10, 8, 30), (50, 4, 10)])
+@pytest.mark.parametrize(("classes", "rows", "runs"), [(3, 5, 60), (10, 8, 30), (50, 4, 30)])
 def test_random_labels_score_at_chance(classes, rows, runs):
     found = [clipsel.score(clouds(classes, rows, 0, seed=s)).overall[0] for s in range(runs)]
     chance = 1 / classes
