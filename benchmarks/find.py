@@ -4,9 +4,9 @@ The true labels give the answers. `--speed` times the command, Python and the re
 """
 
 import argparse
-import io
 import json
 import subprocess
+import tempfile
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -44,7 +44,7 @@ def piles(labels, wanted_classes, count, random):
 
 
 def session_of(rows, examples, words=None):
-    file = io.BytesIO()
+    file = tempfile.TemporaryFile()  # noqa: SIM115 (the pile keeps it)
     file.write(rows.tobytes())
     pile = Pile(file, len(rows), examples)
     items = [Item("", "", "vector")] * len(rows)

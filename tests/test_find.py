@@ -278,12 +278,11 @@ def test_bad_requests_are_refused(cli, truth, flags, word):
     assert not Path("a.csv").exists()
 
 
-def test_a_pile_on_disk_gives_the_same(truth, monkeypatch):
-    in_memory = answer(truth, 1)
-    monkeypatch.setattr("clipsel.api.find._MEMORY_BYTES", 1000)
+def test_a_pile_of_many_blocks_gives_the_same(truth, monkeypatch):
+    in_one = answer(truth, 1)
     monkeypatch.setattr(search, "_BLOCK_ROWS", 256)
-    on_disk = find(answers="a.csv")
-    assert [each.item for each in on_disk.matches] == [each.item for each in in_memory.matches]
+    in_many = find(answers="a.csv")
+    assert [each.item for each in in_many.matches] == [each.item for each in in_one.matches]
 
 
 def test_pictures_are_copied_and_shown(cli, tiny):

@@ -30,7 +30,6 @@ from clipsel.sources.dataset import Dataset, Given, open_items
 from clipsel.sources.label_files import LabelFile
 
 _MOST_QUESTIONS = 500
-_MEMORY_BYTES = 2**28  # more vectors than this go to a temporary file
 _MASK_ROWS = 5000  # of each class
 _OTHER = "other"
 
@@ -105,7 +104,7 @@ def find(
     )
     stems = [Path(each).stem for each in sources if isinstance(each, str | Path)]
     name = next(filter(None, [*(name.strip() for name, *_ in named), *stems]), "wanted")
-    with tempfile.SpooledTemporaryFile(_MEMORY_BYTES) as spool:
+    with tempfile.TemporaryFile() as spool:
         session = _session(datasets, words, file, spool, space)
         if review:
             log.begin("Waiting for the answers in the page")
@@ -162,7 +161,7 @@ def _session(
     items: list[Item] = []
     for batch in batches(given[0], "the pile"):
         items += batch.items
-        spool.write(batch.vectors.tobytes())
+        spool.write(np.ascontiguousarray(batch.vectors).data)
     space.log.begin("Ranking")
     pile = Pile(spool, len(items), np.concatenate([*examples, batch.vectors[:0]]))
     log_odds: Floats | float = 0.0

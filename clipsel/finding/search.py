@@ -1,6 +1,5 @@
 """Ranks a pile, and learns from yes-or-no answers how far down the wanted items reach."""
 
-import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import IO, TypeAlias
 
@@ -15,7 +14,7 @@ Floats: TypeAlias = NDArray[np.floating]
 
 PAGE = 20  # questions at a time, and matches before there is a cut
 
-_BLOCK_ROWS = 4096
+_BLOCK_ROWS = 2048
 _COVARIANCE_ROWS = 20_000
 _SHRINKAGE = 0.75  # of the pile's covariance, toward a multiple of the identity
 _WORD_TEMPERATURE = 50.0
@@ -24,6 +23,7 @@ _SYNONYM_COSINE = 0.9  # a background text that is this near to the words is no 
 _BASE_LOG_ODDS = -5.0  # of an item that is like none of the known ones
 _MOST_EXAMPLES, _MOST_ANSWERS = 200, 600  # in a fit, whose time is the cube of its rows
 _GUESSES = 100  # unanswered items that teach, on each side of the cut
+_LEAST_RANKED_AGAIN = 1000  # of the best items; the others keep their first order
 _LIKELY, _UNLIKELY = 0.7, 0.15
 _LIKELY_WEIGHT = 0.2  # against an answer's
 
@@ -37,10 +37,10 @@ class Pile:
     """Unit rows in a file, so that memory does not follow their number. Examples come last."""
 
     def __init__(self, file: IO[bytes], size: int, examples: Vectors) -> None:
-        self._file, self._reading, self._width = file, threading.Lock(), examples.shape[1]
         file.write(examples.tobytes())
-        self.size, self._rows = size, size + len(examples)
-        keys = np.concatenate([content_keys(block) for block in self._blocks()])
+        file.flush()
+        self.size, self._file, self._shape = size, file, (size + len(examples), examples.shape[1])
+        keys = np.concatenate([content_keys(block) for _, block in self._blocks()])
         _, first, key_numbers = np.unique(keys, return_index=True, return_inverse=True)
         self.original: Indices = first[key_numbers]  # each row's first exact copy
         self.distinct = np.sort(first[first < size])
@@ -49,33 +49,30 @@ class Pile:
         self._mean = sample.mean(0)
         sample -= self._mean
         covariance = sample.T @ sample / len(sample)
-        target = np.eye(self._width) * (covariance.diagonal().mean() or 1)
+        target = np.eye(len(covariance)) * (covariance.diagonal().mean() or 1)
         root = np.linalg.cholesky((1 - _SHRINKAGE) * covariance + _SHRINKAGE * target)
         self._whitening = np.linalg.inv(root).T.astype(np.float32)
-        lengths = [np.linalg.norm(self._whitened(block), axis=1) for block in self._blocks()]
-        self._lengths = np.concatenate(lengths).clip(min=1e-6)
+        whitened = ((block - self._mean) @ self._whitening for _, block in self._blocks())
+        squares = np.concatenate([np.vecdot(block, block) for block in whitened])
+        self._lengths = np.sqrt(squares).clip(min=1e-6)[:, None]
 
     def take(self, rows: Sequence[int] | Indices) -> Vectors:
-        taken = np.empty((len(rows), self._width), np.float32)
-        for place, row in enumerate(rows):
-            taken[place] = self._read(row, 1)
-        return taken
+        return np.concatenate([block for _, block in self._blocks(np.asarray(rows, np.intp))])
 
     def directions(self, rows: Indices) -> Vectors:
         """Return these rows centred, whitened and scaled to unit length."""
-        return np.asarray(self._whitened(self.take(rows)) / self._lengths[rows, None])
+        return np.asarray((self.take(rows) - self._mean) @ self._whitening / self._lengths[rows])
 
-    def cosines(self, directions: Vectors) -> Iterator[Vectors]:
-        """Yield the cosines [rows, directions] of all whitened rows, a block at a time."""
+    def cosines(self, directions: Vectors, rows: Indices | None = None) -> Iterator[Vectors]:
+        """Yield the cosines [rows, directions] of whitened rows, a block at a time."""
         axes = self._whitening @ directions.T
-        for number, block in enumerate(self._blocks()):
-            lengths = self._lengths[number * _BLOCK_ROWS :][: len(block), None]
-            yield (block @ axes - self._mean @ axes) / lengths
+        for own, block in self._blocks(rows):
+            yield (block @ axes - self._mean @ axes) / self._lengths[own]
 
     def near_copies(self, rows: Indices) -> Flags:
         """Flag these rows, and all that are almost the same as one of them."""
         blocks = self.cosines(self.directions(rows))
-        near = np.concatenate([block.max(1, initial=0) > COPY_COSINE for block in blocks])
+        near = np.concatenate([(block > COPY_COSINE).any(1) for block in blocks])
         near[self.original[rows]] = True
         return near
 
@@ -89,7 +86,7 @@ class Pile:
         if background is not None:
             rivals = background[background @ word < _SYNONYM_COSINE]
             gaps = _WORD_TEMPERATURE * (rivals - word).T  # [D, B]
-            odds_against = [np.exp(block @ gaps).sum(1) + 1e-30 for block in self._blocks()]
+            odds_against = [np.exp(block @ gaps).sum(1) + 1e-30 for _, block in self._blocks()]
             scores -= 2 * self.standardised(np.log(np.concatenate(odds_against)))
         return scores / 3
 
@@ -97,17 +94,12 @@ class Pile:
         own = scores[self.distinct].astype(float)
         return np.asarray((scores - own.mean()) / (own.std() or 1))
 
-    def _whitened(self, rows: Vectors) -> Vectors:
-        return np.asarray((rows - self._mean) @ self._whitening)
-
-    def _blocks(self) -> Iterator[Vectors]:
-        return (self._read(start, _BLOCK_ROWS) for start in range(0, self._rows, _BLOCK_ROWS))
-
-    def _read(self, start: int, count: int) -> Vectors:
-        with self._reading:
-            self._file.seek(int(start) * self._width * 4)
-            block = self._file.read(count * self._width * 4)
-        return np.frombuffer(block, np.float32).reshape(-1, self._width)
+    def _blocks(self, rows: Indices | None = None) -> Iterator[tuple[Indices | slice, Vectors]]:
+        """Yield some or all rows in blocks. Each is mapped anew, which lets go of the last one."""
+        for start in range(0, self._shape[0] if rows is None else len(rows) or 1, _BLOCK_ROWS):
+            span = slice(start, start + _BLOCK_ROWS)
+            own = span if rows is None else rows[span]
+            yield own, np.asarray(np.memmap(self._file, np.float32, "r", shape=self._shape)[own])
 
 
 class Search:
@@ -121,6 +113,7 @@ class Search:
         self._known[list(self._answers)] = list(self._answers.values())
         self._examples = spread(np.unique(pile.original[pile.size :]), _MOST_EXAMPLES)
         fitted = np.union1d(self._examples, np.array(list(self._answers)[-_MOST_ANSWERS:], np.intp))
+        self._scores = self._prior.copy()
         self._rank(fitted, self._known[fitted], np.ones(len(fitted)))
 
         # The pile teaches too: what is probably wanted, and what comes close but probably is not.
@@ -131,7 +124,8 @@ class Search:
         unlikely = spread(far[: 3 * max(_GUESSES, len(new) - len(far))], _GUESSES)
         targets = np.concatenate([self._known[fitted], [1] * len(likely), [0] * len(unlikely)])
         weights = np.repeat([1, _LIKELY_WEIGHT, 1], [len(fitted), len(likely), len(unlikely)])
-        self._rank(np.concatenate([fitted, likely, unlikely]), targets, weights)
+        best = np.sort(self._order[: max(_LEAST_RANKED_AGAIN, 5 * (len(new) - len(far)))])
+        self._rank(np.concatenate([fitted, likely, unlikely]), targets, weights, best)
 
         originals = pile.original[: pile.size]
         known = self._known[originals]
@@ -189,16 +183,20 @@ class Search:
         picks = doubtful_and_varied(self._pile.directions(rows[closest]), doubts[closest], count)
         return [int(rows[closest[place]]) for place, _ in picks]
 
-    def _rank(self, rows: Indices, targets: Floats, weights: Floats) -> None:
-        """Score the pile from these rows, and turn its ranks into probabilities."""
-        pile, scores = self._pile, self._prior.copy()
+    def _rank(
+        self, rows: Indices, targets: Floats, weights: Floats, among: Indices | None = None
+    ) -> None:
+        """Score the pile or a part of it from these rows, and turn its ranks into probabilities."""
+        pile, scores, part = self._pile, self._scores, slice(None) if among is None else among
         if len(rows):
             directions = pile.directions(rows)
             kernel = _kernel(directions @ directions.T)
-            factors, left_out = _logistic_fit(kernel, scores[rows], targets, weights)
-            scores += np.concatenate([_kernel(each) @ factors for each in pile.cosines(directions)])
+            factors, left_out = _logistic_fit(kernel, self._prior[rows], targets, weights)
+            gains = [_kernel(each) @ factors for each in pile.cosines(directions, among)]
+            fresh = self._prior[part] + np.concatenate(gains)
+            scores += np.mean(fresh - scores[part])  # the others move along
+            scores[part] = fresh
             scores[rows] = left_out  # so that no answer vouches for its own rank
-        self._scores = scores
         self._order = pile.distinct[np.argsort(-scores[pile.distinct], kind="stable")]
         example_ranks = np.searchsorted(-scores[self._order], -scores[self._examples])
         ranks = np.zeros(len(scores), np.intp)
