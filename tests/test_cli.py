@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 import clipsel
-from clipsel.cli.main import _expanded, main
+from clipsel.cli.main import main
 from clipsel.cli.streams import emit
 from clipsel.settings import Settings, resolve_settings
 from tests.helpers import CLIPSEL, ROOT, cloud, installed
@@ -258,13 +258,17 @@ def test_idle_threads_sleep(vectors):
     assert "GOMP_SPINCOUNT = '0'" in done.err
 
 
-def test_on_windows_patterns_are_expanded_but_words_are_not(monkeypatch):
+def test_on_windows_patterns_are_expanded_but_words_are_not(cli, monkeypatch):
+    def refuse(*queries, texts, include, **_):
+        raise clipsel.InputError(" ".join([*queries, *texts, *include]))
+
     for name in ("b.jpg", "a.jpg", "x[1].png", "x1.png"):
         Path(name).touch()
-    typed = ["compare", "*.jpg", "x[1].png", "*.gif", "--text", "*", "-l", "?.jpg"]
-    assert list(_expanded(typed)) == typed
-    monkeypatch.setattr("sys.platform", "win32")
-    assert list(_expanded(typed)) == ["compare", "a.jpg", "b.jpg", *typed[2:]]
+    monkeypatch.setattr(clipsel, "compare", refuse)
+    typed = ["compare", "*.jpg", "x[1].png", "*.gif", "--text", "*", "--include", "?.jpg"]
+    assert cli(*typed).refused("*.jpg x[1].png *.gif * ?.jpg")
+    monkeypatch.setattr("clipsel.cli.options.sys", SimpleNamespace(platform="win32"))
+    assert cli(*typed).refused("a.jpg b.jpg x[1].png *.gif * ?.jpg")
 
 
 def test_on_windows_a_closed_pipe_is_quiet(monkeypatch):

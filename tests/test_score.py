@@ -210,7 +210,7 @@ def test_suspects_go_to_a_file_and_come_back_corrected(cli):
     np.save("=a.npy", a)
     np.save("b.npy", b)
     done = cli("score", "=a.npy", "b.npy", "--suspects", "s.csv")
-    assert "2 label(s) may be wrong" in done.out
+    assert "2 labels may be wrong" in done.out
     with open("s.csv", encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert {(row["item"], row["looks_like"]) for row in rows} == {
@@ -232,7 +232,7 @@ def test_a_cut_list_says_how_many_more_and_the_file_has_them_all(cli):
     assert count > len(found["suspects"]) == 200
     assert count == approx(1800 * (1 - found["fitted_all"]["accuracy"]), rel=0.1)
     assert len(Path("s.csv").read_text().splitlines()) == count + 1
-    assert f"{count} label(s)" in cli("score", "a.npy", "b.npy").out
+    assert f"{count} label" in cli("score", "a.npy", "b.npy").out
 
 
 def test_score_asks_about_a_shortcut_that_it_can_see_for_nothing(cli, tiny):

@@ -1,7 +1,6 @@
 """clipsel find."""
 
 import logging
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -25,7 +24,13 @@ from clipsel.log import Progress, RunLog
 from clipsel.mask import Mask
 from clipsel.render.wording import NOUNS, TEXT_MODEL_ADVICE
 from clipsel.results import UNDECIDED, UNRELATED, Found
-from clipsel.settings import DEFAULT_MODEL, LEAST_EXAMPLES, FindOptions, resolve_settings
+from clipsel.settings import (
+    DEFAULT_MODEL,
+    LEAST_EXAMPLES,
+    FindOptions,
+    lists_options,
+    resolve_settings,
+)
 from clipsel.sources.dataset import Dataset, Given, open_items
 from clipsel.sources.label_files import LabelFile
 
@@ -36,6 +41,7 @@ _OTHER = "other"
 _notes = logging.getLogger(__name__)
 
 
+@lists_options
 def find(
     *pile: Given,
     labels: Sequence[str] | str = (),
@@ -66,7 +72,6 @@ def find(
         report: An HTML gallery to write.
         output: A mask file to write, with which `compare` tells the thing from "other".
         progress: Takes (stage, done, total).
-        options: The command's flags.
     """
     settings = resolve_settings(options, FindOptions)
     named = [label.partition("=") for label in given_labels(labels, settings)]
@@ -108,8 +113,7 @@ def find(
         session = _session(datasets, words, file, spool, space)
         if review:
             log.begin("Waiting for the answers in the page")
-            tell = review if callable(review) else lambda address: print(address, file=sys.stderr)
-            serve(session, name, lambda: session.found(top, min_precision, log)[0], tell)
+            serve(session, name, lambda: session.found(top, min_precision, log)[0], review)
         found, rows = session.found(top, min_precision, log)
         questions = session.questions(ask) if ask else []
         mask = None if output is None else _mask(session, found, name, space)

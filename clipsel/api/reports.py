@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from matplotlib import rc_context
 
 from clipsel.decoding.pictures import thumbnail
 from clipsel.errors import Unreadable
@@ -50,7 +51,8 @@ def write_report(path: StrPath, command: str, **values: Any) -> None:
         quote=lambda text: _cut(text, _LONGEST_QUOTE),
     )
     templates.tests["narrow"] = _is_narrow
-    html = templates.get_template(f"{command}.html").render(**values)
+    with rc_context(plots.STYLE):
+        html = templates.get_template(f"{command}.html").render(**values)
     with replacing(path) as file:
         file.write(html.encode(errors="backslashreplace"))
 
@@ -61,7 +63,6 @@ class AnswerSheet:
     def __init__(self) -> None:
         self.first: list[Answer] = []
         self.unrelated: list[Shown] = []  # the first of them
-        self.unrelated_count = 0
         self.least_sure: list[Shown] = []
         self.surest: dict[str, list[Shown]] = defaultdict(list)  # of each class
         self.histogram = np.zeros(_HISTOGRAM_BINS, int)  # of the related items' probabilities
@@ -71,7 +72,6 @@ class AnswerSheet:
         items, _, unrelated, _ = decided.scored
         shown = list(zip(items, answers, strict=True))
         self.first += answers[: _FIRST_ANSWERS - len(self.first)]
-        self.unrelated_count += int(unrelated.sum())
         room = _LEAST_SURE - len(self.unrelated)
         self.unrelated += [shown[row] for row in np.flatnonzero(unrelated)[:room]]
         related = [shown[row] for row in np.flatnonzero(~unrelated)]

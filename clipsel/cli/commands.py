@@ -3,24 +3,23 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 import typer
 from typer import Argument, Option
 
 import clipsel
 from clipsel import settings
-from clipsel.cli.options import GroupedCommand, flag, takes
-from clipsel.cli.streams import answer_in_lines, answer_whole, emit, note, tell, working
+from clipsel.cli.options import GroupedCommand, flag, paths, takes
+from clipsel.cli.streams import answer_in_lines, answer_whole, emit, note, working
 from clipsel.errors import InputError
 from clipsel.render import documents, terminal, wording
 
 _PLAIN: dict[str, Any] = {"rich_markup_mode": None, "no_args_is_help": True}
+_ITEMS = "Pictures, folders, tables, files of lines or vectors"
 
-Classes = Annotated[
-    list[str], Argument(help="A folder or file for each class, or one that holds the classes.")
-]
-Items = Annotated[list[str], Argument(help="Pictures, folders, tables, files of lines or vectors.")]
+Classes = Annotated[list[str], paths("A folder or file for each class, or one that has them all.")]
+Items = Annotated[list[str], paths(f"{_ITEMS}.")]
+Queries = Annotated[list[str] | None, paths(f"{_ITEMS}; - for paths on stdin.")]
 VectorOutput = Annotated[
     str, Option("--output", "-o", metavar="FILE", help="A .npz, .npy or .parquet file.")
 ]
@@ -45,19 +44,12 @@ class GateFailed(Exception):
     """The work was done, and its result is not what the caller demands."""
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+@app.callback(invoke_without_command=True)
+def _main(version: Annotated[bool, Option("--version", help="Show the version.")] = False) -> None:
+    """Find the CLIP dimensions that answer your question, and learn how well they do."""
+    if version:
         emit(f"clipsel {clipsel.__version__}\n")
         raise typer.Exit
-
-
-@app.callback()
-def _main(
-    version: Annotated[
-        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Find the CLIP dimensions that answer your question, and learn how well they do."""
 
 
 @app.command(cls=GroupedCommand, epilog="photos/ -o mask.json")
@@ -71,7 +63,7 @@ def _main(
     report=_REPORT,
 )
 def score(sources: Classes, **options: Any) -> None:
-    """Make a mask from labelled examples, and say how often it is right."""
+    """Make a mask from examples, and say how often it is right."""
     _check_gates(_run(clipsel.score, *sources, save=True, **options).failed_gates)
 
 
@@ -87,15 +79,7 @@ def score(sources: Classes, **options: Any) -> None:
     csv=_CSV,
     jsonl=flag("--jsonl", "Print each answer at once, as a line of JSON.", bool),
 )
-def compare(
-    queries: Annotated[
-        list[str] | None,
-        Argument(
-            help="Pictures, folders, tables, files of lines or vectors; - for paths on stdin."
-        ),
-    ] = None,
-    **options: Any,
-) -> None:
+def compare(queries: Queries = None, **options: Any) -> None:
     """Answer "kitten or puppy?" from a mask, examples or labels."""
     form, quiet = _pop_form(options), options.pop("quiet", False)
     ask = partial(clipsel.compare, *queries or (), **options)
@@ -132,11 +116,11 @@ def compare(
     report=_REPORT,
     csv=_CSV,
 )
-def find(pile: Items, *, review: bool = False, quiet: bool = False, **options: Any) -> None:
-    """Get one thing out of an unsorted pile, from words or a few examples."""
+def find(pile: Items, *, quiet: bool = False, **options: Any) -> None:
+    """Get one thing out of an unsorted pile, by words or examples."""
     form, answers = _pop_form(options), options.get("answers")
     with working(quiet) as progress:
-        found = clipsel.find(*pile, review=review and _tell_address, progress=progress, **options)
+        found = clipsel.find(*pile, progress=progress, **options)
     steps = [f"Wrote the mask {options['output']}."] if found.mask else []
     if options.get("ask"):
         added = f"Added {wording.counted(found.asked, 'question')} to {answers}."
@@ -192,7 +176,7 @@ def embed(sources: Items, output: VectorOutput, **options: Any) -> None:
 )
 def apply(
     mask: Annotated[str, Argument(help="A mask from score.")],
-    vectors: Annotated[list[str], Argument(help="Vector files, or folders of them.")],
+    vectors: Annotated[list[str], paths("Vector files, or folders of them.")],
     output: VectorOutput,
     **options: Any,
 ) -> None:
@@ -252,10 +236,3 @@ def _pop_form(options: dict[str, Any]) -> str:
 def _check_gates(failed: list[str]) -> None:
     if failed:
         raise GateFailed(*failed)
-
-
-def _tell_address(address: str) -> None:
-    port = urlsplit(address).port
-    tell(f"Open {address}")
-    tell(f"From another machine, first run: ssh -L {port}:127.0.0.1:{port} THIS_HOST")
-    tell("Each answer is saved at once. Press Finish there, or Ctrl-C here, for the result.")

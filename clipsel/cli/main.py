@@ -2,14 +2,13 @@
 
 import ctypes
 import gc
-import glob
 import logging
 import os
 import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from clipsel.errors import ClipselError, InputError, cause
@@ -17,15 +16,6 @@ from clipsel.errors import ClipselError, InputError, cause
 DONE, GATE_FAILED, BAD_INPUT, UNAVAILABLE, INTERRUPTED = 0, 1, 2, 3, 130
 
 _YOUNG_OBJECTS = 200_000  # imports and answers make many objects and hardly any garbage
-_FLAGS_OF_WORDS = (
-    "-t",
-    "--text",
-    "-l",
-    "--label",
-    "--words",
-    "--label-from-name",
-    "--group-from-name",
-)
 _ENVIRONMENT = {
     "HF_HUB_VERBOSITY": "critical",
     "TRANSFORMERS_VERBOSITY": "error",
@@ -64,7 +54,7 @@ def main(arguments: Sequence[str]) -> int:
     from clipsel.cli.streams import tell
 
     try:
-        app(list(_expanded(arguments)), prog_name="clipsel")
+        app(list(arguments), prog_name="clipsel")
     except SystemExit as stop:
         if stop.code == GATE_FAILED:  # typer's code for a closed pipe, and for an abort
             return DONE if isinstance(stop.__context__, BrokenPipeError) else UNAVAILABLE
@@ -80,16 +70,6 @@ def main(arguments: Sequence[str]) -> int:
         tell(f"error: the disk or the memory gave out ({cause(error)})")
         return UNAVAILABLE
     return DONE
-
-
-def _expanded(arguments: Sequence[str]) -> Iterator[str]:
-    """Windows shells leave *.jpg to the program. typer's own expansion would also rewrite texts."""
-    for before, argument in zip(["", *arguments], arguments, strict=False):
-        if sys.platform == "win32" and before not in _FLAGS_OF_WORDS:
-            pattern = argument.replace("[", "[[]")  # an ordinary character there
-            yield from sorted(glob.glob(pattern)) or [argument]
-        else:
-            yield argument
 
 
 def _fill_closed_streams() -> None:

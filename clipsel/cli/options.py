@@ -1,6 +1,8 @@
 """Turns declarations into a command's flags, and groups them in its help."""
 
+import glob
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -41,6 +43,18 @@ class GroupedCommand(TyperCommand):
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
         with formatter.section("Example"):
             formatter.write(f"  clipsel {self.name} {self.epilog}\n")
+
+
+def paths(text: str) -> Any:
+    """Declare an argument of paths. Windows shells leave patterns such as *.jpg to the program."""
+
+    def expanded(typed: list[str] | None) -> list[str] | None:
+        if sys.platform != "win32" or not typed:
+            return typed
+        matches = {each: glob.glob(each.replace("[", "[[]")) for each in typed}  # [ is plain there
+        return [path for each in typed for path in sorted(matches[each]) or [each]]
+
+    return typer.Argument(help=text, callback=expanded)
 
 
 def flag(usage: str, text: str, kind: Any = str) -> Any:

@@ -1,6 +1,7 @@
 """Takes a person's answers: through the answers file, and in a page on this machine."""
 
 import secrets
+import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
@@ -24,6 +25,9 @@ _SPELLINGS = {
     "": ("",),
 }
 _LABELS = {word: label for label, words in _SPELLINGS.items() for word in words}
+_INVITATION = """Open {address}
+From another machine, first run: ssh -L {port}:127.0.0.1:{port} THIS_HOST
+Each answer is saved at once. Press Finish there, or Ctrl-C here, for the result."""
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; img-src 'self' data:; script-src 'self'; "
     "connect-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'",
@@ -99,10 +103,8 @@ class Session:
         return labels
 
 
-def serve(
-    session: Session, wanted: str, result: Callable[[], Found], tell: Callable[[str], None]
-) -> None:
-    """Show the review page until it is finished or Ctrl-C is pressed. `tell` takes its address."""
+def serve(session: Session, wanted: str, result: Callable[[], Found], tell: object) -> None:
+    """Show the page until Finish or Ctrl-C. Its address goes to `tell` if that is a function."""
     import flask
     from werkzeug.serving import WSGIRequestHandler, make_server
 
@@ -182,7 +184,11 @@ def serve(
             """Log nothing, as each address holds the token."""
 
     server = make_server("127.0.0.1", 0, app, threaded=True, request_handler=Quiet)
-    tell(f"http://127.0.0.1:{server.port}{root}")
+    address = f"http://127.0.0.1:{server.port}{root}"
+    if callable(tell):
+        tell(address)
+    else:
+        print(_INVITATION.format(address=address, port=server.port), file=sys.stderr, flush=True)
     server.serve_forever(poll_interval=0.05)
     changing.acquire()  # waits for a save that is under way, and lets no other begin
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
@@ -16,7 +15,7 @@ FIRST, SECOND, MUTED, ACCENT, PAPER = "#2563c9", "#d9690b", "#9aa3af", "#0b8a5c"
 
 _BINS = 30
 _WIDTH = 4.4  # inches: the lettering stays readable on a phone
-_STYLE: Any = {
+STYLE: Any = {  # for rc_context, around all the plots of a page
     "svg.fonttype": "none",
     "svg.hashsalt": "clipsel",  # the same ids on every run
     "font.size": 9,
@@ -29,53 +28,48 @@ _STYLE: Any = {
 def distributions(
     sides: Sequence[Sequence[float]], axis: str, span: Sequence[float] = ()
 ) -> Markup:
-    with matplotlib.rc_context(_STYLE):
-        axes = _axes(axis, "", 1.8)
-        edges = np.histogram_bin_edges(np.concatenate([*sides, span]), _BINS)
-        for values, colour in zip(sides, (FIRST, SECOND), strict=True):
-            heights = np.histogram(values, edges)[0] / max(1, len(values))
-            axes.stairs(heights, edges, fill=True, alpha=0.55, color=colour)
-        axes.set_yticks([])
-        axes.spines["left"].set_visible(False)
-        return _svg(axes)
+    axes = _axes(axis, "", 1.8)
+    edges = np.histogram_bin_edges(np.concatenate([*sides, span]), _BINS)
+    for values, colour in zip(sides, (FIRST, SECOND), strict=True):
+        heights = np.histogram(values, edges)[0] / max(1, len(values))
+        axes.stairs(heights, edges, fill=True, alpha=0.55, color=colour)
+    axes.set_yticks([])
+    axes.spines["left"].set_visible(False)
+    return _svg(axes)
 
 
 def scores(values: Sequence[float], marked: Sequence[int], metric: str) -> Markup:
-    with matplotlib.rc_context(_STYLE):
-        axes = _axes("dimension", metric, 2.1)
-        axes.stairs(values, np.arange(len(values) + 1) - 0.5, fill=True, color=MUTED)
-        axes.plot(marked, [values[each] for each in marked], "o", color=ACCENT, markersize=3.5)
-        return _svg(axes)
+    axes = _axes("dimension", metric, 2.1)
+    axes.stairs(values, np.arange(len(values) + 1) - 0.5, fill=True, color=MUTED)
+    axes.plot(marked, [values[each] for each in marked], "o", color=ACCENT, markersize=3.5)
+    return _svg(axes)
 
 
 def item_map(points: Vectors, in_first: Flags, title: str) -> Markup:
-    with matplotlib.rc_context(_STYLE):
-        axes = _axes(title, "", 2.9)
-        axes.set_position((0.01, 0.09, 0.98, 0.9))
-        for side, colour, marker in ((in_first, FIRST, "o"), (~in_first, SECOND, "^")):
-            axes.plot(*points[side].T, marker, color=colour, markersize=4.5, mew=0, alpha=0.7)
-        axes.set(xticks=[], yticks=[], facecolor=PAPER)
-        axes.set_aspect("equal", "datalim")
-        axes.spines[:].set_visible(False)
-        return _svg(axes)
+    axes = _axes(title, "", 2.9)
+    axes.set_position((0.01, 0.09, 0.98, 0.9))
+    for side, colour, marker in ((in_first, FIRST, "o"), (~in_first, SECOND, "^")):
+        axes.plot(*points[side].T, marker, color=colour, markersize=4.5, mew=0, alpha=0.7)
+    axes.set(xticks=[], yticks=[], facecolor=PAPER)
+    axes.set_aspect("equal", "datalim")
+    axes.spines[:].set_visible(False)
+    return _svg(axes)
 
 
 def curve(by_size: Mapping[int, float], own_size: float) -> Markup:
-    with matplotlib.rc_context(_STYLE):
-        axes, sizes = _axes("dimensions in the mask", "accuracy", 2.4), list(by_size)
-        axes.plot(sizes, list(by_size.values()), "o-", color=ACCENT, markersize=3, linewidth=1.2)
-        axes.axvline(own_size, color=MUTED, linestyle=":")
-        axes.set_xscale("log")
-        axes.set_xticks(sizes, list(map(str, sizes)))
-        axes.minorticks_off()
-        return _svg(axes)
+    axes, sizes = _axes("dimensions in the mask", "accuracy", 2.4), list(by_size)
+    axes.plot(sizes, list(by_size.values()), "o-", color=ACCENT, markersize=3, linewidth=1.2)
+    axes.axvline(own_size, color=MUTED, linestyle=":")
+    axes.set_xscale("log")
+    axes.set_xticks(sizes, list(map(str, sizes)))
+    axes.minorticks_off()
+    return _svg(axes)
 
 
 def probabilities(counts: Sequence[int]) -> Markup:
-    with matplotlib.rc_context(_STYLE):
-        axes = _axes("probability of the answer", "items", 2)
-        axes.stairs(counts, np.linspace(0, 1, len(counts) + 1), fill=True, color=FIRST)
-        return _svg(axes)
+    axes = _axes("probability of the answer", "items", 2)
+    axes.stairs(counts, np.linspace(0, 1, len(counts) + 1), fill=True, color=FIRST)
+    return _svg(axes)
 
 
 def _axes(across: str, up: str, height: float) -> Any:
@@ -89,11 +83,8 @@ def _axes(across: str, up: str, height: float) -> Any:
 
 def _svg(axes: Any) -> Markup:
     text = io.StringIO()
-    axes.figure.savefig(
-        text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
-    )
-    svg = text.getvalue()
+    metadata = dict.fromkeys(["Date", "Creator", "Format", "Type"])
+    axes.figure.savefig(text, format="svg", metadata=metadata)
     # Inline SVG needs no prologue or namespaces, and group ids would repeat across plots.
-    return Markup(
-        re.sub(r' xmlns(:xlink)?="[^"]*"|(?<=<g) id="[^"]*"', "", svg[svg.index("<svg") :])
-    )
+    svg = "<svg" + text.getvalue().partition("<svg")[2]
+    return Markup(re.sub(r' xmlns(:xlink)?="[^"]*"|(?<=<g) id="[^"]*"', "", svg))

@@ -120,7 +120,7 @@ def _evaluation(result: results.Evaluation) -> Parts:
     yield from _classes(result.classes)
     if result.errors:
         yield ""
-        yield _confusion(result)
+        yield wording.confusion_rows(result.confused[:_SHOWN])
         yield from ["", "The most confident errors:"]
         yield from (f"  {wording.mistake(each)}" for each in result.errors[:_SHOWN])
         if result.error_count > _SHOWN:
@@ -171,15 +171,6 @@ def _classes(classes: Sequence[results.ClassResult]) -> Parts:
         weakest = sorted((each for each in classes if each.count), key=lambda each: each.f1)
         yield wording.class_rows(weakest[:_SHOWN])
         yield f"These are the weakest of {len(classes):,} classes; --json has all.", "dim"
-
-
-def _confusion(result: results.Evaluation) -> Rows:
-    if result.confusion is None or len(result.classes) > _MOST_TABLE_CLASSES:
-        return wording.confusion_rows(result.confused[:_SHOWN])
-    rows = [["class, nearest to", *(str(n + 1) for n in range(len(result.classes)))]]
-    for number, (each, counts) in enumerate(zip(result.classes, result.confusion, strict=True), 1):
-        rows.append([f"{number} {each.label}", *(str(count or ".") for count in counts)])
-    return rows
 
 
 def _dimensions(top: Sequence[results.Dimension], metric: str, sides: Sequence[str]) -> Rows:

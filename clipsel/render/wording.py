@@ -4,32 +4,14 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from clipsel import results
 from clipsel.items import Skip
-from clipsel.results import (
-    UNDECIDED,
-    UNRELATED,
-    ClassResult,
-    Comparison,
-    Confusion,
-    CosineFigures,
-    Drift,
-    Evaluation,
-    FittedFigures,
-    Found,
-    Match,
-    Mistake,
-    Overall,
-    PairResult,
-    Score,
-    Shortcut,
-    TestResult,
-    Word,
-)
+from clipsel.results import UNDECIDED, UNRELATED
 from clipsel.settings import DEFAULT_MODEL, Rule
 
 NOUNS = {"image": "pictures", "text": "texts", "vector": "vectors"}
 
-_NAMED_FILES, _TALLIED_CLASSES, _SHOWN_CHARACTERS = 3, 10, 100
+_TALLIED_CLASSES, _SHOWN_CHARACTERS = 10, 100
 _GOOD_ENOUGH = 0.95  # under this accuracy, another model is worth a try
 TEXT_MODEL_ADVICE = "--model text makes fewer errors on English texts, and is faster."
 NO_WORDS = "No word marks this class beyond chance."
@@ -43,19 +25,19 @@ def metric_name(metric: str) -> str:
     return "RDD" if metric == "rdd" else metric
 
 
-def mask_size(pairs: Sequence[PairResult]) -> str:
+def mask_size(pairs: Sequence[results.PairResult]) -> str:
     low, high = min(pair.k for pair in pairs), max(pair.k for pair in pairs)
     return str(low) if low == high else f"{low} to {high}"
 
 
-def title(overall: Overall) -> str:
+def title(overall: results.Overall) -> str:
     noun = NOUNS[overall.modality]
     if len(overall.classes) > 2:
         return f"{len(overall.classes)} classes, {sum(overall.counts):,} {noun}"
     return f"{' vs '.join(overall.classes)}, {overall.counts[0]:,} + {overall.counts[1]:,} {noun}"
 
 
-def headline(overall: Overall, rule: Rule) -> str:
+def headline(overall: results.Overall, rule: Rule) -> str:
     """Say how often the mask is right on new items, against chance."""
     low, high = overall.fitted.interval
     interval = f" (95% interval {low:.0%} to {high:.0%})" if rule == "fitted" else ""
@@ -71,7 +53,7 @@ def headline(overall: Overall, rule: Rule) -> str:
     return f"{right} Chance is {chance}."
 
 
-def size_note(overall: Overall, rule: Rule, width: int, size: str) -> str:
+def size_note(overall: results.Overall, rule: Rule, width: int, size: str) -> str:
     if size == str(width):
         shorter = overall.shorter
         cost = f", as {shorter.k} would cost {100 * shorter.cost:.1f} points" if shorter else ""
@@ -86,7 +68,7 @@ def size_note(overall: Overall, rule: Rule, width: int, size: str) -> str:
     return f"{kept} All of them give {unmasked:.1%}, {comparison}."
 
 
-def basis_notes(overall: Overall, rule: Rule) -> list[str]:
+def basis_notes(overall: results.Overall, rule: Rule) -> list[str]:
     """Say what else bears on the accuracy. Vectors cannot tell a few kinds from a few scenes."""
     notes = []
     if overall.ungrouped_accuracy is not None:
@@ -107,7 +89,7 @@ def basis_notes(overall: Overall, rule: Rule) -> list[str]:
     return notes
 
 
-def actions(result: Score) -> list[str]:
+def actions(result: results.Score) -> list[str]:
     """List what a user could act on, the most pressing first."""
     conflicts = [" = ".join(names) for each in result.overall for names in each.conflicts]
     lines = [f"In more than one class: {some(conflicts[:1], len(conflicts))}"] if conflicts else []
@@ -116,13 +98,13 @@ def actions(result: Score) -> list[str]:
     for each in result.overall:
         if each.suspects and each.verdict != "indistinguishable":
             lines.append(
-                f"{each.suspect_count:,} label(s) may be wrong: {mistake(each.suspects[0])}. "
-                "--suspects FILE.csv lists them for you to correct."
+                f"{counted(each.suspect_count, 'label')} may be wrong: {mistake(each.suspects[0])}."
+                " --suspects FILE.csv lists them for you to correct."
             )
     return lines + model_advice(result)
 
 
-def model_advice(result: Score) -> list[str]:
+def model_advice(result: results.Score) -> list[str]:
     """Name a better model, where the default one leaves room."""
     model, modalities = result.mask.model, list(result.mask.examples)
     worst = min(each.accuracy(result.rule) for each in result.overall)
@@ -133,7 +115,7 @@ def model_advice(result: Score) -> list[str]:
     return [TEXT_MODEL_ADVICE] if modalities == ["text"] else []
 
 
-def test_summary(test: TestResult, expected: float) -> list[str]:
+def test_summary(test: results.TestResult, expected: float) -> list[str]:
     lines = [f"Test split: {accuracy_summary(test)}"]
     if test.disagrees:
         lines.append(
@@ -149,7 +131,7 @@ def test_summary(test: TestResult, expected: float) -> list[str]:
     return lines + evaluation_notes(test)
 
 
-def accuracy_summary(found: Evaluation) -> str:
+def accuracy_summary(found: results.Evaluation) -> str:
     low, high = found.interval
     return (
         f"The mask is right on {found.accuracy:.1%} with each class counting equally (95% interval "
@@ -157,7 +139,7 @@ def accuracy_summary(found: Evaluation) -> str:
     )
 
 
-def evaluation_notes(found: Evaluation) -> list[str]:
+def evaluation_notes(found: results.Evaluation) -> list[str]:
     """Say which items got no class or were not counted, and how the baseline did."""
     lines = [f"Copies count once, which leaves out {found.copies:,}."] if found.copies else []
     shares = {UNDECIDED: found.undecided, UNRELATED: found.unrelated}
@@ -180,7 +162,7 @@ def evaluation_notes(found: Evaluation) -> list[str]:
     return lines
 
 
-def class_rows(classes: Sequence[ClassResult]) -> list[list[str]]:
+def class_rows(classes: Sequence[results.ClassResult]) -> list[list[str]]:
     rows = [["class", "items", "found (recall)", "answers right (precision)"]]
     for each in classes:
         shares = [
@@ -190,19 +172,19 @@ def class_rows(classes: Sequence[ClassResult]) -> list[list[str]]:
     return rows
 
 
-def mistake(found: Mistake) -> str:
+def mistake(found: results.Mistake) -> str:
     shown = found.item if found.text is None else f'{found.item} "{found.text[:_SHOWN_CHARACTERS]}"'
     return f"{shown} in {found.label} looks like {found.answer} ({found.probability:.0%})"
 
 
-def confusion_rows(confused: Sequence[Confusion]) -> list[list[str]]:
+def confusion_rows(confused: Sequence[results.Confusion]) -> list[list[str]]:
     return [
         ["most confused", "items"],
         *([f"{c.label} as {c.answer}", f"{c.count:,}"] for c in confused),
     ]
 
 
-def separation_rows(overall: Overall, width: int, size: str) -> list[list[str]]:
+def separation_rows(overall: results.Overall, width: int, size: str) -> list[list[str]]:
     """Give the table of cosines before and after the mask, with its header first."""
     figures = {f"all {width} dimensions": overall.before}
     if size != str(width):
@@ -213,8 +195,8 @@ def separation_rows(overall: Overall, width: int, size: str) -> list[list[str]]:
     return rows
 
 
-def accuracy_rows(overall: Overall) -> list[list[str]]:
-    figures: dict[str, CosineFigures | FittedFigures] = {
+def accuracy_rows(overall: results.Overall) -> list[list[str]]:
+    figures: dict[str, results.CosineFigures | results.FittedFigures] = {
         "the mask's weights, as compare does": overall.fitted,
         "such weights on all dimensions": overall.fitted_all,
         "the nearest class mean on the mask": overall.after,
@@ -225,48 +207,41 @@ def accuracy_rows(overall: Overall) -> list[list[str]]:
     return [["answering by", "right", "AUC"], *rows]
 
 
-def pair_rows(pairs: Sequence[PairResult]) -> list[list[str]]:
+def pair_rows(pairs: Sequence[results.PairResult]) -> list[list[str]]:
     rows = [[" vs ".join(p.classes), str(p.k), f"{p.fitted.accuracy:.1%}"] for p in pairs]
     return [["hardest pairs", "dimensions", "right"], *rows]
 
 
-def tally(result: Comparison) -> str:
-    counts = Counter(result.tally)
-    used = [(name, count) for name, count in counts.items() if count]
-    shown = used if len(used) <= _TALLIED_CLASSES else counts.most_common(_TALLIED_CLASSES)
-    listed = ", ".join(f"{count:,} {name}" for name, count in shown)
-    more = f" and {len(used) - len(shown):,} more classes" if len(used) > len(shown) else ""
-    return f"{counts.total():,} answered: {listed}{more}."
+def tally(result: results.Comparison) -> str:
+    counts = [f"{count:,} {name}" for name, count in Counter(result.tally).most_common() if count]
+    return f"{sum(result.tally.values()):,} answered: {some(counts, most=_TALLIED_CLASSES)}."
 
 
-def share_notes(result: Comparison) -> list[str]:
+def share_notes(result: results.Comparison) -> list[str]:
     """Say what the probabilities assume about how common the classes are."""
-    if result.shares is None:
+    shares = result.shares
+    if shares is None:
         notes = ["Probabilities assume that the classes are equally common; if not, give --shares."]
     elif result.counts is None:
-        listed = [f"{name} {share:.3g}" for name, share in result.shares.items()]
-        notes = [f"Probabilities allow for these shares: {some(listed)}."]
+        listed = some([f"{name} {share:.3g}" for name, share in shares.items()])
+        notes = [f"Probabilities allow for these shares: {listed}."]
     else:
         rarest = sorted(result.counts.items(), key=lambda each: each[1].estimate)
-        counts = [
-            "{:,} {} ({:,} to {:,})".format(count.estimate, name, *count.interval)
-            for name, count in rarest[:_TALLIED_CLASSES]
-        ]
-        more = "; --json has all" if len(rarest) > len(counts) else ""
-        notes = [f"The classes are uneven: the batch holds about {', '.join(counts)}{more}."]
-    if (
-        result.shares is not None
-        and result.tally.get(UNDECIDED)
-        and UNDECIDED not in result.classes
-    ):
-        commonest = max(result.shares, key=result.shares.__getitem__)
+        listed = some([_about(count, name) for name, count in rarest], most=_TALLIED_CLASSES)
+        notes = [f"The classes are uneven: the batch holds about {listed}."]
+    if shares and result.tally.get(UNDECIDED) and UNDECIDED not in result.classes:
+        commonest = max(shares, key=shares.__getitem__)
         notes.append(f"To settle the undecided, look at them, or add examples of {commonest}.")
     if result.basis != "mask":
         notes.append(f"From {result.basis} alone, the probabilities are only a rough guide.")
     return notes
 
 
-def found_summary(found: Found) -> list[str]:
+def _about(count: results.Estimate, what: str) -> str:
+    return "{:,} {} ({:,} to {:,})".format(count.estimate, what, *count.interval)
+
+
+def found_summary(found: results.Found) -> list[str]:
     """Say what a search found, the most important sentence first."""
     pile, answers = counted(found.searched, "item"), counted(found.checked, "answer")
     if found.stage == "absent":
@@ -287,13 +262,13 @@ def found_summary(found: Found) -> list[str]:
         lines[0] += " All are right by your answers." if low == 1 else f" {about}"
     if found.count:
         low, high = found.count.interval
-        about = f"about {found.count.estimate:,} of what you want ({low:,} to {high:,})"
+        about = f"about {_about(found.count, 'of what you want')}"
         lines.append(f"The pile holds {about if low < high else f'{low:,} of what you want'}.")
     more = "More would add little" if found.stage == "settled" else "More would improve it"
     return [*lines, f"This rests on {answers}. {more}."]
 
 
-def standing(match: Match) -> str:
+def standing(match: results.Match) -> str:
     """Give a match's probability, or its score until there is one."""
     if match.checked:
         return "checked"
@@ -310,24 +285,21 @@ def named(item: str, text: str | None) -> str:
     return item if text is None or text == item else f"{item}  {text[:_SHOWN_CHARACTERS]}"
 
 
-def drift_verdict(result: Drift) -> str:
+def drift_verdict(result: results.Drift) -> str:
     chance = f"p = {result.p_value:.3g} against --alpha {result.alpha:g}"
     figures = f"{chance}; the size of the change is {result.effect:.3g}"
     if result.drift:
         how = f": {', '.join(result.changes)}" if result.changes else ""
-        return (
-            f"Drift: the new {NOUNS[result.modality]} differ from the reference{how} ({figures})."
-        )
+        noun = NOUNS[result.modality]
+        return f"Drift: the new {noun} differ from the reference{how} ({figures})."
     if result.p_value <= result.alpha:
         return f"No drift over --min-effect {result.min_effect:g} ({figures})."
     return f"No drift found ({chance})."
 
 
-def drift_title(result: Drift) -> str:
-    sides = [
-        f"{name} ({count:,})" for name, count in zip(result.sources, result.counts, strict=True)
-    ]
-    title = f"{sides[0]} and then {sides[1]}, on {result.width} dimensions."
+def drift_title(result: results.Drift) -> str:
+    (old, new), (before, after) = result.sources, result.counts
+    title = f"{old} ({before:,}) and then {new} ({after:,}), on {result.width} dimensions."
     if result.tested == result.counts:
         return title
     note = " Tested {:,} and {:,}: a seeded sample, in which copies and look-alikes count once."
@@ -346,20 +318,18 @@ def omissions(skipped: Sequence[Skip], truncated: Sequence[str]) -> list[str]:
         for (where, reason), names in groups.items()
     ]
     if truncated:
-        lines.append(
-            f"Cut {len(truncated):,} item(s) that were too long to see whole: {some(truncated)}"
-        )
+        lines.append(f"Cut {len(truncated):,}, too long to see whole: {some(truncated)}")
     return lines
 
 
-def some(names: Sequence[str], total: int | None = None) -> str:
+def some(names: Sequence[str], total: int | None = None, most: int = 3) -> str:
     """List the first few names, and say how many more there are."""
-    shown = names[:_NAMED_FILES]
+    shown = names[:most]
     more = (total or len(names)) - len(shown)
     return ", ".join(shown) + (f" and {more:,} more" if more else "")
 
 
-def shortcut_question(shortcut: Shortcut) -> str:
+def shortcut_question(shortcut: results.Shortcut) -> str:
     """Put it as a question, since only the user knows whether the difference is real."""
     noun = "texts" if shortcut.kind == "length" else "pictures"
     return (
@@ -369,7 +339,7 @@ def shortcut_question(shortcut: Shortcut) -> str:
     )
 
 
-def word_list(words: Sequence[Word]) -> str:
+def word_list(words: Sequence[results.Word]) -> str:
     """List words, such as: plaid 0.91, collar 0.84, buttons 0.55 (could be chance)."""
     doubt = " (could be chance)"
     listed = [f"{each.word} {each.auc:.2f}{'' if each.significant else doubt}" for each in words]
