@@ -6,6 +6,7 @@ The true labels give the answers. `--speed` times the command, Python and the re
 import argparse
 import json
 import subprocess
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -13,12 +14,13 @@ from pathlib import Path
 from urllib.request import Request, urlopen
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, f1_score
 
 import clipsel
 from benchmarks.common import print_table
-from benchmarks.timing import CLIPSEL, run, scratch
+from benchmarks.peers import find_script
+from benchmarks.peers.find_script import log_odds
+from benchmarks.timing import CLIPSEL, median, run, scratch
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import background_vectors, word_vectors
 from clipsel.finding.review import Session
@@ -61,15 +63,9 @@ def answered(session, said, pages):
 
 def peer(rows, examples, said, strength, pages):
     """Logistic regression against 100 rows of the pile, which asks about the least certain."""
-    mean, spread = rows.mean(0), rows.std(0).clip(min=1e-4)
-    rows, examples, asked = (rows - mean) / spread, (examples - mean) / spread, np.zeros(0, int)
+    asked = np.zeros(0, int)
     for page in range(pages + 1):
-        others = np.setdiff1d(np.arange(100), asked)
-        taught = np.concatenate([examples, rows[others], rows[asked]])
-        labels = np.concatenate([np.ones(len(examples)), np.zeros(len(others)), said[asked]])
-        model = LogisticRegression(C=strength, class_weight="balanced", max_iter=500)
-        scores = model.fit(taught, labels).decision_function(rows)
-        scores[asked] = np.where(said[asked], 1e9, -1e9)
+        scores = log_odds(rows, examples, asked, said[asked], strength)
         if page < pages:
             asked = np.concatenate([asked, np.argsort(np.abs(scores))[:PAGE]])
     return scores
@@ -195,11 +191,15 @@ def speed(count):
     with scratch() as folder:
         pile, examples, answers = made_up_pile(Path(folder), count)
         command = [CLIPSEL, "find", pile, "--examples", examples, "--answers", answers]
-        row = {"rows": f"{count:,}", "command": run(*command, "--csv")}
+        script = [sys.executable, find_script.__file__, pile, examples, answers]
+        turns = [(run(*command, "--csv"), run(*script)) for _ in range(3 if count < 10**6 else 1)]
+        ours, theirs = map(median, zip(*turns, strict=True))
+        row = {"rows": f"{count:,}", "command": ours, "the peer's script": theirs}
         start = time.perf_counter()
         clipsel.find(pile, examples=examples, answers=answers)
         row["Python"] = f"{time.perf_counter() - start:.2f} s"
-        return row | {"next page": f"{page_seconds(command):.2f} s"}
+        row["next page"] = f"{page_seconds(command):.2f} s"
+        return row | {"the peer's next page": f"{float(theirs.output.split()[0]):.2f} s"}
 
 
 if __name__ == "__main__":

@@ -103,7 +103,7 @@ def test_the_fit_and_its_left_out_scores_are_logistic_regression():
 @threadpool_limits.wrap(1)  # so that rounding does not change which questions are asked
 def test_stated_figures_hold_where_the_truth_is_known():
     trials = []
-    for seed in range(48):
+    for seed in range(96):
         rows, truth, examples = made_up(seed, wanted=30 + 5 * (seed % 16), gap=3.2)
         figures = honesty("", *answered(session_of(rows, examples), truth, 3), truth)
         trials.append(

@@ -24,7 +24,7 @@ _BASE_LOG_ODDS = -5.0  # of an item that is like none of the known ones
 _MOST_EXAMPLES, _MOST_ANSWERS = 200, 600  # in a fit, whose time is the cube of its rows
 _GUESSES = 100  # unanswered items that teach, on each side of the cut
 _LEAST_RANKED_AGAIN = 1000  # of the best items; the others keep their first order
-_LIKELY, _UNLIKELY = 0.7, 0.15
+_LIKELY, _UNLIKELY = 0.85, 0.15
 _LIKELY_WEIGHT = 0.2  # against an answer's
 
 _SLOPES = np.geomspace(0.9, 10, 7)
