@@ -8,18 +8,20 @@ import shutil
 import sys
 import tempfile
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, BinaryIO, Literal
+from zipfile import BadZipFile
 
-from clipsel.errors import InputError, UnavailableError, cause
+from clipsel.errors import ClipselError, InputError, UnavailableError, cause
 
 StrPath = str | os.PathLike[str]
 Kind = Literal["mask", "report", "vector file", "labels"]  # of an output
 
 ENCODING = "utf-8-sig"
-NOT_UTF8 = "not UTF-8 text: save it as UTF-8"
 MAX_DOCUMENT_BYTES = 2**30
 
 _MARKS = {
@@ -42,20 +44,32 @@ def printable_path(path: StrPath) -> str:
 
 
 def not_text(encoding: str) -> str:
-    """Say that a source cannot be decoded, and what to do about it."""
-    name = "UTF-8" if encoding == ENCODING else encoding
-    return f"not {name} text: name its encoding with --encoding, such as cp1252 or utf-16"
+    """Say that a file cannot be decoded, and what to do about it."""
+    if encoding.startswith("utf-8"):
+        return "not UTF-8 text: save it as UTF-8, or give a source's --encoding, such as cp1252"
+    return "not text in that --encoding: name another, such as cp1252 or utf-16"
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn what a library raises for a bad file into an error that names the file."""
+    try:
+        yield
+    except ClipselError:
+        raise
+    except UnicodeError as error:
+        reason = not_text(getattr(error, "encoding", ""))
+        raise InputError(f"cannot read {name}: {reason}") from error
+    except (OSError, ValueError, EOFError, TokenError, BadZipFile, zlib.error, csv.Error) as error:
+        damage = "" if getattr(error, "errno", None) else "it is damaged or of another kind: "
+        raise InputError(f"cannot read {name}: {damage}{cause(error)}") from error
 
 
 def read_document(path: Path, kind: str) -> str:
-    try:
+    with reading(f"{kind} {path}"):
         if path.stat().st_size > MAX_DOCUMENT_BYTES:
             raise InputError(f"{kind} {path} is over the limit of 1 GB: is it the right file?")
         return path.read_text(encoding=ENCODING)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{kind} {path} is {NOT_UTF8}") from error
-    except OSError as error:
-        raise InputError(f"cannot read {kind} {path}: {cause(error)}") from error
 
 
 def check_outputs(outputs: Mapping[Kind, StrPath | None], inputs: Iterable[StrPath | None]) -> None:

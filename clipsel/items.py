@@ -29,6 +29,7 @@ class Item(Struct, frozen=True, gc=False):
     text: str | None = None
     picture: Any = None  # a picture that is no file: its bytes, or a PIL image
     group: str | None = None  # known to be related to the other items of this group
+    split: str | None = None  # an export keeps it
 
 
 class Skip(Struct, frozen=True, rename={"label": "class"}):

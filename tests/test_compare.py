@@ -53,7 +53,7 @@ def test_answers_follow_from_the_mask_file_alone(cli, mask, queries):
 
 
 def test_table_csv_json_and_examples_agree(cli, mask, queries, monkeypatch):
-    monkeypatch.setattr("clipsel.sources.columns._CHUNK_VALUES", 64 * 16)
+    monkeypatch.setattr("clipsel.sources.tables._CHUNK_VALUES", 64 * 16)
     answers = cli("compare", "q.npy", "-m", mask, "--json").json["answers"]
     rows = list(csv.DictReader(io.StringIO(cli("compare", "q.npy", "-m", mask, "--csv").out)))
     assert [(r["item"], r["answer"], float(r["after:b"])) for r in rows] == [

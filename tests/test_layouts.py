@@ -206,7 +206,16 @@ def test_a_split_that_is_not_known_is_never_fitted_on(cli):
     assert cli("score", "v.npz", "--strict").refused("10 item(s) in")
     assert cli("evaluate", "v.npz", "-m", done["mask"]).refused("no labelled test", "train, public")
     np.savez("v.npz", embeddings=cloud(0), labels=[0, 1] * 30, splits=[0] * 40 + [2] * 20)
-    assert cli("score", "v.npz").refused("no labelled training rows", "[0, 2]")
+    assert cli("score", "v.npz").refused("no labelled training rows", "[0, 2]", "column 'splits'")
+    assert "folder" not in cli("score", "v.npz").err
+
+
+def test_a_test_file_is_held_out_wherever_it_stands_among_the_sources():
+    for name in ("all", "test"):
+        save(f"{name}.csv", ["text", "label"], [(name, "a"), (name, "b")])
+    for sources in (["./all.csv", "./test.csv"], ["./test.csv", "./all.csv"]):
+        train, test = ({text for text, _ in rows(side)} for side in examples(*sources))
+        assert (train, test) == ({"all"}, {"test"})
 
 
 def test_validation_rows_are_fitted_on_only_as_a_source_beside_a_named_test(cli, caplog):

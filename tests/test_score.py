@@ -147,7 +147,7 @@ def test_many_classes(cli):
 
 
 def test_a_large_stream_gives_exact_moments_and_says_it_was_sampled(cli, monkeypatch):
-    monkeypatch.setattr("clipsel.sources.columns._CHUNK_VALUES", 64 * 100)
+    monkeypatch.setattr("clipsel.sources.tables._CHUNK_VALUES", 64 * 100)
     monkeypatch.setattr(accumulator, "SAMPLE_ROWS", 200)
     rows = cloud(0, 950)
     np.save("a.npy", rows)

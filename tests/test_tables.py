@@ -236,7 +236,7 @@ def test_a_hugging_face_repository(tiny, folders):
 
 
 def test_a_table_streams_with_progress(suffix, monkeypatch):
-    monkeypatch.setattr("clipsel.sources.columns.CHUNK_ROWS", 200)
+    monkeypatch.setattr("clipsel.sources.tables.CHUNK_ROWS", 200)
 
     def peak(count):
         path = save(f"t{suffix}", ["text", "label"], [(f"row {n}", n % 7) for n in range(count)])

@@ -15,7 +15,7 @@ from tests.test_datasets import examples, items, queries, skips
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr("clipsel.sources.columns._CHUNK_VALUES", 64 * 25)
+    monkeypatch.setattr("clipsel.sources.tables._CHUNK_VALUES", 64 * 25)
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", ">f4", "f8", "longdouble"])

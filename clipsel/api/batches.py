@@ -8,7 +8,7 @@ from clipsel.api.space import EmbeddingSpace
 from clipsel.items import Batch, Item, Skip, Vectors, split
 from clipsel.log import RunLog
 from clipsel.sources.dataset import Dataset
-from clipsel.sources.vector_files import as_batch
+from clipsel.sources.records import as_items
 
 _CHUNK_ITEMS = 8192  # the cores and the GPU wait for each other at the end of a chunk
 _CLUSTER_CHUNK_ITEMS = 2**18  # each chunk is one Ray job, which starts its workers anew
@@ -21,7 +21,7 @@ def read_batches(dataset: Dataset, space: EmbeddingSpace, log: RunLog) -> Iterat
         if isinstance(chunk, list):
             yield from embed_items(chunk, space, log)
         else:
-            yield as_batch(chunk)
+            yield Batch(as_items(chunk), chunk["embeddings"])
 
 
 def embed_items(

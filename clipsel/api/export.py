@@ -1,5 +1,6 @@
 """clipsel embed and clipsel apply, which write or return vectors."""
 
+import os
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Unpack
@@ -19,9 +20,11 @@ from clipsel.predict.answers import answering_modality
 from clipsel.results import Export
 from clipsel.selection import Selection
 from clipsel.settings import ApplyOptions, EmbedOptions, Settings, lists_options, resolve_settings
-from clipsel.sources.columns import Columns
 from clipsel.sources.dataset import Dataset, Given, open_items
-from clipsel.sources.vector_files import as_batch, as_columns, check_vector_output, write_vectors
+from clipsel.sources.folders import VECTOR_SUFFIXES
+from clipsel.sources.records import ITEM_FIELDS, as_items
+from clipsel.sources.tables import Columns, column, take
+from clipsel.sources.vector_files import EXPORTED, write_vectors
 
 
 @lists_options
@@ -47,7 +50,7 @@ def embed(
     log = RunLog(progress, strict=settings.strict)
     embeds = opened.needs_encoder or not opened.origins
     space = EmbeddingSpace.of(opened.origins, settings, log, embeds=embeds)
-    chunks = map(as_columns, read_batches(opened, space, log))
+    chunks = map(_as_columns, read_batches(opened, space, log))
     return export(chunks, output, space.model, space.width, log, settings)
 
 
@@ -123,7 +126,7 @@ def _of_modality(
             )
         dropped += int((~own).sum())
         if own.any():
-            yield chunk if own.all() else {role: values[own] for role, values in chunk.items()}
+            yield take(chunk, own)
     if dropped:
         log.skip([Skip(source.name, f"{dropped:,} rows that are not {modality}")])
 
@@ -135,10 +138,19 @@ def _cut(chunk: Columns, dimensions: list[int]) -> Columns:
     return chunk | {"embeddings": vectors}
 
 
+def _as_columns(batch: Batch) -> Columns:
+    """Make columns of a batch, whose items all have a group and a split if the first has."""
+    return {"embeddings": batch.vectors} | {
+        role: column(getattr(item, field) for item in batch.items)
+        for role, field in ITEM_FIELDS.items()
+        if role in EXPORTED and getattr(batch.items[0], field) is not None
+    }
+
+
 def check_output(output: StrPath | None, sources: Dataset, *others: StrPath | None) -> None:
-    if output is not None:
-        check_outputs({"vector file": output}, chain(others, sources.files()))
-        check_vector_output(output)
+    check_outputs({"vector file": output}, chain(others, sources.files()))
+    if output is not None and not str(output).lower().endswith(VECTOR_SUFFIXES):
+        raise InputError(f"output {output} must end in .npz, .npy or .parquet")
 
 
 def export(
@@ -149,15 +161,19 @@ def export(
     log: RunLog,
     settings: Settings,
 ) -> Export:
-    def or_refuse() -> Iterator[Columns]:
-        if (first := next(chunks, None)) is None:
+    def counted() -> Iterator[Columns]:
+        for chunk in chunks:
+            counts.append(len(chunk["embeddings"]))
+            yield chunk
+        if not counts:
             why = "".join(f". {skip.item}: {skip.reason}" for skip in log.skipped[:1])
             raise InputError(f"found no pictures, texts or vectors to use{why}")
-        yield first
-        yield from chunks
 
+    counts, path, batch = list[int](), None, None
     if output is None:
-        batch = Batch.join(list(map(as_batch, or_refuse())))
-        return Export(None, len(batch.items), width, model, log.skipped, log.truncated, batch)
-    count = write_vectors(output, or_refuse(), model, settings)
-    return Export(printable_path(output), count, width, model, log.skipped, log.truncated, None)
+        batch = Batch.join([Batch(as_items(chunk), chunk["embeddings"]) for chunk in counted()])
+    else:
+        write_vectors(path := os.fspath(output), counted(), model, settings)
+    return Export(
+        path and printable_path(path), sum(counts), width, model, log.skipped, log.truncated, batch
+    )

@@ -2,9 +2,11 @@
 
 import logging
 import os
+import re
+import unicodedata
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
@@ -18,11 +20,22 @@ from clipsel.files import StrPath
 from clipsel.items import Item, Origin, Skip
 from clipsel.log import Reading, RunLog
 from clipsel.settings import Settings
-from clipsel.sources.columns import Columns, Roles, column, listed, strings, table_of, take
-from clipsel.sources.folders import HELD_OUT, TEST, TRAIN, VALIDATION, split_in
-from clipsel.sources.label_files import DIGEST, LabelFile, corrected_labels
+from clipsel.sources.folders import HELD_OUT, TRAIN, VALIDATION, split_in
+from clipsel.sources.label_files import DIGEST, LabelFile
 from clipsel.sources.layout import find_parts
-from clipsel.sources.records import Kind, Part, as_items, kinds, note_doubts, number_in, typed_item
+from clipsel.sources.records import Kind, Part, as_items, kinds, typed_item
+from clipsel.sources.tables import (
+    Columns,
+    Roles,
+    Table,
+    cannot_tell,
+    column,
+    in_chunks,
+    listed,
+    plain_name,
+    strings,
+    take,
+)
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -30,10 +43,11 @@ if TYPE_CHECKING:
 # A path, an array of vectors, a picture (bytes or PIL), or a list of paths and pictures.
 Data: TypeAlias = Union[StrPath, NDArray[Any], bytes, "Image", Sequence[Any]]
 Given: TypeAlias = Data | Mapping[str, Data]  # a mapping names its classes
-Split = tuple[int, str]  # a source's number, and a split of it or ''
 
 _CHUNK_BYTES = 2**27  # of pictures that come from a table
 _LISTED_SKIPS = 1000  # rows without a label; the rest are counted
+_GAP = re.compile(r"[\s,;|+]+")  # between the labels of a mixture
+_LEAST_WORD = 3  # letters and symbols such as a and A, or C and C., may well be two classes
 
 _notes = logging.getLogger(__name__)
 
@@ -45,8 +59,9 @@ class Dataset:
     name: str
     parts: Sequence[Part]  # all that the sources hold
     settings: Settings
-    splits: Collection[Split] | None = None  # those whose labelled rows count; None for all rows
-    skipped: list[Skip] = field(default_factory=list)  # what the listing alone rules out
+    skipped: list[Skip]  # what the listing alone rules out
+    typed: Sequence[Item] = ()  # texts that were given in place, which come last
+    splits: Mapping[int, set[str]] | None = None  # by source: only their labelled rows count
     spellings: Mapping[str, str] = field(default_factory=dict)  # such as 1 for 1.0
     corrections: Mapping[Part, Mapping[int, str]] = field(default_factory=dict)  # by row
     refusals: Mapping[str, Skip] = field(default_factory=dict)  # by modality
@@ -67,10 +82,11 @@ class Dataset:
 
     @cached_property
     def needs_encoder(self) -> bool:
-        own = [part for part in self._used if not part.table.stored]
+        own = [part for part in self._used if not part.table.origin]
         if not self.refusals or any(part.table.live for part in own):
-            return bool(own)
-        return any(kind not in self.refusals for p in own for _, kind, _ in p.survey)
+            return bool(own or self.typed)
+        found = {kind for p in own for _, kind, _ in p.survey} | {i.modality for i in self.typed}
+        return not found.issubset(self.refusals)
 
     def files(self) -> Iterator[str | None]:
         """Yield the inputs, which no output may replace. Tables are read only as this goes on."""
@@ -80,7 +96,7 @@ class Dataset:
 
     def listed_counts(self) -> dict[str, Counter[str]] | None:
         """Count each modality's classes; but not with stored vectors, or while stdin is unread."""
-        if any(part.table.stored or part.table.live for part in self._used):
+        if any(part.table.origin or part.table.live for part in self._used):
             return None
         counts: dict[str, Counter[str]] = defaultdict(Counter)
         for (modality, label), count in self._counts.items():
@@ -101,53 +117,53 @@ class Dataset:
         waiting: list[Item | Skip] = []
         waiting_bytes = 0
         log.skip(self.skipped)
-        log.expect(self._size)
+        log.expect(self._size + len(self.typed))
         for part, chunk in self._uniform(log):
-            if not part.table.stored:
-                waiting += self._entries(part, chunk, log)
-                pictures = chunk["pictures"] if "pictures" in part.table.roles else ()
-                waiting_bytes += sum(len(each) for each in pictures if isinstance(each, bytes))
-            hurried = part.table.stored or part.table.live or waiting_bytes > _CHUNK_BYTES
+            if not part.table.origin:
+                waiting += self._screened(map(part.checked, as_items(chunk)), log)
+                waiting_bytes += sum(len(b) for b in chunk.get("pictures", ()) if type(b) is bytes)
+            hurried = part.table.origin or part.table.live or waiting_bytes > _CHUNK_BYTES
             if ready := len(waiting) if hurried else len(waiting) - len(waiting) % size:
-                yield from (waiting[start : start + size] for start in range(0, ready, size))
+                yield from in_chunks(waiting[:ready], size)
                 waiting, waiting_bytes = waiting[ready:], 0
-            if part.table.stored:
+            if part.table.origin:
                 yield chunk
                 log.advance("Reading vectors", len(chunk["items"]))
-        if waiting:
-            yield waiting
+        yield from in_chunks([*waiting, *self._screened(self.typed, log)], size)
 
     def records(self, log: RunLog, *, content: bool) -> Iterator[tuple[Part, Columns]]:
         """Yield the rows that count: those of the splits, with a label, sampled and corrected."""
         draws = self._draws()
         for part in self._used:
-            unlabelled = 0
-            is_whole = self.splits is None or all(self._has(part, kind[0]) for kind in part.survey)
-            for chunk in part.records(content=content):
-                if not is_whole:
-                    chunk = take(chunk, [self._has(part, split) for split in chunk["splits"]])
-                if self.splits is not None:
-                    labels = strings(chunk["labels"])
-                    chunk["labels"] = column(map(self.spellings.get, labels, labels))
-                    has_label = chunk["labels"] != ""
-                    names = strings(chunk["items"][~has_label])
-                    shown = names[: max(0, _LISTED_SKIPS - unlabelled)]
-                    log.skip([Skip(name, part.lack_of_label()) for name in shown])
-                    unlabelled += len(names)
-                    chunk = take(chunk, has_label)
-                if draws and not part.is_typed:
+            for chunk in self._labelled(part, part.records(content=content), log):
+                if draws:
                     chunk = take(chunk, [next(draws[kind]) for kind in kinds(chunk)])
                 if new := self.corrections.get(part):
-                    old = chunk["numbers"].tolist(), chunk["labels"]
-                    chunk["labels"] = column(map(new.get, *old))
+                    chunk["labels"] = column(map(new.get, chunk["numbers"], chunk["labels"]))
                     chunk = take(chunk, chunk["labels"] != "")
                 if len(chunk["items"]):
                     yield part, chunk
-            if (more := unlabelled - _LISTED_SKIPS) > 0:
-                log.skip([Skip(part.table.name, f"{more:,} more items without a label")])
+
+    def _labelled(self, part: Part, chunks: Iterator[Columns], log: RunLog) -> Iterator[Columns]:
+        if self.splits is None:
+            yield from chunks
+            return
+        unlabelled, own = 0, self.splits[part.source]
+        for chunk in chunks:
+            chunk = take(chunk, list(map(own.__contains__, chunk["splits"].tolist())))
+            labels = strings(chunk["labels"])
+            chunk["labels"] = column(map(self.spellings.get, labels, labels))
+            has_label = chunk["labels"] != ""
+            names = strings(chunk["items"][~has_label])
+            shown = names[: max(0, _LISTED_SKIPS - unlabelled)]
+            log.skip([Skip(name, part.lack_of_label()) for name in shown])
+            unlabelled += len(names)
+            yield take(chunk, has_label)
+        if (more := unlabelled - _LISTED_SKIPS) > 0:
+            log.skip([Skip(part.table.name, f"{more:,} more items without a label")])
 
     def _uniform(self, log: RunLog) -> Iterator[tuple[Part, Columns]]:
-        """Either all chunks have groups or none has, and so with splits: an export needs that."""
+        """Give all chunks groups or none, and so with splits: an export needs that."""
         roles = {role for part in self._used for role in part.table.roles}
         grouped = "groups" in roles or self.settings.group_from_name is not None
         is_split = "splits" in roles or any(p.split or p.has_split_folders for p in self._used)
@@ -160,19 +176,17 @@ class Dataset:
                 del chunk["splits"]
             yield part, chunk
 
-    def _entries(self, part: Part, chunk: Columns, log: RunLog) -> list[Item | Skip]:
-        faults, entries = part.faults(chunk), list[Item | Skip]()
-        for item, fault in zip(as_items(chunk), faults, strict=True):
-            if not fault and item.modality not in self.refusals:
-                entries.append(item)
-                continue
-            why = Skip("", fault) if fault else self.refusals[item.modality]
-            skip = Skip(item.name, why.reason, item.label, why.harmless)
-            entries.append(skip) if log.on_skip else log.skip([skip])
-        return entries
+    def _screened(self, entries: Iterable[Item | Skip], log: RunLog) -> Iterator[Item | Skip]:
+        for entry in entries:
+            if isinstance(entry, Item) and (refusal := self.refusals.get(entry.modality)):
+                entry = structs.replace(refusal, item=entry.name, label=entry.label)
+            if isinstance(entry, Item) or log.on_skip:
+                yield entry
+            else:
+                log.skip([entry])
 
     def _has(self, part: Part, split: str) -> bool:
-        return self.splits is None or (part.source, split) in self.splits
+        return self.splits is None or split in self.splits[part.source]
 
     @cached_property
     def _used(self) -> list[Part]:
@@ -182,15 +196,10 @@ class Dataset:
         return [p for p in parts if any(self._has(p, split) for split, _, _ in p.survey)]
 
     @cached_property
-    def held_out(self) -> str:
-        """The split to test on: test, or else validation, if that has labels; or ''."""
-        return next((split for split in HELD_OUT if split in _labels_by_split(self.parts)), "")
-
-    @cached_property
     def _strata(self) -> Counter[Kind]:
         """The number of rows of each kind that count, before the sample and the corrections."""
         sizes: Counter[Kind] = Counter()
-        for part in (each for each in self._used if not each.is_typed):
+        for part in self._used:
             for (split, modality, label), count in part.survey.items():
                 if self.splits is None or (label and self._has(part, split)):
                     sizes[split, modality, self.spellings.get(label, label)] += count
@@ -222,7 +231,7 @@ class Dataset:
         """The number of rows that count, less those on stdin while it is unread."""
         if self.splits is None and not self.settings.max_per_class:
             return sum(part.table.count or part.survey.total() for part in self._used)
-        return self._counts.total() + sum(p.table.count or 0 for p in self.parts if p.is_typed)
+        return self._counts.total()
 
 
 def open_items(
@@ -232,11 +241,9 @@ def open_items(
 
     With `live`, each path on stdin is read as it arrives, and so has no split.
     """
-    live = live and settings.max_per_class is None
-    name, parts = find_parts(given, Roles(settings), live=live)
-    if lines := [typed_item(text).name for text in texts]:
-        parts.append(Part(table_of("", {"items": lines, "texts": lines}), settings, is_typed=True))
-    return Dataset(name, parts, settings, skipped=[s for part in parts for s in part.skipped])
+    name, parts = find_parts(given, Roles(settings), live=live and not settings.max_per_class)
+    skipped = [skip for part in parts for skip in part.skipped]
+    return Dataset(name, parts, settings, skipped, list(map(typed_item, texts)))
 
 
 def open_examples(
@@ -246,23 +253,23 @@ def open_examples(
     relabel: Sequence[StrPath] | StrPath | None = None,
 ) -> tuple[Dataset, Dataset | None]:
     """Open the labelled items to fit on, and those to test on, if there are any."""
-    whole = _open_labelled(given, settings)
-    sides, held_out = [_training_side(whole, has_test=test is not None)], whole.held_out
-    if not sides[0].classes and _splits(whole.parts):
-        raise _lack_of_split(whole, "labelled training rows", "fit on")
+    sources = _Labelled(given, settings)
+    sides, held_out = [sources.training(has_test=test is not None)], sources.held_out
+    if not sides[0].classes and sources.splits:
+        raise sources.lack_of_split("labelled training rows", "fit on")
     if test is not None:
         if held_out and all(split != held_out for split, _, _ in sides[0]._strata):
-            _notes.warning("The %s split of %s is left out.", held_out, whole.name)
+            _notes.warning("The %s split of %s is left out.", held_out, sources.name)
         sides.append(open_labelled([test], settings))
-    elif held_out and not _is_one_named_split(whole):
+    elif held_out and not sources.named_split:
         if held_out == VALIDATION:
-            _notes.warning("%s has no labelled test split: testing on validation.", whole.name)
-        sides.append(_held_out_side(whole))
+            _notes.warning("%s has no labelled test split: testing on validation.", sources.name)
+        sides.append(sources.testing())
     sides = _spelled_alike(sides)
     if paths := [relabel] if isinstance(relabel, str | os.PathLike) else relabel:
-        sides = _corrected(sides, [LabelFile(path) for path in paths])
+        sides = _corrected(sides, list(map(LabelFile, paths)))
     if len(sides[0].classes) < 2:
-        raise _too_few_classes(sides[0])
+        raise sources.too_few_classes(sides[0].classes)
     if unseen := [label for label in sides[-1].classes if label not in sides[0].classes]:
         _notes.warning("These classes stand only among the test items: %s.", listed(unseen))
     return sides[0], sides[1] if len(sides) > 1 else None
@@ -270,160 +277,153 @@ def open_examples(
 
 def open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
     """Open the labelled items to judge a mask on: the held-out split, where there are splits."""
-    whole = _open_labelled(given, settings)
-    if _splits(whole.parts) and not (whole.held_out or _is_one_named_split(whole)):
-        raise _lack_of_split(whole, "labelled test or validation split", "judge")
-    return _spelled_alike([_held_out_side(whole) if whole.held_out else _training_side(whole)])[0]
+    sources = _Labelled(given, settings)
+    if sources.splits and not (sources.held_out or sources.named_split):
+        raise sources.lack_of_split("labelled test or validation split", "judge")
+    return _spelled_alike([sources.testing() if sources.held_out else sources.training()])[0]
 
 
 def summarise_reading(
     training: Dataset | None, fitted: int, testing: Dataset | None, tested: int
 ) -> Reading:
     """Account for all that the sources hold, given how many items were fitted and tested on."""
-    sides = [side for side in (training, testing) if side is not None]
+    sides = [side for side in (training, testing) if side]
     parts = dict.fromkeys(part for side in sides for part in side.parts)
     total = sum(part.survey.total() + part.excluded for part in parts)
     total += sum(not skip.harmless for part in parts for skip in part.skipped)
-    found = ([kind[0] for kind in side._strata] if side else [] for side in (training, testing))
-    used = [list(dict.fromkeys(filter(None, own))) for own in found]
-    left_out = [split for split in _splits(parts) if split not in used[0] + used[1]]
-    roles = [part.table.roles for side in sides for part in side._used]
-    columns = {name: None for own in roles for name in own.values() if name}
-    return Reading(
-        fitted, tested, total - fitted - tested, used[0], used[1], left_out, list(columns)
-    )
+    used = [_splits_of(side._strata if side else ()) for side in (training, testing)]
+    found = _splits_of(kind for part in parts for kind in part.survey)
+    left_out = [split for split in found if split not in used[0] + used[1]]
+    names = [name for side in sides for p in side._used for name in p.table.roles.values() if name]
+    columns = list(dict.fromkeys(names))
+    return Reading(fitted, tested, total - fitted - tested, used[0], used[1], left_out, columns)
 
 
-def _open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
-    """Open all splits, and refuse labels that cannot be meant before anything is embedded."""
-    name, parts = find_parts(given, Roles(settings, labelled=True), live=False)
-    whole = Dataset(name, parts, settings)
-    bare = _table_without_labels(whole)
-    if not whole.classes or (len(whole.classes) == 1 and bare and not bare.table.stored):
-        raise _too_few_classes(whole)
-    matches = (chunk["groups"].any() for part in parts for chunk in part.records(content=False))
-    if (pattern := settings.group_from_name) is not None and not any(matches):
-        raise InputError(f"--group-from-name '{pattern}' matches no item's stem")
-    for split in _splits(parts):
-        if split in HELD_OUT and split not in _labels_by_split(parts):
-            _notes.warning("The %s split of %s has no labels, and is left out.", split, name)
-    note_doubts(whole.classes)
-    return whole
+class _Labelled:
+    """Labelled sources with all their splits. Labels that cannot be meant are refused at once."""
+
+    def __init__(self, given: Sequence[Given], settings: Settings) -> None:
+        self.name, self._parts = find_parts(given, Roles(settings, labelled=True), live=False)
+        self._whole = whole = Dataset(self.name, self._parts, settings, [])
+        self.splits = _splits_of(whole._strata)
+        self._labels = defaultdict[str, set[str]](set)  # by split
+        for split, _, label in (kind for kind in whole._strata if kind[2]):
+            self._labels[split].add(_number_in(label).casefold())
+        known = self._labels[TRAIN] | self._labels[""]
+        for split in HELD_OUT:  # a lone label such as -1 or images only fills the place
+            if known and len(self._labels[split]) == 1:
+                self._labels[split] &= known
+        self.held_out = next((split for split in HELD_OUT if self._labels[split]), "")
+        own = split_in(os.path.basename(os.path.abspath(self.name)))[0]  # as with test.csv
+        self.named_split = own if self.splits == [own] and not self._labels[""] else ""
+
+        bare = self._table_without_labels()
+        if not whole.classes or (len(whole.classes) == 1 and bare and not bare.origin):
+            raise self.too_few_classes(whole.classes)
+        matches = (chunk["groups"].any() for _, chunk in whole.records(RunLog(), content=False))
+        if (pattern := settings.group_from_name) is not None and not any(matches):
+            raise InputError(f"--group-from-name '{pattern}' matches no item's stem")
+        for split in (each for each in self.splits if each in HELD_OUT and not self._labels[each]):
+            _notes.warning("The %s split of %s has no labels, and is left out.", split, self.name)
+        _note_doubts(whole.classes)
+
+    def training(self, *, has_test: bool = False) -> Dataset:
+        """Keep the rows that are known to be for training, and list the splits that are not known.
+
+        Those are train; the rows of no split, where their source has no train; a split that the
+        user named; and, beside --test, a source that holds only validation rows.
+        """
+        sizes = {part.source: Counter[str]() for part in self._parts}
+        for part in self._parts:
+            for (split, _, _), count in part.survey.items():
+                sizes[part.source][split] += count
+        kept, unknown = {}, []
+        for source, own in sizes.items():
+            kept[source] = {TRAIN, self.named_split or TRAIN, TRAIN if own[TRAIN] else ""}
+            if has_test and list(own) == [VALIDATION]:
+                kept[source].add(VALIDATION)
+            for split in sorted(own.keys() - {*kept[source], *HELD_OUT}):
+                where = f"'{split}', which is no split that clipsel knows" if split else "no split"
+                unknown.append(Skip(self.name, f"{own[split]:,} item(s) in {where}"))
+        parts = [p for p in self._parts if p.split in kept[p.source] or p.split not in HELD_OUT]
+        return replace(self._whole, splits=kept, skipped=_skips_of(parts) + unknown)
+
+    def testing(self) -> Dataset:
+        kept = {part.source: {self.held_out} for part in self._parts}
+        skipped = _skips_of(part for part in self._parts if part.split == self.held_out)
+        return replace(self._whole, splits=kept, skipped=skipped)
+
+    def lack_of_split(self, what: str, verb: str) -> InputError:
+        way_out = "Call them train, validation and test"
+        if any(split in self.splits and not self._labels[split] for split in (TRAIN, *HELD_OUT)):
+            way_out = "Give each item its label in a column, or by its folder"
+        if columns := [p.table.roles["splits"] for p in self._parts if "splits" in p.table.roles]:
+            way_out += f"; or, to {verb} all rows, rename the column '{columns[0]}'"
+        else:
+            way_out += f"; or, to {verb} one of them all the same, name its own folder or file"
+        splits = listed(self.splits)
+        return InputError(f"{self.name} has no {what}: its splits are [{splits}]. {way_out}")
+
+    def too_few_classes(self, classes: list[str]) -> InputError:
+        if table := self._table_without_labels():
+            flags = "--label-column, or give a source for each class"
+            return cannot_tell(table.name, table.header, "labels", flags)
+        if not self._whole._strata:
+            way_out = "it holds no items"
+        elif (pattern := self._whole.settings.label_from_name) is not None:
+            way_out = f"--label-from-name '{pattern}' must match the files' stems"
+        elif self.held_out and len(self._labels[self.held_out]) > 1:
+            way_out = f"its {self.held_out} split has more, so name that split's own folder or file"
+        else:
+            way_out = (
+                "give a source for each (such as FOLDER/*.txt), a folder with a subfolder for "
+                "each, a table or vector file with labels, or --label-from-name"
+            )
+        if faults := [skip for skip in _skips_of(self._parts) if not skip.harmless]:
+            way_out += f". Skipped {faults[0].item}: {faults[0].reason}"
+        if classes:
+            way_out += ". To get one thing out of a pile, use clipsel find PILE --examples FOLDER"
+        found = f"only '{classes[0]}'" if classes else "none"
+        return InputError(f"two or more classes are needed, and {self.name} has {found}: {way_out}")
+
+    def _table_without_labels(self) -> Table | None:
+        """Find a table that has columns to choose the labels from."""
+        by_name = self._whole.settings.label_from_name is not None
+        tables = (part.table for part in self._parts if not (part.is_class or by_name))
+        return next((t for t in tables if t.spare_columns and "labels" not in t.roles), None)
 
 
-def _splits(parts: Iterable[Part]) -> list[str]:
-    return list(dict.fromkeys(split for part in parts for split, _, _ in part.survey if split))
+def _splits_of(found: Iterable[Kind]) -> list[str]:
+    return list(dict.fromkeys(split for split, _, _ in found if split))
 
 
-def _labels_by_split(parts: Sequence[Part]) -> dict[str, set[str]]:
-    """Find the labels of each split that has any.
-
-    A held-out split whose only label is no class of the others has none: that label, such as -1
-    or images, only fills the place.
-    """
-    labels = defaultdict(set)
-    for split, _, label in (kind for part in parts for kind in part.survey if kind[2]):
-        labels[split].add(number_in(label).casefold())
-    classes = labels.get(TRAIN, set()) | labels.get("", set())
-    return {
-        split: own
-        for split, own in labels.items()
-        if split not in HELD_OUT or len(own) > 1 or not classes or own <= classes
-    }
+def _skips_of(parts: Iterable[Part]) -> list[Skip]:
+    """List the skips. One that says how to read its file is most likely the data: it leads."""
+    skipped = (skip for part in parts for skip in part.skipped)
+    return sorted(skipped, key=lambda s: ("--" not in s.reason, "as the source" not in s.reason))
 
 
-def _is_one_named_split(whole: Dataset) -> bool:
-    """Tell whether the user asked for one split by its name, as with test.csv."""
-    return _splits(whole.parts) == [split_in(os.path.basename(os.path.abspath(whole.name)))[0]]
-
-
-def _training_side(whole: Dataset, *, has_test: bool = False) -> Dataset:
-    """Keep the rows that are known to be for training, and list the splits that are not known.
-
-    Those are train; the rows of no split, where their source has no train; and, beside --test, a
-    source that holds only validation rows.
-    """
-    counts = Counter[Split]()
-    for part in whole.parts:
-        counts[part.source, part.split] += 0  # an empty class has no rows to show its split
-        for (split, _, _), count in part.survey.items():
-            counts[part.source, split] += count
-    known = {TRAIN, VALIDATION, TEST} if _is_one_named_split(whole) else {TRAIN}
-    mixed = {source for source, split in +counts if split != VALIDATION}
-    kept = {
-        (source, split)
-        for source, split in counts
-        if split in known
-        or (not split and not counts[source, TRAIN])
-        or (has_test and source not in mixed)
-    }
-    parts = [p for p in whole.parts if (p.source, p.split) in kept or p.split not in HELD_OUT]
-    skipped = [skip for part in parts for skip in part.skipped]
-    for (source, split), count in counts.items():
-        if count and split not in HELD_OUT and (source, split) not in kept:
-            where = f"'{split}', which is no split that clipsel knows" if split else "no split"
-            skipped.append(Skip(whole.name, f"{count:,} item(s) in {where}"))
-    skipped.sort(key=lambda skip: "name it as the source" not in skip.reason)  # most likely data
-    return replace(whole, splits=kept, skipped=skipped)
-
-
-def _held_out_side(whole: Dataset) -> Dataset:
-    skipped = [s for part in whole.parts if part.split == whole.held_out for s in part.skipped]
-    return replace(whole, splits={(p.source, whole.held_out) for p in whole.parts}, skipped=skipped)
-
-
-def _lack_of_split(whole: Dataset, what: str, verb: str) -> InputError:
-    way_out = "Call them train, validation and test"
-    unlabelled = set(_splits(whole.parts)).difference(_labels_by_split(whole.parts))
-    if unlabelled & {TRAIN, *HELD_OUT}:
-        way_out = "Give each item its label in a column, or by its folder"
-    return InputError(
-        f"{whole.name} has no {what}: its splits are [{listed(_splits(whole.parts))}]. {way_out}; "
-        f"or, to {verb} one of them all the same, name its own folder or file"
-    )
+def _number_in(label: str) -> str:
+    """Return 1 for 1.0, which pandas writes once a column has had an empty cell."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
 
 
 def _spelled_alike(sides: list[Dataset]) -> list[Dataset]:
     """Let a number be one class where the sources spell it in two ways."""
     labels = {label for side in sides for label in side.classes}
-    spellings = {label: number_in(label) for label in labels if number_in(label) in labels}
+    spellings = {label: _number_in(label) for label in labels if _number_in(label) in labels}
     return [replace(side, spellings={**side.spellings, **spellings}) for side in sides]
 
 
-def _table_without_labels(dataset: Dataset) -> Part | None:
-    """Find a table that has columns to choose the labels from."""
-    for part in dataset.parts if dataset.settings.label_from_name is None else ():
-        if "labels" not in part.table.roles and not part.is_class and part.table.spare_columns:
-            return part
-    return None
-
-
-def _too_few_classes(dataset: Dataset) -> InputError:
-    if part := _table_without_labels(dataset):
-        return InputError(
-            f"cannot tell which column of {part.table.name} holds the labels: name one of "
-            f"[{listed(part.table.header)}] with --label-column, or give a source for each class"
-        )
-    labels = _labels_by_split(dataset.parts)
-    if not any(part.survey for part in dataset.parts):
-        way_out = "it holds no items"
-    elif (pattern := dataset.settings.label_from_name) is not None:
-        way_out = f"--label-from-name '{pattern}' must match the files' stems"
-    elif dataset.held_out and len(labels[dataset.held_out]) > 1:
-        way_out = f"its {dataset.held_out} split has more, so name that split's own folder or file"
-    else:
-        way_out = (
-            "give a source for each (such as FOLDER/*.txt), a folder with a subfolder for each, "
-            "a table or vector file with labels, or --label-from-name"
-        )
-    faults = [skip for part in dataset.parts for skip in part.skipped if not skip.harmless]
-    if faults:  # the one that names a flag is most likely the data
-        fault = max(faults, key=lambda skip: "--" in skip.reason)
-        way_out += f". Skipped {fault.item}: {fault.reason}"
-    if dataset.classes:
-        way_out += ". To get one thing out of a pile, use clipsel find PILE --examples FOLDER"
-    found = f"only '{dataset.classes[0]}'" if dataset.classes else "none"
-    return InputError(f"two or more classes are needed, and {dataset.name} has {found}: {way_out}")
+def _note_doubts(classes: list[str]) -> None:
+    """Point out labels that are spelled alike, and those that look like several."""
+    words = {c: plain_name(unicodedata.normalize("NFKC", c)).rstrip(".") for c in classes}
+    uses = Counter(word for word in words.values() if len(word) >= _LEAST_WORD)
+    if alike := [label for label, word in words.items() if uses[word] > 1]:
+        _notes.warning("These are separate classes, though spelled alike: %s.", listed(alike))
+    mixed = [f"'{c}'" for c in classes if any(p != c and p in words for p in _GAP.split(c))]
+    if len(mixed) > 1 and 3 * len(mixed) >= len(classes):
+        _notes.warning("Each mixture of labels is a class of its own: %s.", listed(mixed))
 
 
 def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
@@ -435,15 +435,23 @@ def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
         whole = replace(side, settings=structs.replace(side.settings, max_per_class=None))
         for part, chunk in whole.records(RunLog(), content=content):
             chunk = take(chunk, [name in wanted for name in strings(chunk["items"])])
-            part.faults(chunk)
             rows += [(part, number) for number in chunk["numbers"].tolist()]
-            items += as_items(chunk)
-            is_read = content and part.table.stored
+            for item in as_items(chunk):
+                items.append(new if isinstance(new := part.checked(item), Item) else item)
+            is_read = content and part.table.origin
             vectors += list(chunk["embeddings"]) if is_read else [None] * len(chunk["items"])
         wanted -= {item.name for item in items}
-    classes = {label for side in sides for label in side.classes}
+    classes = {"", *sides[0].classes, *sides[-1].classes}
     corrections: dict[Part, dict[int, str]] = defaultdict(dict)
-    for place, label in corrected_labels(files, items, vectors, classes).items():
-        part, number = rows[place]
-        corrections[part][number] = label
+    for file in files:
+        labels = []
+        for place, row in file.match(items, vectors).items():
+            part, number = rows[place]
+            if corrections[part].setdefault(number, row.label) != row.label:
+                raise file.error(row, f"an earlier file gives '{row.item}' another label")
+            labels.append(row.label)
+        if unknown := sorted(set(labels) - classes):
+            _notes.warning("%s brings new classes: %s.", file.path, listed(unknown))
+        if "" in labels:
+            _notes.warning("%s leaves out %d item(s).", file.path, labels.count(""))
     return [replace(side, corrections=corrections) for side in sides]

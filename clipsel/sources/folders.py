@@ -13,10 +13,9 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from clipsel.decoding import RAW_SUFFIXES
-from clipsel.errors import Unreadable, cause
+from clipsel.errors import cause
 from clipsel.files import printable_path
 from clipsel.items import Modality, Skip
-from clipsel.sources.columns import string
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 HELD_OUT = (TEST, VALIDATION)  # in the order in which they are tested on
@@ -24,11 +23,14 @@ HELD_OUT = (TEST, VALIDATION)  # in the order in which they are tested on
 VECTOR_SUFFIXES = (".npy", ".npz", ".parquet")
 ROW_SUFFIXES = (*VECTOR_SUFFIXES, ".csv", ".tsv", ".jsonl", ".ndjson")
 TEXT_SUFFIXES = (".txt", ".md")
-PICTURE_SUFFIXES = (
+ITEM_SUFFIXES = (
+    *TEXT_SUFFIXES,
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp", ".gif", ".bmp"),
     *(".tif", ".tiff", ".avif", ".avifs", ".heic", ".heif", ".hif"),
     *(".pbm", ".pgm", ".ppm", ".pnm", ".pfm", ".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx"),
 )
+ADDRESS = re.compile(r"[a-zA-Z][\w+.-]+://|data:")
+WITHOUT_HEADER = "Without a header, give the columns' numbers, from 1"
 
 _MAX_PICTURE_BYTES = 2**31
 _OTHER_FILES = {
@@ -36,7 +38,7 @@ _OTHER_FILES = {
     **dict.fromkeys([".xlsx", ".xls", ".ods"], "a workbook: save its sheet as CSV UTF-8"),
     ".json": "JSON: for a table, write one object on each line of a .jsonl file",
     "": "not a picture: if it is a table, name it as the source, with --text-column and "
-    "--label-column. Without a header, give the columns' numbers, from 1",
+    f"--label-column. {WITHOUT_HEADER}",
 }
 # What file managers, and Spark, leave behind.
 _CLUTTER = re.compile(
@@ -70,104 +72,85 @@ class Listing:
     """Every file below a folder, as an item, a file of rows or a skip with its reason."""
 
     def __init__(self, root: str, include: Sequence[str] | None, *, peek: bool = True) -> None:
-        self.root, self._include = root, include
-        self._peek = peek  # open files of unknown suffixes, to see whether they are pictures
-        self.folders: list[str] = []
-        self.items: list[str] = []
-        self.tables: list[str] = []
+        """With `peek`, files of unknown suffixes are opened, to see whether they are pictures."""
+        self.root, self.folders = root, [root]
+        self.items, self.tables = list[str](), list[str]()
         self.skipped: dict[str, Skip] = {}  # by path
-        self.excluded: list[str] = []  # by --include
-        self._walk()
-        # Patterns for pictures leave the tables that label them.
-        if any(map(self._is_included, self.tables)):
-            self.excluded += [path for path in self.tables if not self._is_included(path)]
-            self.tables = list(filter(self._is_included, self.tables))
+        files = sorted(self._walk(), key=lambda path: path.replace(os.sep, "\0"))
+        self.excluded = {path for path in files if include and not _matches(path, root, include)}
+        tables = {path for path in files if path.lower().endswith(ROW_SUFFIXES)}
+        if tables <= self.excluded:  # patterns for pictures leave the tables that label them
+            self.excluded -= tables
+        for path in files:
+            if path in self.excluded or not (peek or path.lower().endswith(ITEM_SUFFIXES)):
+                continue
+            if _ABOUT_THE_FOLDER.fullmatch(os.path.basename(path)):
+                self.skip(path, "describes the folder", harmless=True)
+            elif fault := fault_of(path, is_table=path in tables):
+                self.skip(path, fault)
+            else:
+                (self.tables if path in tables else self.items).append(path)
 
     def skip(self, path: str, reason: str, *, harmless: bool = False) -> None:
         self.skipped[path] = Skip(printable_path(path), reason, "", harmless)
 
-    def _walk(self) -> None:
-        root = PurePath(os.path.realpath(self.root))
-        seen, stack = {root}, [self._entries(self.root)]
-        while stack:
-            if (entry := next(stack[-1], None)) is None:
-                stack.pop()
-            elif os.path.isdir(entry.path) if entry.is_symlink() else entry.is_dir():
-                real = PurePath(os.path.realpath(entry.path))
-                is_hidden = any(part.startswith(".") for part in real.parts[len(root.parts) :])
-                is_walked = real.is_relative_to(root) and not is_hidden
-                # A link upward would also pull in the other classes.
-                if real in seen or (entry.is_symlink() and is_walked) or root.is_relative_to(real):
-                    self.skip(entry.path, "a link back into its own folders", harmless=True)
+    def _walk(self) -> Iterator[str]:
+        top, seen = PurePath(os.path.realpath(self.root)), set[PurePath]()
+        walk = os.walk(self.root, True, lambda error: self.skip(error.filename, cause(error)), True)
+        for folder, subfolders, names in walk:
+            yield from (os.path.join(folder, n) for n in names if not _CLUTTER.fullmatch(n))
+            for name in sorted(subfolders):
+                real = PurePath(os.path.realpath(path := os.path.join(folder, name)))
+                is_hidden = any(part.startswith(".") for part in real.parts[len(top.parts) :])
+                is_walked = os.path.islink(path) and real.is_relative_to(top) and not is_hidden
+                if _CLUTTER.fullmatch(name):
+                    subfolders.remove(name)
+                elif real in seen or is_walked or top.is_relative_to(real):
+                    self.skip(path, "a link back into its own folders", harmless=True)
+                    subfolders.remove(name)
                 else:
                     seen.add(real)
-                    stack.append(self._entries(entry.path))
-            else:
-                self._add(entry.path, entry.name)
+                    self.folders.append(path)
+            subfolders.sort()
 
-    def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
-        self.folders.append(folder)
-        try:
-            with os.scandir(folder) as found:
-                shown = [entry for entry in found if not _CLUTTER.fullmatch(entry.name)]
-            yield from sorted(shown, key=lambda entry: entry.name)
-        except OSError as error:
-            self.skip(folder, cause(error))
 
-    def _add(self, path: str, name: str) -> None:
-        is_table = name.lower().endswith(ROW_SUFFIXES)
-        try:
-            if not is_table and not self._is_included(path):
-                self.excluded.append(path)
-            elif _ABOUT_THE_FOLDER.fullmatch(name):
-                self.skip(path, "describes the folder", harmless=True)
-            elif is_table:
-                _size_of(path)
-                self.tables.append(path)
-            elif self._peek or name.lower().endswith(PICTURE_SUFFIXES + TEXT_SUFFIXES):
-                check_item(path)
-                self.items.append(path)
-        except Unreadable as error:
-            self.skip(path, str(error))
+def _matches(path: str, root: str, patterns: Sequence[str]) -> bool:
+    """Tell whether a file's name, or its path below the root, matches a pattern."""
+    below = path.removeprefix(os.path.join(root, "")).lower()
+    names = below, os.path.basename(below)
+    return any(fnmatch(name, pattern.lower()) for name in names for pattern in patterns)
 
-    def _is_included(self, path: str) -> bool:
-        """Tell whether a file's name, or its path below the root, matches --include."""
-        if not self._include:
-            return True
-        below = path.removeprefix(os.path.join(self.root, "")).lower()
-        names = below, os.path.basename(below)
-        return any(fnmatch(name, pattern.lower()) for name in names for pattern in self._include)
+
+def fault_of(path: str, *, is_table: bool = False) -> str:
+    """Say why a file is not one picture or one text, or else no table; or give ''."""
+    try:
+        status, name = os.stat(path), path.lower()
+    except (OSError, ValueError) as error:
+        return cause(error)
+    if not stat.S_ISREG(status.st_mode):  # reading a pipe would wait for ever
+        return "not a regular file"
+    if status.st_size == 0:
+        return "empty file"
+    if is_table or name.endswith(TEXT_SUFFIXES):
+        return ""
+    if not name.endswith(ITEM_SUFFIXES) and not name.endswith(RAW_SUFFIXES):
+        from clipsel.decoding.pictures import is_picture
+
+        if not is_picture(path):
+            return _OTHER_FILES.get(PurePath(name).suffix, "not a picture or a .txt or .md text")
+    return "over the limit of 2 GB" if status.st_size > _MAX_PICTURE_BYTES else ""
 
 
 def modality_by_name(path: str) -> Modality:
     return "text" if path.lower().endswith(TEXT_SUFFIXES) else "image"
 
 
-def check_item(path: str) -> None:
-    """Raise Unreadable unless the file is one picture or one text."""
-    size, name = _size_of(path), path.lower()
-    if name.endswith(TEXT_SUFFIXES):
-        return
-    if not name.endswith((*PICTURE_SUFFIXES, *RAW_SUFFIXES)):
-        from clipsel.decoding.pictures import is_picture
-
-        if not is_picture(path):
-            suffix = os.path.splitext(name)[1]
-            raise Unreadable(_OTHER_FILES.get(suffix, "not a picture or a .txt or .md text"))
-    if size > _MAX_PICTURE_BYTES:
-        raise Unreadable("over the limit of 2 GB")
+def stem_of(path: str) -> str:
+    return os.path.splitext(os.path.basename(path))[0]
 
 
-def _size_of(path: str) -> int:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError) as error:
-        raise Unreadable(cause(error)) from error
-    if not stat.S_ISREG(status.st_mode):  # reading a pipe would wait for ever
-        raise Unreadable("not a regular file")
-    if status.st_size == 0:
-        raise Unreadable("empty file")
-    return status.st_size
+def is_metadata(path: str) -> bool:
+    return stem_of(path).lower() == "metadata"
 
 
 @lru_cache(4096)
@@ -262,7 +245,6 @@ def _depth(folder: str) -> int:
     return folder.rstrip(os.sep).count(os.sep)
 
 
-def label_of(cell: object) -> str:
+def label_of(name: str) -> str:
     """Return a cell or a folder's name as a label. A placeholder such as no_label is none."""
-    label = string(cell).strip()
-    return "" if _PLACEHOLDER.fullmatch(label) else label
+    return "" if _PLACEHOLDER.fullmatch(name.strip()) else name.strip()

@@ -12,17 +12,23 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
-from clipsel.errors import InputError, Unreadable, cause
-from clipsel.files import printable_path
+from clipsel.errors import InputError, Unreadable
+from clipsel.files import printable_path, reading
 from clipsel.items import Skip
-from clipsel.sources import folders, text_tables, vector_files
-from clipsel.sources.columns import ADDRESS, Roles, Table, is_metadata, stem_of, table_of
-from clipsel.sources.folders import ROW_SUFFIXES, TRAIN, VECTOR_SUFFIXES, Listing, split_in
+from clipsel.sources import folders, label_files, text_tables, vector_files
+from clipsel.sources.folders import ADDRESS, TRAIN, Listing, is_metadata, split_in, stem_of
 from clipsel.sources.records import Part
-from clipsel.sources.tables import open_table, with_files
+from clipsel.sources.tables import Roles, Table, table_of
 
 _STDIN = "-"
 _SHARD = re.compile(r"^(part|shard|chunk|(img|text)_emb)[-_.]?\d|\d-of-\d", re.IGNORECASE)
+_NUMPY = ".npy", ".npz"
+_OPENERS = {
+    **dict.fromkeys(_NUMPY, vector_files.open_numpy),
+    **dict.fromkeys([".jsonl", ".ndjson"], text_tables.open_json_lines),
+    ".txt": text_tables.open_text,
+}
+_UNUSED = "a table among other items: to read it, name it as the source"
 _SAMPLED_FILES = 100
 
 _notes = logging.getLogger(__name__)
@@ -30,12 +36,9 @@ _notes = logging.getLogger(__name__)
 
 class _Source(NamedTuple):
     data: Any
+    path: str  # or '' where it is no file or folder
     name: str
     is_key: bool  # the name is a mapping's key
-
-    @property
-    def path(self) -> str:
-        return self.data if isinstance(self.data, str) and self.data != _STDIN else ""
 
 
 def find_parts(given: Sequence[Any], roles: Roles, *, live: bool) -> tuple[str, list[Part]]:
@@ -51,21 +54,23 @@ def find_parts(given: Sequence[Any], roles: Roles, *, live: bool) -> tuple[str, 
     paths = [source.path for source in sources if source.path]
     files = {path: _open_file(path, blank, roles) for path in paths if not os.path.isdir(path)}
     labelled = {path for path, part in files.items() if _keeps_labels(part.table, roles)}
-    named = [s.path for s in sources if s.path and not s.is_key] if len(sources) > 1 else []
+    named = {s.path: s.name for s in sources if s.path and not s.is_key and len(sources) > 1}
     splits = _splits_by_name({p: files[p].table if p in files else None for p in named}, labelled)
     if TRAIN in splits.values() and len(set(splits.values())) > 1:  # as in a folder
-        splits = {source.path: source.name for source in sources if source.path in named} | splits
+        splits = named | splits
     several = sum(s.path not in labelled and s.path not in splits for s in sources) > 1
     parts = []
-    for number, source in enumerate(sources):
-        base = replace(blank, label=source.name, is_class=several, source=number)
-        if source.path in splits:
-            base = replace(blank, split=splits[source.path], source=number)
-        if file := files.get(source.path):
-            opened = [replace(base, table=file.table, skipped=file.skipped)]
-        else:
-            opened = list(_open(source.data, source.name, base, roles, live))
-        parts += [_settled(part, source, roles) for part in opened]
+    for number, (data, path, name, is_key) in enumerate(sources):
+        base = replace(files.get(path, blank), source=number, split=splits.get(path, ""))
+        if not base.split:
+            base = replace(base, label=name, is_class=several)
+        for part in [base] if path in files else _open(data, name, base, roles, live):
+            if is_key:  # it wins over all other labels, but an export keeps those of stored rows
+                part = replace(part, label=name, is_class=roles.labelled or not part.table.origin)
+            elif _keeps_labels(part.table, roles):
+                part = replace(part, is_class=False)
+            skipped = [structs.replace(skip, label=part.label) for skip in part.skipped]
+            parts.append(replace(part, skipped=skipped))
     return ", ".join(source.path or source.name for source in sources), _with_places(parts)
 
 
@@ -76,10 +81,9 @@ def is_picture_object(data: Any) -> bool:
 
 def _is_item_list(data: Any) -> bool:
     """Tell a list of paths and pictures from rows of numbers."""
-    return isinstance(data, list | tuple) and (
-        not data
-        or any(isinstance(each, str | os.PathLike) or is_picture_object(each) for each in data)
-    )
+    if not isinstance(data, list | tuple):
+        return False
+    return not data or any(isinstance(x, str | os.PathLike) or is_picture_object(x) for x in data)
 
 
 def _plain(data: Any) -> Any:
@@ -98,19 +102,20 @@ def _sources(given: Sequence[Any]) -> list[_Source]:
     for _ in range(max(map(len, options), default=0)):
         uses = Counter(name for name, _ in {(each[0], each[-1]) for each in options})
         options = [each[1:] if uses[each[0]] > 1 and each[1:] else each for each in options]
-    return [
-        _Source(own, names[0] if key is None else str(key), key is not None)
-        for (key, _), own, names in zip(pairs, data, options, strict=True)
-    ]
+    sources = []
+    for (key, _), own, names in zip(pairs, data, options, strict=True):
+        path = own if isinstance(own, str) and own != _STDIN else ""
+        sources.append(_Source(own, path, names[0] if key is None else str(key), key is not None))
+    return sources
 
 
-def _possible_names(data: Any, place: int) -> list[str]:
+def _possible_names(data: Any, place: int) -> tuple[str, ...]:
     if not isinstance(data, str):
         kind = "picture" if is_picture_object(data) else "list" if _is_item_list(data) else "array"
-        return [f"{kind}{place}"]
+        return (f"{kind}{place}",)
     full = PurePath(printable_path(os.path.abspath(data)))
     parts = (*full.parts[:-1], full.name if os.path.isdir(data) else full.stem)
-    return ["/".join(parts[-n:]) for n in range(1, len(parts))] + [full.name, str(full)]
+    return *("/".join(parts[-n:]) for n in range(1, len(parts))), full.name, str(full)
 
 
 def _refuse_repeats(sources: list[_Source]) -> None:
@@ -126,17 +131,8 @@ def _refuse_repeats(sources: list[_Source]) -> None:
 def _keeps_labels(table: Table, roles: Roles) -> bool:
     """Rows keep their own labels, but vectors that are given as a class are that class."""
     is_shard = _SHARD.search(stem_of(table.path or ""))
-    may_be_class = roles.labelled and table.stored and "labels" not in roles.named and not is_shard
+    may_be_class = roles.labelled and table.origin and "labels" not in roles.named and not is_shard
     return "labels" in table.roles and not may_be_class
-
-
-def _settled(part: Part, source: _Source, roles: Roles) -> Part:
-    """A mapping's key wins over all other labels, but an export keeps those of stored rows."""
-    if source.is_key:
-        part = replace(part, label=source.name, is_class=roles.labelled or not part.table.stored)
-    elif _keeps_labels(part.table, roles):
-        part = replace(part, is_class=False)
-    return replace(part, skipped=[structs.replace(s, label=part.label) for s in part.skipped])
 
 
 def _splits_by_name(tables: Mapping[str, Table | None], labelled: set[str]) -> dict[str, str]:
@@ -144,11 +140,8 @@ def _splits_by_name(tables: Mapping[str, Table | None], labelled: set[str]) -> d
 
     A table that needs no name for its labels is a split if its name has a split's word at all.
     """
-    names = {
-        path: stem_of(path) if table else os.path.basename(os.path.abspath(path))
-        for path, table in tables.items()
-        if not table or table.path
-    }
+    names = {path: os.path.basename(os.path.abspath(path)) for path in tables if not tables[path]}
+    names |= {path: stem_of(path) for path, table in tables.items() if table and table.path}
     paired = folders.paired_splits(names.values())
     has_lines = any(table and table.roles.get("texts") == "" for table in tables.values())
     if has_lines and TRAIN not in paired.values():  # as in bug.txt, dev.txt and test.txt
@@ -159,24 +152,21 @@ def _splits_by_name(tables: Mapping[str, Table | None], labelled: set[str]) -> d
 
 def _with_places(parts: list[Part]) -> list[Part]:
     """Give all lists one tree of their files' folders, which is read as a folder's own would be."""
-    found, counts = set[str](), Counter[Part]()
-    for part in parts:
-        table = part.table
+    found, lists = set[str](), set[Part]()
+    for part, table in ((part, part.table) for part in parts):
         is_settled = (part.split or "splits" in table.roles) and "labels" in table.roles
         if table.lists_files and not (table.live or part.places or is_settled):
-            for paths in (chunk["paths"] for chunk in table.chunks(False)):
+            lists.add(part)
+            table.count = 0
+            for paths in (chunk["paths"] for chunk in table.chunks(content=False)):
                 found.update(os.path.dirname(p) for p in paths if p and not ADDRESS.match(p))
-                counts[part] += len(paths)
+                table.count += len(paths)
     if not (found := set(map(os.path.abspath, found))):
         return parts
     on_one_drive = len({os.path.splitdrive(folder)[0] for folder in found}) == 1
     root = os.path.commonpath(found) if on_one_drive else os.sep
-    label = printable_path(os.path.basename(root))
-    places = folders.find_places(root, found, found, label, level=-1)
-    return [
-        replace(p, places=places, table=replace(p.table, count=counts[p])) if p in counts else p
-        for p in parts
-    ]
+    places = folders.find_places(root, found, found, printable_path(PurePath(root).name), level=-1)
+    return [replace(part, places=places) if part in lists else part for part in parts]
 
 
 def _open(data: Any, name: str, base: Part, roles: Roles, live: bool = False) -> Iterator[Part]:
@@ -188,7 +178,7 @@ def _open(data: Any, name: str, base: Part, roles: Roles, live: bool = False) ->
     elif not isinstance(data, str):
         yield replace(base, table=vector_files.open_array(name, data))
     elif data == _STDIN:
-        yield replace(base, table=with_files(text_tables.open_stdin(roles, live=live), roles))
+        yield replace(base, table=text_tables.open_paths(None, roles, live=live))
     elif os.path.isdir(data):
         yield from _open_folder(data, base, roles)
     else:
@@ -198,12 +188,11 @@ def _open(data: Any, name: str, base: Part, roles: Roles, live: bool = False) ->
 def _open_list(members: Sequence[Any], name: str, base: Part, roles: Roles) -> Iterator[Part]:
     """Read files as in a list of paths. Anything else is a source in its own right."""
 
-    def is_file(member: Any) -> bool:
-        is_path = isinstance(member, str)
-        return is_path and not os.path.isdir(member) and not member.lower().endswith(ROW_SUFFIXES)
+    def is_file(pair: tuple[int, Any]) -> bool:
+        is_path = isinstance(pair[1], str) and not os.path.isdir(pair[1])
+        return is_path and not pair[1].lower().endswith(folders.ROW_SUFFIXES)
 
-    numbered = enumerate(map(_plain, members))
-    for files, run in itertools.groupby(numbered, lambda pair: is_file(pair[1])):
+    for files, run in itertools.groupby(enumerate(map(_plain, members)), is_file):
         if files:
             yield replace(base, table=table_of(name, {"paths": [path for _, path in run]}, ""))
             continue
@@ -216,24 +205,33 @@ def _open_list(members: Sequence[Any], name: str, base: Part, roles: Roles) -> I
 
 def _open_file(path: str, base: Part, roles: Roles) -> Part:
     """Open a file as a source: a .txt is then a list, and not one text."""
-    try:
+    with reading(path):
         os.stat(path)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {cause(error)}") from error
-    is_table = path.lower().endswith((".txt", *ROW_SUFFIXES))
+    is_table = path.lower().endswith((".txt", *folders.ROW_SUFFIXES))
+    if not is_table and not (fault := folders.fault_of(path)):
+        return replace(base, table=table_of(printable_path(path), {"paths": [path]}))
     try:
-        try:
-            if not is_table:
-                folders.check_item(path)
-                return replace(base, table=table_of(printable_path(path), {"paths": [path]}))
-        except Unreadable:
-            if PurePath(path).suffix or not roles.named:  # or else flags make a table of it
-                raise
+        if not is_table and (PurePath(path).suffix or not roles.named):  # flags make it a table
+            raise Unreadable(fault)
         if not os.path.isfile(path):  # it is read more than once
             raise Unreadable("not a regular file")
-        return replace(base, table=open_table(path, roles, path))
+        return replace(base, table=_open_table(path, roles, path))
     except Unreadable as error:
         return replace(base, skipped=[Skip(printable_path(path), str(error))])
+
+
+def _open_table(path: str, roles: Roles, source: str) -> Table:
+    if path != source and split_in(stem_of(path))[0] in folders.HELD_OUT:
+        roles = replace(roles, labelled=False)  # a contest's test rows come without their labels
+    with reading(path):
+        if (suffix := os.path.splitext(path)[1].lower()) == ".parquet":
+            from clipsel.sources.parquet_files import open_parquet
+
+            table = open_parquet(path, roles, source)
+        else:
+            table = _OPENERS.get(suffix, label_files.open_sheet_or_labels)(path, roles)
+    table.find_files(roles)
+    return table
 
 
 def _open_folder(root: str, base: Part, roles: Roles) -> Iterator[Part]:
@@ -253,7 +251,11 @@ def _open_folder(root: str, base: Part, roles: Roles) -> Iterator[Part]:
     if not listing.items or len({place.label for place in used if place.split == TRAIN}) < 2:
         meant += [path for path in listing.tables if split_in(stem_of(path))[0]]
     any_name = len(classes) < 2 and not base.is_class and not roles.settings.label_from_name
-    tables = _open_tables(listing, roles, meant, any_name=any_name)
+    tables = _chosen_tables(listing, roles, meant, any_name=any_name)
+    for path in sorted(set(listing.tables).difference(tables, listing.skipped)):
+        is_harmless = is_metadata(path) or path.lower().endswith(".txt")
+        listing.skip(path, _UNUSED, harmless=is_harmless)
+    tables = {path: table for path, table in tables.items() if table.count != 0}
 
     labelled = {path for path, own in tables.items() if "labels" in own.roles or own.lists_files}
     splits, parts = _splits_by_name(tables, labelled), []
@@ -348,7 +350,7 @@ def _are_lists(paths: list[str], roles: Roles, *, may_be: bool) -> bool:
     return may_be and 2 * sum(verdicts) >= len(sample)
 
 
-def _open_tables(
+def _chosen_tables(
     listing: Listing, roles: Roles, meant: list[str], *, any_name: bool
 ) -> dict[str, Table]:
     """Open a folder's tables: all of one kind if it has no other items, with vector files first.
@@ -357,39 +359,39 @@ def _open_tables(
     names, or else those of `any_name`.
     """
     if listing.items:
-        others = [path for path in listing.tables if not path.lower().endswith((".npy", ".npz"))]
-        chosen = meant or (others if any_name else [])
-    else:
-        vectors = any(path.lower().endswith(VECTOR_SUFFIXES) for path in meant or listing.tables)
-        chosen = [p for p in listing.tables if p.lower().endswith(VECTOR_SUFFIXES) == vectors]
-    tables, faults, roles = {}, {}, replace(roles, files=listing.items)
-    for path in chosen:
+        others = [p for p in listing.tables if any_name and not p.lower().endswith(_NUMPY)]
+        needed = list(filter(is_metadata, meant)) if roles.labelled else []
+        tables = _open_tables(listing, replace(roles, files=listing.items), meant or others, needed)
+        labelling = {p: own for p, own in tables.items() if _labels_files(own, listing, roles)}
+        if not meant and len(labelling) > len(set(map(os.path.dirname, labelling))):
+            raise InputError(f"{' and '.join(labelling)} label one folder: name one as the source")
+        if labelling or not folders.paired_splits(list(map(stem_of, tables))):
+            return labelling
+        for path in {*listing.items, *listing.skipped}.difference(listing.tables):
+            listing.skip(path, "lies beside the tables of the splits", harmless=True)
+        listing.items = []
+    is_binary = {path: path.lower().endswith(folders.VECTOR_SUFFIXES) for path in listing.tables}
+    wanted = any(map(is_binary.get, meant or listing.tables))
+    chosen = [path for path in listing.tables if is_binary[path] == wanted]
+    return _open_tables(listing, roles, chosen, meant or chosen)
+
+
+def _open_tables(
+    listing: Listing, roles: Roles, paths: list[str], needed: list[str]
+) -> dict[str, Table]:
+    """Open these tables. One that cannot be read is skipped, unless it is needed."""
+    tables, faults = {}, {}
+    for path in paths:
         try:
-            tables[path] = open_table(path, roles, listing.root)
+            tables[path] = _open_table(path, roles, listing.root)
         except (InputError, Unreadable) as error:
             faults[path] = error
-    needed = meant or chosen
-    if listing.items:
-        needed = list(filter(is_metadata, meant)) if roles.labelled else []
+            listing.skip(path, str(error), harmless=is_metadata(path))
     for path in (each for each in needed if isinstance(faults.get(each), InputError)):
         read = set(map(os.path.dirname, tables.keys() & needed)) - set(map(os.path.dirname, faults))
         hint = f". Or name a folder whose tables can be read, such as {min(read)}" if read else ""
         raise InputError(f"{faults[path]}{hint}")
-    if listing.items:
-        labelling = {p: own for p, own in tables.items() if _labels_files(own, listing, roles)}
-        if not labelling and folders.paired_splits(list(map(stem_of, tables))):
-            for path in [*listing.items, *listing.skipped]:
-                listing.skip(path, "lies beside the tables of the splits", harmless=True)
-            listing.items = []
-            return _open_tables(listing, roles, meant, any_name=False)
-        if not meant and len(labelling) > len(set(map(os.path.dirname, labelling))):
-            raise InputError(f"{' and '.join(labelling)} label one folder: name one as the source")
-        tables = labelling
-    for path in (each for each in listing.tables if each not in tables):
-        reason = faults.get(path, "a table among other items: to read it, name it as the source")
-        is_harmless = is_metadata(path) or (path.lower().endswith(".txt") and path not in faults)
-        listing.skip(path, str(reason), harmless=is_harmless)
-    return {path: table for path, table in tables.items() if table.count != 0}
+    return tables
 
 
 def _labels_files(table: Table, listing: Listing, roles: Roles) -> bool:
@@ -397,7 +399,7 @@ def _labels_files(table: Table, listing: Listing, roles: Roles) -> bool:
     says_more = (
         table.roles.keys() & {"labels", "groups", "splits"} or split_in(stem_of(table.name))[0]
     )
-    may_have_labels = roles.labelled and set(table.spare_columns) - {"text", "caption"}
+    may_have_labels = roles.labelled and table.spare_columns - {"text", "caption"}
     files = set(map(os.path.abspath, listing.items))
     listed = map(os.path.abspath, table.paths())
     return bool(says_more or may_have_labels) and not files.isdisjoint(listed)

@@ -17,12 +17,11 @@ from numpy.typing import NDArray
 from clipsel.errors import InputError
 from clipsel.files import printable_path
 from clipsel.settings import Settings
-from clipsel.sources.columns import Columns, Roles, Table, chunk_rows, column, filled, listed
-from clipsel.sources.vector_files import origin_of
+from clipsel.sources.tables import Columns, Roles, Table, cannot_tell, chunk_rows, column, filled
+from clipsel.sources.vector_files import EXPORTED, origin_of
 
-_OWN_COLUMNS = {"modalities": "modality", "groups": "group", "splits": "split"}
-_HEAVY = ("embeddings", "pictures")
-_KEY_PREFIX = "clipsel."
+_OWN_NAMES = dict(zip(EXPORTED, "embedding id label modality group split".split(), strict=True))  # noqa: SIM905
+_KEY_PREFIX = b"clipsel."
 _READ_BUFFER = 2**20  # without one, a whole row group is read at once
 _PICTURE_ROWS = 64
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -30,23 +29,12 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 def open_parquet(path: str, roles: Roles, source: str) -> Table:
     """Open a file that is, or lies in, `source`."""
-    with pq.ParquetFile(path) as file:
-        schema, count = file.schema_arrow, file.metadata.num_rows
-    identity = {
-        key.decode().removeprefix(_KEY_PREFIX): value.decode()
-        for key, value in (schema.metadata or {}).items()
-        if key.startswith(_KEY_PREFIX.encode())
-    }
-    constants = {name: cell for name, cell in _partitions(path, source) if name not in schema.names}
-    header = [*schema.names, *constants]
-    found = _assign(path, schema, header, identity, roles)
-    class_names = _class_names(schema, found.get("labels"))
 
-    def chunks(content: bool) -> Iterator[Columns]:
-        wanted = {role: name for role, name in found.items() if content or role not in _HEAVY}
+    def read(content: bool) -> Iterator[Columns]:
+        heavy = () if content else ("embeddings", "pictures")
+        wanted = {role: name for role, name in found.items() if role not in heavy}
         step = _PICTURE_ROWS if "pictures" in wanted else chunk_rows(width)
-        names = [name for name in wanted.values() if name not in constants]
-        for batch in _batches(path, names, step):
+        for batch in _batches(path, set(wanted.values()) - set(constants), step):
             chunk: Columns = {} if content else {"embeddings": np.empty((len(batch), 0))}
             for role, name in wanted.items():
                 if name in constants:
@@ -63,58 +51,41 @@ def open_parquet(path: str, roles: Roles, source: str) -> Table:
                 chunk["labels"] = column(map(class_names.get, chunk["labels"].tolist()))
             yield chunk
 
+    with pq.ParquetFile(path) as file:
+        schema, count = file.schema_arrow, file.metadata.num_rows
+    identity = {
+        key.removeprefix(_KEY_PREFIX).decode(): value.decode()
+        for key, value in (schema.metadata or {}).items()
+        if key.startswith(_KEY_PREFIX)
+    }
+    constants = {name: cell for name, cell in _partitions(path, source) if name not in schema.names}
+    header = [*schema.names, *constants]
+    found = _assign(path, schema, header, identity, roles)
+    class_names = _class_names(schema, found.get("labels"))
     name, width, origin = printable_path(path), 0, None
     if "embeddings" in found and count:  # Spark also writes shards without rows
         width = len(next(_batches(path, [found["embeddings"]], 1))[0][0].as_py() or ())
         origin = origin_of(name, (count, width), identity)
-    folder = os.path.dirname(path) if found.keys() & {"paths", "pictures"} else None
-    return Table(name, found, chunks, count, path, header, folder, origin)
+    return Table(name, found, read, count, header, path, os.path.dirname(path), origin)
 
 
 def with_metadata(table: Table, path: str, roles: Roles) -> Table:
     """Give a clip-retrieval shard the names, labels, groups and splits of its metadata file."""
-    with pq.ParquetFile(path) as file:
-        header = file.schema_arrow.names
-        if file.metadata.num_rows != table.count:
-            raise InputError(f"{path} does not have one row for each vector of {table.name}")
+
+    def read(content: bool) -> Iterator[Columns]:
+        cells, start = pq.ParquetFile(path).read(list(found.values())), 0
+        for chunk in table.read(content):
+            own = cells.slice(start, len(chunk["embeddings"]))
+            yield chunk | {role: _cells(own[name]) for role, name in found.items()}
+            start += len(own)
+
+    if pq.read_metadata(path).num_rows != table.count:
+        raise InputError(f"{path} does not have one row for each vector of {table.name}")
+    header = pq.read_schema(path).names
     found = roles.find(path, header, ["items", "labels", "groups", "splits"])
     if "image_path" in header and "items" not in roles.named:
         found["items"] = "image_path"
-
-    def chunks(content: bool) -> Iterator[Columns]:
-        with pq.ParquetFile(path) as file:
-            cells, start = file.read(list(found.values())), 0
-        for chunk in table.chunks(content):
-            own = cells.slice(start, len(chunk["embeddings"]))
-            yield chunk | {role: column(own[name].to_pylist()) for role, name in found.items()}
-            start += len(own)
-
-    return replace(table, roles={**table.roles, **found}, chunks=chunks, header=header)
-
-
-def write_parquet(
-    file: IO[bytes], chunks: Iterable[Columns], identity: dict[str, str], settings: Settings
-) -> None:
-    names = {
-        "embeddings": settings.vector_column or "embedding",
-        "items": settings.id_column or "id",
-        "labels": settings.label_column or "label",
-    }
-    metadata = {_KEY_PREFIX + key: value for key, value in (identity | names).items()}
-    names |= _OWN_COLUMNS
-    repeating = [names[role] for role in ("labels", "modalities", "splits")]
-    with ExitStack() as stack:
-        writer = None
-        for chunk in chunks:
-            columns = {names[role]: _arrow(values) for role, values in chunk.items()}
-            if len(columns) < len(chunk):
-                taken = ", ".join(names[role] for role in chunk)
-                raise InputError(f"two Parquet columns would have one name: {taken}")
-            table = pa.table(columns, metadata=metadata)
-            writer = writer or stack.enter_context(
-                pq.ParquetWriter(file, table.schema, use_dictionary=repeating)
-            )
-            writer.write_table(_conformed(table, writer.schema))
+    return replace(table, roles=table.roles | found, read=read, header=header)
 
 
 def _assign(
@@ -125,25 +96,18 @@ def _assign(
     lists = [name for name, kind in kinds.items() if hasattr(kind, "value_field")]
     floats = [name for name in lists if pa.types.is_floating(kinds[name].value_type)]
     pictures = [name for name, kind in kinds.items() if _holds_bytes(kind)]
-    named = [role for role, name in roles.named.items() if name in header]
-    has_vectors = "embeddings" not in identity and roles.find(path, header, ["embeddings"])
-    if "embeddings" in identity:  # our own file says which columns it has
-        own = {role: identity.get(role) for role in ("embeddings", "items", "labels")}
-        own |= _OWN_COLUMNS
-        own |= {role: roles.named[role] for role in named if role in own}
-        found = {role: name for role, name in own.items() if name and name in header}
-    elif not {"texts", "paths"} & set(named) and (has_vectors or (floats and not pictures)):
-        # A list of floats beside a text or a path may as well be a box, or a model's scores.
-        if not has_vectors and Roles(Settings()).find(path, header, ["texts", "paths"]):
-            raise InputError(
-                f"cannot tell whether {path} holds vectors, texts or pictures: name one of "
-                f"[{listed(header)}] with --vector-column, --text-column or --path-column"
-            )
+    asks_for_items = any(roles.named.get(role) in header for role in ("texts", "paths"))
+    own = {role: identity.get(role, name) for role, name in _OWN_NAMES.items()}
+    if identity and own["embeddings"] in header:
+        found = roles.of_export(header, own)
+    elif not asks_for_items and roles.find(path, header, ["embeddings"]):
         found = roles.of_vectors(path, header, floats)
-        if identity and _OWN_COLUMNS["modalities"] in header:
-            found["modalities"] = _OWN_COLUMNS["modalities"]
-    else:
+    elif asks_for_items or pictures or not floats:
         found = roles.of_items(path, header, pictures)
+    elif Roles(Settings()).find(path, header, ["texts", "paths"]):  # the floats may be a box
+        raise cannot_tell(path, header, "items", "--vector-column, --text-column or --path-column")
+    else:
+        found = roles.of_vectors(path, header, floats)
     for role, name in found.items():
         if role == "embeddings" and name not in lists:
             raise InputError(f"column '{name}' of {path} does not hold lists of numbers")
@@ -178,16 +142,16 @@ def _holds_bytes(kind: Any) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
-def _batches(path: str, names: list[str], size: int) -> Iterator[Any]:
+def _batches(path: str, names: Iterable[str], size: int) -> Iterator[Any]:
     with pq.ParquetFile(path, buffer_size=_READ_BUFFER, pre_buffer=False) as file:
-        yield from file.iter_batches(size, columns=list(dict.fromkeys(names)))
+        yield from file.iter_batches(size, columns=list(names))
 
 
 def _pictures(cells: Any) -> Columns:
     """Read bytes, or Hugging Face's {bytes, path}, whose path counts where it has no bytes."""
-    records = [each if isinstance(each, dict) else {"bytes": each} for each in cells.to_pylist()]
-    keys = {"pictures": "bytes", "paths": "path"}
-    return {role: column([each.get(key) for each in records]) for role, key in keys.items()}
+    rows = [each if isinstance(each, dict) else {"bytes": each} for each in cells.to_pylist()]
+    paths = column(None if row["bytes"] else row.get("path") for row in rows)
+    return {"pictures": column(row["bytes"] or None for row in rows), "paths": paths}
 
 
 def _cells(values: Any) -> NDArray[Any]:
@@ -203,16 +167,33 @@ def _matrix(path: str, values: Any, width: int) -> NDArray[Any]:
     return np.asarray(lists.flatten().to_numpy(zero_copy_only=False)).reshape(-1, width)
 
 
-def _conformed(table: Any, schema: Any) -> Any:
-    """Cast a chunk to the file's types. One whose labels are all missing has none for them."""
-    for field, cells in zip(schema, table.columns, strict=True):
-        if cells.type != field.type and cells.null_count < len(cells) and field.type != pa.string():
+def write_parquet(
+    file: IO[bytes], chunks: Iterable[Columns], identity: dict[str, str], settings: Settings
+) -> None:
+    """Write vectors. The metadata names their columns, so that reading them needs no flags."""
+
+    def cells(role: str, values: NDArray[Any]) -> Any:
+        """Give a column the type that it first had, or text if it was then empty."""
+        if values.ndim == 2:
+            return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+        own = pa.array(values)
+        kind = kinds.setdefault(role, pa.string() if own.type == pa.null() else own.type)
+        if kind not in (own.type, pa.string()) and own.null_count < len(own):
             raise InputError("the sources' ids or labels differ in type: write them as .npz")
-    return table if table.schema == schema else table.cast(schema)
+        return own.cast(kind)
 
-
-def _arrow(values: NDArray[Any]) -> Any:
-    if values.ndim == 1:
-        cells = pa.array(values)
-        return cells.cast(pa.string()) if pa.types.is_null(cells.type) else cells
-    return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+    asked, kinds, writer = Roles(settings).named, dict[str, Any](), None
+    chosen = {role: asked.get(role, _OWN_NAMES[role]) for role in ("embeddings", "items", "labels")}
+    names = _OWN_NAMES | chosen
+    metadata = {_KEY_PREFIX + key.encode(): value for key, value in (identity | chosen).items()}
+    repeating = [names[role] for role in ("labels", "modalities", "splits")]
+    with ExitStack() as stack:
+        for chunk in chunks:
+            table = pa.table({names[r]: cells(r, own) for r, own in chunk.items()})
+            table = table.replace_schema_metadata(metadata)
+            if table.num_columns < len(chunk):
+                raise InputError(f"two Parquet columns would have one name: {list(names.values())}")
+            writer = writer or stack.enter_context(
+                pq.ParquetWriter(file, table.schema, use_dictionary=repeating)
+            )
+            writer.write_table(table)

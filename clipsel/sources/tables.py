@@ -1,122 +1,291 @@
-"""Opening any file of rows, and finding the files that its rows name."""
+"""Any source of rows as a table of columns, and the rule for which column holds what."""
 
+import codecs
+import logging
 import os
 import re
-import zipfile
-import zlib
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass
 from itertools import islice
-from tokenize import TokenError
+from typing import Any, TypeVar
 
-from clipsel.errors import ClipselError, InputError, Unreadable, cause
-from clipsel.files import not_text
-from clipsel.sources import label_files, text_tables, vector_files
-from clipsel.sources.columns import ADDRESS, CHUNK_ROWS, Columns, Roles, Table, stem_of
-from clipsel.sources.folders import HELD_OUT, VECTOR_SUFFIXES, Listing, split_in
+import numpy as np
+from numpy.typing import NDArray
 
-_RETRIEVAL_SHARD = re.compile(r"(?:img|text)_emb_(\d+)\.npy")  # what clip-retrieval writes
+from clipsel.errors import InputError
+from clipsel.files import ENCODING, reading
+from clipsel.items import Origin
+from clipsel.settings import Settings
+from clipsel.sources.folders import ADDRESS, WITHOUT_HEADER, Listing, is_metadata, split_in, stem_of
 
+CHUNK_ROWS = 8192  # of texts or paths
 
-def open_table(path: str, roles: Roles, source: str) -> Table:
-    """Open a file of rows. Its chunks stop with an error if the file has changed since."""
+# Columns by role. A row holds embeddings [n, D], or texts, paths or pictures [n]; and what is known
+# about it is in items (its name), labels, modalities, groups and splits [n].
+Columns = dict[str, NDArray[Any]]
+Row = TypeVar("Row")
 
-    def version() -> tuple[int, int, int] | None:
-        status = os.stat(path) if os.path.exists(path) else None
-        return status and (status.st_ino, status.st_size, status.st_mtime_ns)
+# The first of a role's best names wins. Another name counts if it is the only one there.
+_BEST_NAMES = {
+    "embeddings": "embeddings embedding",
+    "texts": "text",
+    "paths": "path file_name",
+    "items": "items id",
+    "labels": "labels label",
+    "groups": "groups group group_id",
+    "splits": "splits split",
+}
+_OTHER_NAMES = {
+    "embeddings": "vector vectors vec emb features",
+    "texts": "texts sentence message utterance review tweet query question content caption",
+    "paths": "image img picture image_path file_path filepath filename file image_file_name "
+    "image_name image_id",
+    "labels": "class class_name category intent target",
+}
+_FLAGS = {
+    "embeddings": "vector_column",
+    "texts": "text_column",
+    "paths": "path_column",
+    "items": "id_column",
+    "labels": "label_column",
+    "groups": "group_column",
+}
+ABOUT_ROWS = ("labels", "groups", "splits")
+_CHUNK_VALUES = 2**22
+_SHOWN_NAMES = 30
 
-    def check_unchanged() -> None:
-        if version() != opened:
-            raise InputError(f"{path} changed while it was being read: run again")
-
-    def chunks(content: bool) -> Iterator[Columns]:
-        with _reading(path, roles):
-            check_unchanged()
-            try:
-                for chunk in table.chunks(content):
-                    check_unchanged()
-                    yield chunk
-            except Unreadable as error:
-                raise InputError(f"cannot read {path}: {error}") from error
-
-    if path != source and split_in(stem_of(path))[0] in HELD_OUT:
-        roles = replace(roles, labelled=False)  # a contest's test rows come without their labels
-    with _reading(path, roles):
-        opened, table = version(), _read_by_suffix(path, roles, source)
-    return with_files(replace(table, chunks=chunks), roles)
-
-
-def _read_by_suffix(path: str, roles: Roles, source: str) -> Table:
-    suffix = os.path.splitext(path)[1].lower()
-    if suffix == ".parquet":
-        from clipsel.sources.parquet_files import open_parquet
-
-        return open_parquet(path, roles, source)
-    if suffix in (".npy", ".npz"):
-        folder, name = os.path.split(os.path.abspath(path))
-        shard = _RETRIEVAL_SHARD.fullmatch(name)
-        metadata = shard and os.path.join(folder, "..", "metadata", f"metadata_{shard[1]}.parquet")
-        table = vector_files.open_numpy(path, roles)
-        if metadata and os.path.isfile(metadata):
-            from clipsel.sources.parquet_files import with_metadata
-
-            return with_metadata(table, os.path.normpath(metadata), roles)
-        return table
-    if suffix in (".jsonl", ".ndjson"):
-        return text_tables.open_json_lines(path, roles)
-    if suffix == ".txt":
-        return text_tables.open_text(path, roles)
-    return label_files.as_source(text_tables.open_sheet(path, roles), roles)
+_notes = logging.getLogger(__name__)
 
 
-def with_files(table: Table, roles: Roles) -> Table:
-    """Let written paths count from the table's folder; or else find them by name below it."""
-    if (folder := table.folder) is None:
-        return table
-    by_name: dict[str, list[str]] = defaultdict(list)
+@dataclass(eq=False)
+class Table:
+    """Rows that are read a chunk at a time. `read(False)` may leave out vectors and pictures."""
 
-    def located(written: str) -> str:
-        if not (written := written.strip()) or ADDRESS.match(written):
+    name: str
+    roles: dict[str, str]  # the name of each role's column, or '' where it has none
+    read: Callable[[bool], Iterator[Columns]]
+    count: int | None = None  # where it is known without a pass
+    header: Sequence[str] = ()  # the file's own column names
+    path: str | None = None
+    folder: str | None = None  # what its paths count from, if they were written and not found
+    origin: Origin | None = None  # of its vectors, if it holds any
+    live: bool = False  # it can be read once, as it arrives
+
+    def __post_init__(self) -> None:
+        self._version = _version_of(self.path)
+        self._files_by_name: dict[str, list[str]] = defaultdict(list)
+        self.lists_files = self.folder is not None and "paths" in self.roles
+        self.spare_columns = set(self.header) - {"", *self.roles.values()}  # one may be the labels
+
+    def chunks(self, *, content: bool) -> Iterator[Columns]:
+        """Yield the rows, with their files located. Stop if the table's own file changes."""
+        with reading(self.name):
+            self._check_unchanged()
+            for chunk in self.read(content):
+                self._check_unchanged()
+                if "paths" in chunk and self.folder is not None:
+                    chunk["paths"] = column(map(self._located, strings(chunk["paths"])))
+                yield chunk
+
+    def paths(self) -> Iterator[str]:
+        """Yield the files that the rows name."""
+        for chunk in self.chunks(content=False) if "paths" in self.roles else ():
+            yield from chunk["paths"]
+
+    def find_files(self, roles: "Roles") -> None:
+        """Where the first paths all lead nowhere, take them for names of files below the folder."""
+        head, folder = list(islice(self.paths(), CHUNK_ROWS)), self.folder or ""
+        if head and not any(os.path.isfile(path) or ADDRESS.match(path) for path in head):
+            below = [path for path in roles.files if path.startswith(os.path.join(folder, ""))]
+            for path in below or Listing(folder or ".", roles.settings.include, peek=False).items:
+                for name in {os.path.basename(path), stem_of(path)}:
+                    self._files_by_name[name].append(os.path.normpath(path))
+
+    def _located(self, written: str) -> str:
+        if not written or ADDRESS.match(written):
             return written
+        folder, mended = self.folder or "", written.strip().replace("\\", "/")
         path = os.path.join(folder, written) if folder else written
-        if "\\" in written and not os.path.lexists(path):  # a list that was made on Windows
-            return located(written.replace("\\", "/"))
-        return found_by_name(written) or path if by_name else path
-
-    def found_by_name(written: str) -> str:
+        if mended != written and not os.path.lexists(path):  # as in a list made on Windows
+            return self._located(mended)
+        if not self._files_by_name:
+            return path
         above, name = os.path.split(os.path.normpath(written))
-        found = [p for p in by_name.get(name, ()) if os.path.dirname(p).endswith(above)]
-        if len(found) > 1 and (split := split_in(stem_of(table.name))[0]):
+        found = [p for p in self._files_by_name.get(name, ()) if os.path.dirname(p).endswith(above)]
+        if len(found) > 1 and (split := split_in(stem_of(self.name))[0]):
             found = [p for p in found if split_in(os.path.dirname(p)[len(folder) :])[0] == split]
         if len(found) > 1:
             raise InputError(
-                f"'{written}' in {table.name} may be {found[0]} or {found[1]}: "
+                f"'{written}' in {self.name} may be {found[0]} or {found[1]}: "
                 "write more of its path, or choose with --include"
             )
-        return found[0] if found else ""
+        return found[0] if found else path
 
-    table = table.mapped("paths", located)
-    head = list(islice(table.paths(), CHUNK_ROWS)) if table.path else []
-    if head and not any(os.path.isfile(path) or ADDRESS.match(path) for path in head):
-        below = [path for path in roles.files if path.startswith(os.path.join(folder, ""))]
-        for path in below or Listing(folder or ".", roles.settings.include, peek=False).items:
-            for name in {os.path.basename(path), stem_of(path)}:
-                by_name[name].append(os.path.normpath(path))
-    return table
+    def _check_unchanged(self) -> None:
+        if _version_of(self.path) != self._version:
+            raise InputError(f"{self.name} changed while it was being read: run again")
 
 
-@contextmanager
-def _reading(path: str, roles: Roles) -> Iterator[None]:
-    try:
-        yield
-    except ClipselError:
-        raise
-    except (OSError, ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
-        if path.lower().endswith(VECTOR_SUFFIXES) and not isinstance(error, PermissionError):
-            raise InputError(
-                f"{path} is damaged or not a vector file ({cause(error)}): save it again"
-            ) from error
-        reason = not_text(roles.encoding) if isinstance(error, UnicodeError) else cause(error)
-        raise InputError(f"cannot read {path}: {reason}") from error
+@dataclass(frozen=True)
+class Roles:
+    """Finds columns by the user's flags, or else by their plain names."""
+
+    settings: Settings
+    labelled: bool = False  # queries need not have the columns that their examples have
+    files: Sequence[str] = ()  # those among which the table lies, and which its `id` may name
+
+    @property
+    def named(self) -> dict[str, str]:
+        flags = {role: getattr(self.settings, flag) for role, flag in _FLAGS.items()}
+        return {role: name for role, name in flags.items() if name is not None}
+
+    @property
+    def by_number(self) -> bool:
+        return any(name.isdecimal() for name in self.named.values())
+
+    @property
+    def encoding(self) -> str:
+        name = self.settings.encoding or ENCODING
+        try:
+            "".encode(name)
+        except LookupError as error:
+            raise InputError(f"--encoding {name} is unknown: try cp1252 or utf-16") from error
+        return ENCODING if codecs.lookup(name).name == "utf-8" else name
+
+    def known_names(self) -> set[str]:
+        plain = " ".join([*_BEST_NAMES.values(), *_OTHER_NAMES.values()])
+        return {*plain.split(), *map(plain_name, self.named.values())}
+
+    def of_export(self, header: Sequence[str], own: dict[str, str]) -> dict[str, str]:
+        """Find the columns of a file that clipsel wrote. Flags may be meant for other files."""
+        names = [*own.items(), *self.named.items()]
+        return {role: name for role, name in names if role in own and name in header}
+
+    def of_vectors(self, file: str, header: Sequence[str], matrices: list[str]) -> dict[str, str]:
+        found = self.find(file, header, ["embeddings", "items", *ABOUT_ROWS])
+        if "embeddings" not in found and len(matrices) != 1:
+            raise cannot_tell(file, header, "vectors", "--vector-column")
+        return found if "embeddings" in found else found | {"embeddings": matrices[0]}
+
+    def of_items(
+        self, file: str, header: Sequence[str], sure: Sequence[str] = ()
+    ) -> dict[str, str]:
+        """Find the columns of a table of items. One `sure` to hold pictures beats a text."""
+        # A plain `id` often starts anew in each file, so it names items only on request.
+        asked = [role for role in ("texts", "paths", "items") if role in self.named]
+        contents = [] if {"texts", "paths"} & set(asked) else ["texts", "paths"]
+        found = self.find(file, header, [*asked, *contents, *ABOUT_ROWS])
+        if is_metadata(file):
+            sure = sure or [name for name in header if name.endswith("file_name")]
+        if self.files and not found.keys() & {"texts", "paths"}:
+            sure = sure or [name for name in header if plain_name(name) == "id"]
+        rest = [name for name in header if name not in found.values()]
+        if contents and len(sure) == 1:
+            found.pop("texts", None)
+            found["paths"] = sure[0]
+        elif contents and self.by_number and len(rest) == 1 and rest[0].isdecimal():
+            found["texts"] = rest[0]
+        if ("texts" in found) == ("paths" in found):
+            labels = ", and the labels with --label-column" * ("labels" not in found)
+            flags = f"either --text-column or --path-column{labels}. {WITHOUT_HEADER}"
+            flags += ". A text that is not UTF-8 also needs --encoding"
+            raise cannot_tell(file, header, "items", flags)
+        return found
+
+    def find(self, file: str, header: Sequence[str], roles: Sequence[str]) -> dict[str, str]:
+        found, named = dict[str, str](), self.named
+        for role in sorted(roles, key=lambda role: role not in named):  # the flags choose first
+            if role in named:
+                names = [name for name in header if name == named[role]]
+                names += [name for name in header if plain_name(name) == plain_name(named[role])]
+                names += [name for n, name in enumerate(header, 1) if str(n) == named[role]]
+            else:
+                names = _plain_choices(role, [n for n in header if n not in found.values()])
+            if names and header.count(names[0]) > 1:
+                raise InputError(f"{file} has two columns named '{names[0]}': rename one")
+            if names:
+                found[role] = names[0]
+            elif role in named:
+                lack = f"{file} has no column '{named[role]}'. It has: {listed(header)}"
+                if self.labelled or role not in ABOUT_ROWS:
+                    raise InputError(lack)
+                _notes.warning("%s.", lack)
+        return found
+
+
+def _plain_choices(role: str, header: list[str]) -> list[str]:
+    best = [n for each in _BEST_NAMES[role].split() for n in header if plain_name(n) == each]
+    others = [name for name in header if plain_name(name) in _OTHER_NAMES.get(role, "").split()]
+    return best or (others if len(others) == 1 else [])
+
+
+def _version_of(path: str | None) -> tuple[int, int, int] | None:
+    status = os.stat(path) if path and os.path.exists(path) else None
+    return status and (status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def cannot_tell(file: str, header: Sequence[str], what: str, flags: str) -> InputError:
+    return InputError(
+        f"cannot tell which column of {file} holds the {what}: "
+        f"name one of [{listed(header)}] with {flags}"
+    )
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def listed(names: Iterable[str]) -> str:
+    shown = [name[:40] for name in names if name]
+    return ", ".join(shown[:_SHOWN_NAMES]) + ", ..." * (len(shown) > _SHOWN_NAMES)
+
+
+def chunk_rows(width: int) -> int:
+    """Return how many rows a chunk has, of vectors this wide or, for 0, of anything else."""
+    return _CHUNK_VALUES // max(64, width) if width else CHUNK_ROWS
+
+
+def in_chunks(rows: Iterable[Row], size: int = 0) -> Iterator[list[Row]]:
+    rows = iter(rows)
+    while chunk := list(islice(rows, size or CHUNK_ROWS)):
+        yield chunk
+
+
+def table_of(name: str, cells: dict[str, list[Any]], folder: str | None = None) -> Table:
+    """Make a table of columns that are already in memory."""
+
+    def read(_: bool) -> Iterator[Columns]:
+        for values in zip(*map(in_chunks, cells.values()), strict=True):
+            yield dict(zip(cells, map(column, values), strict=True))
+
+    return Table(name, dict.fromkeys(cells, ""), read, length(cells), folder=folder)
+
+
+def column(values: Iterable[Any]) -> NDArray[Any]:
+    """Hold the very objects. np.array would unpack a picture, and pad strings to the longest."""
+    return np.fromiter(values, object)
+
+
+def filled(value: object, count: int) -> NDArray[Any]:
+    return column([value]).repeat(count)  # np.full would make a copy of a string for each row
+
+
+def length(chunk: Mapping[str, Sized]) -> int:
+    return len(next(iter(chunk.values())))
+
+
+def take(chunk: Columns, kept: Sequence[bool] | NDArray[np.bool_]) -> Columns:
+    kept = np.asarray(kept, bool)
+    return chunk if kept.all() else {role: values[kept] for role, values in chunk.items()}
+
+
+def strings(values: NDArray[Any]) -> list[str]:
+    return [cell if type(cell) is str else string(cell) for cell in values.tolist()]
+
+
+def string(cell: object) -> str:
+    """Return a cell as text. One that is missing or NaN is empty."""
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return "" if cell is None or cell != cell else str(cell)

@@ -8,69 +8,57 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, Self
+from typing import Any
 
 from clipsel.decoding.texts import read_lines
 from clipsel.errors import InputError, Unreadable, cause
 from clipsel.files import ENCODING, not_text, printable_path
-from clipsel.sources.columns import Columns, Roles, Table, column, in_chunks, listed, plain_name
-from clipsel.sources.folders import PICTURE_SUFFIXES, TEXT_SUFFIXES
+from clipsel.sources.folders import ITEM_SUFFIXES
+from clipsel.sources.tables import Columns, Roles, Table, column, in_chunks, listed, plain_name
 
-_DELIMITERS = ",;\t|"
 _HEAD_ROWS, _HEAD_RECORDS, _HEAD_LINES, _HEAD_CHARACTERS = 50, 1000, 20, 2**14
 _MAX_CELL = 2**24
 _LEAST_LINES = 4  # what a class needs
 _PIPE_BYTES = 2**16
+_LOSSLESS = "surrogateescape"  # a file's name need not be valid text
 _ONES, _ZEROS = ("1", "1.0", "True"), ("0", "0.0", "False")
-_SUFFIX = "|".join(map(re.escape, (*PICTURE_SUFFIXES, *TEXT_SUFFIXES)))
+_SUFFIX = "|".join(map(re.escape, ITEM_SUFFIXES))
 _PATH_AND_REST = re.compile(rf'"?(.+?(?:{_SUFFIX}))"?(?:([\s,;]+)(.*))?', re.IGNORECASE)
 
 
-@dataclass(frozen=True)
 class Sheet:
     """A delimited file, as a program or a spreadsheet saves it."""
 
-    path: str
-    encoding: str
-    delimiter: str
-    header: list[str]
-    header_row: int  # from 1, or 0 where there is none
-    quoted: bool = True
-    full_rows: int = 0  # among the first, those that have as many cells as the header
-
-    @classmethod
-    def of(cls, path: str, known: Collection[str], encoding: str = ENCODING) -> Self:
+    def __init__(self, path: str, known: Collection[str], encoding: str = ENCODING) -> None:
         """Take the delimiter and the header row that show most of the `known` names."""
         csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
-        usual = "," if path.lower().endswith(".csv") else "\t"
-        sheet = max(
-            (cls(path, encoding, each, [], 0)._with_header(known) for each in _DELIMITERS),
-            key=lambda each: (
-                _hits(each.header, known),
-                each.delimiter == usual and len(each.header) > 1,
-                each.full_rows,
-                len(each.header),
-            ),
-        )
-        if not any(sheet.header):
+        with open(path, encoding=encoding, errors="replace", newline="") as file:
+            head = list(islice(file, _HEAD_ROWS))
+        if not "".join(head).strip():
             raise InputError(f"{path} is empty: a table needs a header and rows")
-        return replace(sheet, quoted=sheet.delimiter != "\t" or sheet._is_quoted())
+        if "\0" in head[0]:
+            raise InputError(f"{path} holds NUL bytes, so it is {not_text(encoding)}")
+        usual, tried = "," if path.lower().endswith(".csv") else "\t", []
+        for delimiter in ",;\t|":
+            rows = list(csv.reader(head, delimiter=delimiter, skipinitialspace=True))
+            header = _header_among(rows, known)
+            is_usual = delimiter == usual and len(header) > 1
+            full_rows = sum(len(row) == len(header) > 1 for row in rows)
+            merit = _hits(header, known), is_usual, full_rows, len(header)
+            tried.append((merit, delimiter, header, rows.index(header) + 1))
+        _, self.delimiter, self.header, self.header_row = max(tried, key=lambda each: each[0])
+        self._path, self._encoding = path, encoding
+        self._quoting: Any = csv.QUOTE_MINIMAL
+        if self.delimiter == "\t" and not self._is_quoted():
+            self._quoting = csv.QUOTE_NONE
 
-    def cells(self, *, strict: bool = True) -> Iterator[list[str]]:
-        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        errors = "strict" if strict else "replace"
-        with open(self.path, encoding=self.encoding, errors=errors, newline="") as file:
-            yield from csv.reader(
-                file,
-                delimiter=self.delimiter,
-                skipinitialspace=True,
-                quoting=quoting,
-                strict=strict,
-            )
+    def cells(self) -> Iterator[list[str]]:
+        with open(self._path, encoding=self._encoding, newline="") as file:
+            dialect = {"delimiter": self.delimiter, "quoting": self._quoting}
+            yield from csv.reader(file, skipinitialspace=True, strict=True, **dialect)
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Yield each row that holds something, with its number as a spreadsheet shows it."""
@@ -80,7 +68,7 @@ class Sheet:
                 if len(cells) != width:
                     if "".join(cells[width:]).strip():
                         raise InputError(
-                            f"row {number} of {self.path} has {len(cells)} cells, and its header "
+                            f"row {number} of {self._path} has {len(cells)} cells, and its header "
                             f"{width}: put a cell that holds {self.delimiter!r} in double quotes"
                         )
                     cells = (cells + [""] * width)[:width]
@@ -88,26 +76,9 @@ class Sheet:
                     yield number, cells
         except csv.Error as error:
             raise InputError(
-                f"row {number + 1} of {self.path} has a stray or unclosed quote ({cause(error)}): "
+                f"row {number + 1} of {self._path} has a stray or unclosed quote ({cause(error)}): "
                 "put the cell in double quotes, and double those inside it"
             ) from error
-
-    def _with_header(self, known: Collection[str]) -> Self:
-        """Find the header among the first rows. A title may stand above it."""
-        try:
-            head = list(islice(self.cells(strict=False), _HEAD_ROWS))
-        except csv.Error:
-            return self
-        rows = [(row, number) for number, row in enumerate(head, 1) if "".join(row).strip()]
-        if rows and "\0" in "".join(rows[0][0]):
-            raise InputError(f"{self.path} holds NUL bytes, so it is {not_text(self.encoding)}")
-        sure = [each for each in rows if _hits(each[0], known) > 1]
-        first = [each for each in rows[:1] if _hits(each[0], known)]
-        wide = [each for each in rows if sum(map(bool, each[0])) > 1]
-        named = [each for each in rows if _hits(each[0], known)]
-        header, number = (sure or first or wide or named or rows or [([], 0)])[0]
-        full_rows = sum(len(row) == len(header) > 1 for row, _ in rows)
-        return replace(self, header=header, header_row=number, full_rows=full_rows)
 
     def _is_quoted(self) -> bool:
         """Tell whether a TSV file has quoting. Most have none, and a quote must swallow no row."""
@@ -121,24 +92,29 @@ class Sheet:
         return False
 
 
+def _header_among(rows: list[list[str]], known: Collection[str]) -> list[str]:
+    """Find the header among the first rows. A title may stand above it."""
+    filled = [row for row in rows if "".join(row).strip()]
+    named = [row for row in filled if _hits(row, known)]
+    sure = [row for row in named if _hits(row, known) > 1]
+    first = [row for row in filled[:1] if row in named]
+    wide = [row for row in filled if sum(map(bool, row)) > 1]
+    return (sure or first or wide or named or filled or rows)[0]
+
+
+def _hits(row: list[str], known: Collection[str]) -> int:
+    return len({name for name in map(plain_name, row) if name in known})
+
+
 def open_sheet(path: str, roles: Roles) -> Table:
-    known = roles.known_names()
-    sheet = Sheet.of(path, known, roles.encoding)
-    starts_with_path = roles.named.get("labels") != "1" and roles.named.get("paths", "1") == "1"
-    has_header = _hits(sheet.header, known) > roles.by_number
-    may_be_list = not has_header and starts_with_path and "texts" not in roles.named
-    if may_be_list and lists_paths(path, roles.encoding):
-        return open_paths(path, roles)
-    if not has_header and roles.by_number:
-        numbers = [str(number + 1) for number in range(len(sheet.header))]
-        sheet = replace(sheet, header=numbers, header_row=0)
-    try:
-        return _table(path, sheet.header, lambda: (row for _, row in sheet.rows()), roles)
-    except InputError as error:
-        with open(path, encoding=roles.encoding, errors="surrogateescape") as file:
-            if any(re.search("[\udc80-\udcff]", line) for line in file):  # say both at once
-                raise InputError(f"{error}. It is also {not_text(roles.encoding)}") from error
-        raise
+    sheet = Sheet(path, roles.known_names(), roles.encoding)
+    if _hits(sheet.header, roles.known_names()) <= roles.by_number:  # it may have no header
+        starts_with_path = roles.named.get("labels") != "1" and roles.named.get("paths", "1") == "1"
+        if starts_with_path and "texts" not in roles.named and lists_paths(path, roles.encoding):
+            return open_paths(path, roles)
+        if roles.by_number:
+            sheet.header, sheet.header_row = [str(n + 1) for n in range(len(sheet.header))], 0
+    return _table(path, sheet.header, lambda: (row for _, row in sheet.rows()), roles)
 
 
 def open_json_lines(path: str, roles: Roles) -> Table:
@@ -157,20 +133,18 @@ def open_json_lines(path: str, roles: Roles) -> Table:
                     )
 
     def rows() -> Iterator[list[Any]]:
-        seen = set(header)
+        seen, known = set(header), roles.known_names()
         for number, record in records():
             if not seen.issuperset(record):
-                late = [key for key in record if key not in seen]
-                if found := Roles(roles.settings).known_names().intersection(map(plain_name, late)):
+                if late := known.intersection(map(plain_name, record.keys() - seen)):
                     raise InputError(
-                        f"'{min(found)}' first appears in line {number} of {path}: "
+                        f"'{min(late)}' first appears in line {number} of {path}: "
                         f"give that key in one of the first {_HEAD_RECORDS:,} records too"
                     )
-                seen.update(late)
+                seen.update(record)
             yield list(map(record.get, header))
 
-    head = islice(records(), _HEAD_RECORDS)
-    header = list(dict.fromkeys(key for _, record in head for key in record))
+    header = list({key: None for _, each in islice(records(), _HEAD_RECORDS) for key in each})
     if not header:
         raise InputError(f"{path} is empty: a table needs one JSON object on each line")
     return _table(path, header, rows, roles)
@@ -179,10 +153,6 @@ def open_json_lines(path: str, roles: Roles) -> Table:
 def _table(
     path: str, header: list[str], rows: Callable[[], Iterator[list[Any]]], roles: Roles
 ) -> Table:
-    found = roles.of_items(path, header)
-    places = {role: header.index(name) for role, name in found.items()}
-    spare = [at for at, name in enumerate(header) if name not in ("", "id", *found.values())]
-
     def hot_column(row: list[Any]) -> str | None:
         """Name the spare column with a 1, or give '' for none; but None unless the rest hold 0."""
         marked = [at for at in spare if str(row[at]).strip() not in _ZEROS]
@@ -190,10 +160,7 @@ def _table(
             return header[marked[0]]
         return None if marked else ""
 
-    head = map(hot_column, islice(rows(), _HEAD_RECORDS))
-    is_one_hot = "labels" not in found and len(spare) > 1 and None not in head
-
-    def chunks(_: bool) -> Iterator[Columns]:
+    def read(_: bool) -> Iterator[Columns]:
         for some in in_chunks(rows()):
             chunk = {role: column([row[at] for row in some]) for role, at in places.items()}
             for role, cells in chunk.items():
@@ -201,17 +168,23 @@ def _table(
                     raise InputError(f"'{found[role]}' in {path} holds several values, not one")
             yield chunk | {"labels": column(map(hot_column, some))} if is_one_hot else chunk
 
-    folder = os.path.dirname(path) if "paths" in found else None
-    own = found | {"labels": listed(header[at] for at in spare)} if is_one_hot else found
-    return Table(printable_path(path), own, chunks, path=path, header=header, folder=folder)
-
-
-def _hits(row: list[str], known: Collection[str]) -> int:
-    return len({name for name in map(plain_name, row) if name in known})
+    found = roles.of_items(path, header)
+    places = {role: header.index(name) for role, name in found.items()}
+    spare = [at for at, name in enumerate(header) if name not in ("", "id", *found.values())]
+    head = map(hot_column, islice(rows(), _HEAD_RECORDS))
+    if is_one_hot := "labels" not in found and len(spare) > 1 and None not in head:
+        found["labels"] = listed(header[at] for at in spare)
+    return Table(printable_path(path), found, read, None, header, path, os.path.dirname(path))
 
 
 def open_text(path: str, roles: Roles) -> Table:
     """Open a .txt file as a list of paths or of texts. Raise Unreadable where it is no text."""
+
+    def read(_: bool) -> Iterator[Columns]:
+        for lines in in_chunks(read_lines(path, roles.encoding)):
+            names = [f"{name}:{number}" for number, _ in lines]
+            yield {"items": column(names), "texts": column([text for _, text in lines])}
+
     if roles.by_number and all("\t" in line for line in _head(path, roles.encoding) if line):
         return open_sheet(path, roles)
     if lists_paths(path, roles.encoding):
@@ -219,55 +192,44 @@ def open_text(path: str, roles: Roles) -> Table:
     name, count = printable_path(path), sum(1 for _ in read_lines(path, roles.encoding))
     if not count:
         raise Unreadable("holds no text")
-
-    def chunks(_: bool) -> Iterator[Columns]:
-        for lines in in_chunks(read_lines(path, roles.encoding)):
-            names = [f"{name}:{number}" for number, _ in lines]
-            yield {"items": column(names), "texts": column([text for _, text in lines])}
-
-    return Table(name, {"items": "", "texts": ""}, chunks, count, path)
+    return Table(name, {"items": "", "texts": ""}, read, count, path=path)
 
 
-def open_paths(path: str, roles: Roles) -> Table:
-    def groups() -> Iterator[list[str]]:
-        with open(path, encoding=roles.encoding, errors="surrogateescape") as file:
+def open_paths(path: str | None, roles: Roles, *, live: bool = False) -> Table:
+    """Open a file, or else stdin, whose lines hold a path and then perhaps a label or columns.
+
+    A live table reads nothing yet, and never waits to fill a chunk.
+    """
+
+    def line_chunks() -> Iterator[list[str]]:
+        if path is None:
+            yield from _arriving_lines() if live else in_chunks(piped)
+            return
+        with open(path, encoding=roles.encoding, errors=_LOSSLESS) as file:
             yield from in_chunks(file)
 
-    head, folder = _head(path, roles.encoding), os.path.dirname(path)
-    return replace(_list(printable_path(path), head, groups, folder, roles), path=path)
-
-
-def open_stdin(roles: Roles, *, live: bool) -> Table:
-    """Open the paths on stdin. A live table reads nothing yet, and never waits to fill a chunk."""
-    if live:
-        return replace(_list("stdin", [], _arriving_lines, "", roles), live=True)
-    lines = [line for arrived in _arriving_lines() for line in arrived]
-    return _list("stdin", lines[:_HEAD_LINES], lambda: in_chunks(lines), "", roles)
-
-
-def _list(
-    name: str, head: list[str], groups: Callable[[], Iterator[list[str]]], folder: str, roles: Roles
-) -> Table:
-    """Make a table of lines that hold a path, and then perhaps a label or several columns."""
-    named = {role: n for role, n in roles.named.items() if role in ("labels", "groups")}
-    places = {role: int(number) - 1 for role, number in named.items() if number.isdecimal()}
-    widest = max((_cells(line, folder, bool(places)) for line in head), key=len, default=[])
-    if len(widest) == 2 and "labels" not in places:
-        places["labels"] = 1
-    places = {role: at for role, at in places.items() if 0 < at < len(widest)} | {"paths": 0}
-    by_spaces = len(widest) > 2
-    header = [str(at + 1) for at in range(len(widest))] if by_spaces else []
-
-    def chunks(_: bool) -> Iterator[Columns]:
-        for lines in groups():
-            if rows := [_cells(line, folder, by_spaces) for line in lines if line.strip()]:
+    def read(_: bool) -> Iterator[Columns]:
+        for lines in line_chunks():
+            if rows := [_cells(line, folder, bool(header)) for line in lines if line.strip()]:
                 yield {
                     role: column([row[at] if at < len(row) else "" for row in rows])
                     for role, at in places.items()
                 }
 
-    found = {role: header[at] if by_spaces else "" for role, at in places.items()}
-    return Table(name, found, chunks, header=header, folder=folder)
+    piped = [] if path or live else [line for arrived in _arriving_lines() for line in arrived]
+    head = _head(path, roles.encoding) if path else piped[:_HEAD_LINES]
+    folder = os.path.dirname(path or "")
+    named = {role: n for role, n in roles.named.items() if role in ("labels", "groups")}
+    places = {role: int(number) - 1 for role, number in named.items() if number.isdecimal()}
+    width = max((len(_cells(line, folder, bool(places))) for line in head), default=1)
+    if width == 2:
+        places.setdefault("labels", 1)
+    places = {role: at for role, at in places.items() if 0 < at < width} | {"paths": 0}
+    header = [str(at + 1) for at in range(width)] if width > 2 else []
+    found = {role: header[at] if header else "" for role, at in places.items()}
+    return Table(
+        printable_path(path or "stdin"), found, read, None, header, path, folder, live=live
+    )
 
 
 def _cells(line: str, folder: str, by_spaces: bool) -> list[str]:
@@ -282,12 +244,11 @@ def _cells(line: str, folder: str, by_spaces: bool) -> list[str]:
         found = re.fullmatch(r"(\S+)(\s+)(.*)", line)
         if not found or not os.path.isfile(os.path.join(folder, found[1])):
             return [line]
-    path, gap, rest = found.groups()
-    cells: Sequence[str] = [rest]
+    path, gap, *cells = found.groups()
     if delimiter := gap.strip(" ")[:1]:
-        cells = next(csv.reader([rest], delimiter=delimiter, skipinitialspace=True))
+        cells = next(csv.reader(cells, delimiter=delimiter, skipinitialspace=True))
     elif by_spaces or len(gap) > 1:
-        cells = re.split(" {2,}" if len(gap) > 1 else " +", rest)
+        cells = re.split(" {2,}" if len(gap) > 1 else " +", cells[0])
     return [path, *(printable_path(cell.strip('"')) for cell in cells)]
 
 
@@ -304,10 +265,7 @@ def lists_texts(path: str, encoding: str) -> bool:
 
 
 def _head(path: str, encoding: str) -> list[str]:
-    with (
-        suppress(OSError, UnicodeError),
-        open(path, encoding=encoding, errors="surrogateescape") as file,
-    ):
+    with suppress(OSError, UnicodeError), open(path, encoding=encoding, errors=_LOSSLESS) as file:
         lines = [file.readline(_HEAD_CHARACTERS) for _ in range(_HEAD_LINES)]
         return [line.strip() for line in "".join(lines).strip().split("\n")]
     return []
