@@ -17,8 +17,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import clipsel
 from clipsel.fit import ranking, rules
-from clipsel.fit.held_out import HeldOut, mean_cosines
+from clipsel.fit.held_out import HeldOut
 from clipsel.fit.moments import ClassMoments
+from clipsel.fit.separation import mean_cosines
 from clipsel.predict.predictor import Predictor
 from clipsel.predict.rules import Pairs, class_scores
 from clipsel.sklearn import RDDSelector
@@ -179,7 +180,7 @@ def test_held_out_figures_match_scikit_learn():
         Predictor.of_mask(mask, "vector"),
     )
     held_out = HeldOut(examples, "fitted")
-    for _ in range(2):
+    for _ in range(examples.repeats):
         held_out.add(predictor, torch.arange(80))
     second = np.exp(predictor.log_probabilities(rows, "fitted")[:, 1].astype(float))
     expected = [

@@ -11,6 +11,7 @@ from pytest import approx
 import clipsel
 from clipsel.fit.selector import _Search, tune
 from clipsel.fit.validation import fit_folds
+from clipsel.results import Shorter
 from clipsel.settings import Settings
 from tests.helpers import cloud, clouds, examples_of, unit, views
 
@@ -32,7 +33,7 @@ def everything_chosen(fold):
 )
 def test_changing_one_label_changes_no_choice_for_that_rows_fold(classes, options):
     examples = examples_of(classes)
-    folds = examples.deal(8, seed=0)
+    folds = examples.split(8, seed=0)
     before = fit_folds(examples, Settings(**options), folds)
     for row in (0, 7):
         labels = examples.labels.clone()
@@ -53,7 +54,7 @@ def test_random_labels_score_at_chance(classes, rows, runs):
 
 def test_even_classes_stay_even_in_every_training_set():
     examples = examples_of(clouds(5, 11))
-    folds = examples.deal(8, seed=0)
+    folds = examples.split(8, seed=0)
     assert all(len(examples.labels[folds == f].bincount().unique()) == 1 for f in range(8))
 
 
@@ -72,7 +73,16 @@ def test_a_size_is_judged_against_the_best_so_far(monkeypatch):
     accuracies = {512: 0.8, 256: 0.9, 128: 0.8993, 64: 0.8986, 32: 0.8979, 16: 0.8972}
     monkeypatch.setattr(_Search, "_smooth_accuracy", lambda _, plan: accuracies[plan.size])
     tuning = tune(examples_of(clouds(5, 8, width=512)), Settings())
-    assert (tuning.plans[0].size, tuning.shorter) == (128, (64, approx(0.0014)))
+    assert (tuning.plans[0].size, tuning.shorter) == (128, Shorter(64, 0.0014))
+
+
+def test_the_separation_is_that_of_the_size_that_the_mask_has():
+    """The folds choose sizes of their own, and a shorter mask would show far more."""
+    for seed in range(4):
+        classes = cloud(0, 20, 0.8, 256, seed), cloud(1, 20, 0.8, 256, seed)
+        [chosen] = clipsel.score(*classes).results
+        [given] = clipsel.score(*classes, k=chosen.k).results
+        assert chosen.after.separation == given.after.separation
 
 
 def test_small_sets_are_validated_several_times_which_steadies_the_accuracy(monkeypatch):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -15,50 +16,44 @@ from clipsel.explaining.shortcuts import find_shortcuts
 from clipsel.explaining.vocabulary import Vocabulary
 from clipsel.explaining.words import explain_pairs
 from clipsel.fit.examples import Examples
-from clipsel.fit.selector import Tuning
-from clipsel.fit.summary import find_suspects
-from clipsel.fit.validation import Validation
-from clipsel.items import Flags, Vectors
-from clipsel.predict.rules import Pairs, masked_cosines
+from clipsel.fit.summary import Assessment
+from clipsel.items import Flags, Indices, Vectors, unit_rows
+from clipsel.predict.rules import Pairs
 from clipsel.results import Evidence, PairMap, PairResult, PairWords, Score, Shortcut
 
 _SHOWN_PAIRS, _SHOWN_SUSPECTS = 3, 12
 _SHOWN_ROWS = 200  # of each class
 
 
-class _PairFold(NamedTuple):
-    """Held-out rows [n, D] of two classes, and the mask [D] that was chosen without them."""
+class _PairSample(NamedTuple):
+    """Held-out rows of two classes, and the masks that were chosen without each fold of them."""
 
-    first: Vectors
-    second: Vectors
-    mask: Flags
+    vectors: Vectors  # [N, D]
+    in_first: Flags  # [N]
+    folds: Indices  # [N]
+    masks: list[Flags]  # [D] each
 
 
-def gather_evidence(
-    result: Score, examples: Examples, tuning: Tuning, validation: Validation, space: EmbeddingSpace
-) -> Evidence:
-    seed, batch = space.settings.seed, examples.batch
+def gather_evidence(result: Score, assessment: Assessment, space: EmbeddingSpace) -> Evidence:
+    examples, seed = assessment.examples, space.settings.seed
     vocabulary = vocabulary_at_hand(space, examples.modality)
     space.log.begin("Drawing the report")
 
     pairs = result.hardest_pairs(examples.modality)[:_SHOWN_PAIRS]
-    folds = [_pair_folds(examples, validation, pair.classes) for pair in pairs]
-    hardest, selections = pairs[0], result.mask.selections_for(examples.modality)
-    selection = next(each for each in selections if set(hardest.classes) <= set(each.classes))
-    rows = batch.rows_by("label")
-    sides = [batch.take(rows[name]) for name in hardest.classes]
-    suspects = [examples.items[row] for row in find_suspects(examples, validation)]
-    confusion = validation.in_use(result.rule).confusion()
+    samples = [_sample(assessment, pair.classes) for pair in pairs]
+    hardest = pairs[0].classes
+    selection = next(each for each in assessment.selections if set(hardest) <= set(each.classes))
+    rows, confusion = examples.batch.rows_by("label"), assessment.in_use.confusion()
     return Evidence(
         words=_words(examples, pairs, vocabulary, seed),
         shortcuts=_shortcuts(examples, vocabulary, seed),
-        suspects=suspects[:_SHOWN_SUSPECTS],
+        suspects=[examples.items[row] for row in assessment.suspects][:_SHOWN_SUSPECTS],
         error_count=int(confusion.sum() - confusion.trace()),
-        maps=list(map(_map, pairs, folds)),
-        curve=dict(sorted(tuning.curve.items())),
-        cosines=_cosine_samples(folds[0]),
+        maps=list(map(_map, pairs, samples)),
+        curve=dict(sorted(assessment.tuning.curve.items())),
+        cosines=_cosines(samples[0]),
         scores=selection.scores,
-        sides=sides,
+        sides=[examples.batch.take(rows[name]) for name in hardest],
     )
 
 
@@ -81,36 +76,38 @@ def _shortcuts(
     return find_shortcuts(examples.batch, examples.shuffled_groups, vocabulary, seed)
 
 
-def _map(pair: PairResult, folds: list[_PairFold]) -> PairMap:
-    sides = [side for fold in folds for side in (fold.first, fold.second)]
-    fold_of, side_of = np.divmod(np.repeat(np.arange(len(sides)), list(map(len, sides))), 2)
-    vectors = np.concatenate(sides)
-    before, after = project(vectors), None
-    if pair.k < vectors.shape[1]:
-        after = held_out_map(vectors, fold_of, [fold.mask for fold in folds], before)
-    return PairMap(pair.classes, side_of == 0, before, after)
+def _sample(assessment: Assessment, pair: Sequence[str]) -> _PairSample:
+    examples, folds = assessment.examples, assessment.cosine_folds
+    labels, numbers = examples.labels.numpy(), [examples.classes.index(name) for name in pair]
+    most, random = math.ceil(_SHOWN_ROWS / len(folds)), np.random.default_rng(0)
+    rows, fold_of = list[int](), list[int]()
+    for (fold, (held_out, _)), label in product(enumerate(folds), numbers):
+        own = random.permutation(held_out[labels[held_out] == label].numpy())[:most].tolist()
+        rows += own
+        fold_of += [fold] * len(own)
+    mask = Pairs(len(examples.classes)).index[*numbers] if len(folds[0].keep) > 1 else 0
+    masks = [fold.keep[mask] > 0 for fold in folds]
+    in_first = labels[rows] == numbers[0]
+    return _PairSample(examples.rows.numpy()[rows], in_first, np.array(fold_of), masks)
 
 
-def _pair_folds(examples: Examples, validation: Validation, pair: Sequence[str]) -> list[_PairFold]:
-    labels = [examples.classes.index(name) for name in pair]
-    most = math.ceil(_SHOWN_ROWS / len(validation.cosine_folds))
-    random, found = np.random.default_rng(0), []
-    for masks, held_out in validation.cosine_folds:
-        sides = [held_out[examples.labels[held_out] == label].numpy() for label in labels]
-        first, second = (examples.rows.numpy()[random.permutation(s)[:most]] for s in sides)
-        own = Pairs(len(examples.classes)).index[*labels] if len(masks) > 1 else 0
-        found.append(_PairFold(first, second, masks[own] > 0))
-    return found
+def _map(pair: PairResult, sample: _PairSample) -> PairMap:
+    before, after = project(sample.vectors), None
+    if pair.k < sample.vectors.shape[1]:
+        after = held_out_map(sample.vectors, sample.folds, sample.masks, before)
+    return PairMap(pair.classes, sample.in_first, before, after)
 
 
-def _cosine_samples(folds: Sequence[_PairFold]) -> dict[str, dict[str, list[float]]]:
-    """Take cosines among each fold's rows: {before | after: {within | between: cosines}}."""
-    found = {when: {"within": list[float](), "between": []} for when in ("before", "after")}
-    for first, second, mask in folds:
-        keep = mask[None].astype(np.float32)
-        for when, used in (("before", np.ones_like(keep)), ("after", keep)):
-            for side in (first, second):
-                above = np.triu_indices(len(side), 1)
-                found[when]["within"] += masked_cosines(side, side, used)[above].tolist()
-            found[when]["between"] += masked_cosines(first, second, used).flatten().tolist()
-    return found
+def _cosines(sample: _PairSample) -> dict[str, dict[str, list[float]]]:
+    """Take the cosines of all two rows of one fold, before and after that fold's mask."""
+    vectors, in_first, folds, masks = sample
+    paired, is_within = np.triu(folds[:, None] == folds, 1), in_first[:, None] == in_first
+    masked = np.nan_to_num(unit_rows(vectors * np.array(masks)[folds]))
+    tables = {"before": vectors @ vectors.T, "after": masked @ masked.T}
+    return {
+        when: {
+            "within": table[paired & is_within].tolist(),
+            "between": table[paired & ~is_within].tolist(),
+        }
+        for when, table in tables.items()
+    }

@@ -90,21 +90,18 @@ def score(
     # These import torch, which takes seconds: so only once the request is known to be good.
     from clipsel.explaining.shortcuts import cheap_shortcuts
     from clipsel.fit.masks import fit_mask
-    from clipsel.fit.summary import find_suspects, pair_results, summarise
-    from clipsel.fit.validation import cross_validate
+    from clipsel.fit.summary import Assessment
 
     modalities = read_examples(training, words, LEAST_EXAMPLES, space, log)
-    masks, fits, overall, results = [], [], [], []
+    masks, assessments, overall = [], [], []
     for examples in modalities:
         log.begin("Selecting dimensions")
         mask, tuning = fit_mask(examples, settings, space.model, with_curve=report is not None)
-        log.begin("Cross-validating")
-        validation = cross_validate(examples, settings)
-        shortcuts = cheap_shortcuts(examples.batch, examples.shuffled_groups, settings.seed)
         masks.append(mask)
-        fits.append((examples, tuning, validation))
-        overall.append(summarise(*fits[-1], mask.selections[0], shortcuts, settings))
-        results += pair_results(examples, mask.selections, validation, settings.metric)
+        log.begin("Cross-validating")
+        assessments.append(Assessment(examples, settings, tuning, mask.selections))
+        shortcuts = cheap_shortcuts(examples.batch, examples.shuffled_groups, settings.seed)
+        overall.append(assessments[-1].overall(shortcuts))
     mask = Mask.joined(masks)
     tested = _judge_on_test(testing, mask, modalities, overall, space) if testing else None
     if tested is not None and len(overall) == 1:
@@ -118,7 +115,7 @@ def score(
         mask_path=None if output is None else printable_path(output),
         rule=settings.rule,
         overall=overall,
-        results=results,
+        results=[pair for each in assessments for pair in each.pairs()],
         test=tested,
         skipped=log.skipped,
         truncated=log.truncated,
@@ -127,13 +124,13 @@ def score(
     if output is not None:
         mask.save(output)
     if suspects_file is not None:
-        for examples, _, validation in fits:
-            _add_suspects(suspects_file, examples.batch, find_suspects(examples, validation))
+        for each in assessments:
+            _add_suspects(suspects_file, each.examples.batch, each.suspects)
     if report is not None:
         from clipsel.api.evidence import gather_evidence
         from clipsel.api.reports import write_report
 
-        evidence = [gather_evidence(result, *fit, space) for fit in fits]
+        evidence = [gather_evidence(result, each, space) for each in assessments]
         write_report(report, "score", result=result, evidences=evidence)
     return result
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -29,6 +30,9 @@ from clipsel.predict.shares import Shares
 # With more near-copies in the sample, the stream's moments would be of other data than the folds'.
 _MOST_STRAY_COPIES = 0.01
 _MOST_REPEATS, _REPEATED_VALUES = 3, 2**20  # rows x dimensions x repeats
+_LEAST_FOLDS, _MOST_FOLDS = 4, 10
+_MOST_PAIR_FOLDS = 8  # two classes lose less by each row that is held out
+_MOST_FOLD_WORK = 2 * 10**11  # folds x rows x dimensions²: it binds only for very wide vectors
 _NOTABLY_GROUPED = 0.1  # of the rows: fewer in groups could hardly change a figure
 
 
@@ -147,9 +151,9 @@ class Examples:
         counts = np.array([self.counts[name] - self.copies[name] for name in self.classes], float)
         return Shares(counts / counts.sum(), counts) if counts.max() >= 2 * counts.min() else None
 
-    @cached_property
-    def single_group_classes(self) -> Tensor:  # [C] bool
-        return groups_by_class(self.groups, self.labels) == 1
+    @property
+    def single_group_classes(self) -> list[str]:
+        return list(compress(self.classes, groups_by_class(self.groups, self.labels) == 1))
 
     @cached_property
     def fold_groups(self) -> Tensor:  # [N]
@@ -177,11 +181,16 @@ class Examples:
 
     @property
     def repeats(self) -> int:
-        """How often to deal the folds. Two small classes can afford a few times, for less noise."""
+        """How often to split into folds. Two small classes can afford more, for less noise."""
         affordable = _REPEATED_VALUES // (max(self.rows.shape) * self.width)
         return max(1, min(_MOST_REPEATS, affordable)) if len(self.classes) == 2 else 1
 
-    def deal(self, most: int, seed: int, repeat: int = 0) -> Tensor:
+    @property
+    def most_folds(self) -> int:
+        most = _MOST_FOLDS if len(self.classes) > 2 else _MOST_PAIR_FOLDS
+        return min(most, max(_LEAST_FOLDS, _MOST_FOLD_WORK // (len(self.rows) * self.width**2)))
+
+    def split(self, most: int, seed: int, repeat: int = 0) -> Tensor:
         """Give each row a fold [N], with groups kept whole and each class spread evenly.
 
         All classes fill the folds in one order, so even classes stay even in every training set.

@@ -67,7 +67,7 @@ def _radii(examples: Examples) -> Radii:
 
 
 def _whitened(examples: Examples, seed: int) -> Whitened | None:
-    folds = examples.deal(_NOVELTY_FOLDS, seed).numpy()
+    folds = examples.split(_NOVELTY_FOLDS, seed).numpy()
     found = WhitenedCosine.around(examples.rows.numpy(), examples.labels.numpy(), folds)
     if found is None:
         return None

@@ -22,8 +22,9 @@ from clipsel.fit.examples import Examples
 from clipsel.fit.ranking import all_pairs, completed, conditional_order, mean_scores, rank
 from clipsel.fit.rules import RULES, TrainingSet
 from clipsel.items import Indices, Vectors
-from clipsel.predict.rules import class_outputs, masked_cosines
+from clipsel.predict.rules import class_outputs, kept_as_mask, masked_cosines
 from clipsel.predict.statistics import balanced_weights
+from clipsel.results import Shorter
 from clipsel.selection import COSINE_TEMPERATURE, AnySelection, SharedSelection
 from clipsel.settings import Settings
 
@@ -56,7 +57,7 @@ class Plan:
 class Tuning(NamedTuple):
     plans: list[Plan]  # one for all classes, or one for each pair
     unmasked: Plan | None  # the same rule on all dimensions
-    shorter: tuple[int, float] | None  # a size that was passed over, and its cost in accuracy
+    shorter: Shorter | None
     curve: dict[int, float]  # the accuracy at each size
 
 
@@ -192,7 +193,7 @@ def _splits(examples: Examples, settings: Settings, repeats: int) -> list[_Split
     share = enough / len(examples.classes) / smallest
     splits = []
     for view, repeat in product(views, range(min(repeats, math.ceil(share)))):
-        folds = view.deal(_FOLDS, settings.seed, repeat)
+        folds = view.split(_FOLDS, settings.seed, repeat)
         for fold in folds.unique()[: math.ceil(share * _FOLDS)]:
             held_out = folds == fold
             fitter = Fitter(view.subset(~held_out).training, settings)
@@ -233,7 +234,7 @@ class _Search:
         noise = max(1, _CLEAR_ERRORS / rivals**0.5) * np.linalg.norm(gains)
         return best if gains.sum() > max(_CLEAR_GAIN / rivals, noise) else first
 
-    def best_size(self, plan: Plan, sizes: list[int]) -> tuple[Plan, tuple[int, float] | None]:
+    def best_size(self, plan: Plan, sizes: list[int]) -> tuple[Plan, Shorter | None]:
         """Halve the mask until that costs too much. Also give the size that did, and its cost."""
         accuracies: dict[int, float] = {}
         for size in sizes:
@@ -243,8 +244,8 @@ class _Search:
         costs = {size: max(accuracies.values()) - own for size, own in accuracies.items()}
         tolerance = _TOLERANCE / (self._classes - 1)  # an item can lose to any of its rivals
         chosen = min(size for size, cost in costs.items() if cost <= tolerance)
-        shorter = next((each for each in costs.items() if each[0] < chosen), None)
-        return replace(plan, size=chosen), shorter
+        shorter = (Shorter(size, round(cost, 4)) for size, cost in costs.items() if size < chosen)
+        return replace(plan, size=chosen), next(shorter, None)
 
     def calibrated(self, plan: Plan) -> Plan:
         """Add the bonus and the factors that turn the plan's scores into probabilities."""
@@ -286,8 +287,7 @@ class _Search:
 
 
 def _cosines(split: _Split, plan: Plan) -> Vectors:  # [n, C]
-    keep = np.zeros((1, split.rows.shape[1]), np.float32)
-    keep[0, split.fitter.kept(plan)] = 1
+    keep = kept_as_mask([split.fitter.kept(plan).tolist()], split.rows.shape[1])
     return masked_cosines(split.rows, split.fitter.training.moments.means.numpy(), keep)
 
 

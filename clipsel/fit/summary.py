@@ -2,17 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from clipsel.fit.examples import Examples
-from clipsel.fit.look_alikes import cells, first_of_each
 from clipsel.fit.moments import Moments
 from clipsel.fit.ranking import all_pairs, pair_scores, rank
 from clipsel.fit.selector import Tuning
-from clipsel.fit.validation import Validation, cross_validate
+from clipsel.fit.separation import cosine_folds, held_out_cosines
+from clipsel.fit.validation import cross_validate
 from clipsel.items import content_keys, plain_numbers
 from clipsel.predict.statistics import (
     class_results,
@@ -30,11 +32,10 @@ from clipsel.results import (
     Overall,
     PairResult,
     Shortcut,
-    Shorter,
     Verdict,
 )
 from clipsel.selection import AnySelection
-from clipsel.settings import Metric, Rule, Settings
+from clipsel.settings import Settings
 
 _DIGITS = 6
 _VERDICT_P_VALUE = 0.01  # the test leaves out the noise of the training sets
@@ -43,79 +44,136 @@ _NOTABLE_DIFFERENCE = 0.05  # in accuracy, between holding out groups and single
 _TOP_DIMENSIONS, _MOST_LISTED_SUSPECTS, _MOST_SHARED_PAIRS = 5, 200, 15
 
 
-def summarise(
-    examples: Examples,
-    tuning: Tuning,
-    validation: Validation,
-    selection: AnySelection,
-    shortcuts: list[Shortcut],
-    settings: Settings,
-) -> Overall:
-    """Give the figures of all classes together."""
-    classes, size = examples.classes, _effective_size(examples)
-    figures: dict[str, Any] = {}
-    others = ~torch.eye(len(classes), dtype=torch.bool)
-    for name, held_out in validation.held_out.items():
-        cosines = validation.cosines.get(name)
-        means = None if cosines is None else cosines[:, others].nanmean(-1).tolist()
-        figures[name] = _figures(held_out.overall(), means, size)
-    in_use = validation.in_use(settings.rule)
-    confusion, suspects = in_use.confusion().numpy(), find_suspects(examples, validation)
-    single = examples.single_group_classes.tolist()
-    by_class = None
-    if shares := examples.uneven_shares():  # the sample holds less of a large class
-        said = in_use.said.double().numpy()
-        weights = shares.example_counts / said.sum(1)
-        by_class = class_results(said * weights[:, None], classes)
-    return Overall(
-        modality=examples.modality,
-        classes=list(classes),
-        counts=[examples.counts[name] for name in classes],
-        verdict=_verdict(examples, validation, settings.rule),
-        ungrouped_accuracy=_ungrouped_accuracy(examples, in_use.overall()[0], settings),
-        fitted_rule=selection.rule,
-        shared=len(selection.classes) > 2,
-        shorter=tuning.shorter and Shorter(tuning.shorter[0], round(tuning.shorter[1], 4)),
-        folds=validation.folds,
-        repeats=validation.repeats,
-        evaluated=len(examples.rows),
-        groups=int(examples.fold_groups.max()) + 1,
-        sampled=examples.sampled,
-        copies=sum(examples.copies[name] for name in classes),
-        clustered=[name for name, is_single in zip(classes, single, strict=True) if is_single],
-        conflicts=_conflicts(examples),
-        by_class=by_class,
-        confusion=shown_table(confusion),
-        confused=commonest_confusions(confusion, classes),
-        suspects=list(suspects.values())[:_MOST_LISTED_SUSPECTS],
-        suspect_count=len(suspects),
-        shortcuts=shortcuts,
-        **figures,
-    )
+class Assessment:
+    """How well the mask of one modality does on examples that were held out."""
 
+    def __init__(
+        self,
+        examples: Examples,
+        settings: Settings,
+        tuning: Tuning,
+        selections: Sequence[AnySelection],
+    ) -> None:
+        self.examples, self.tuning, self.selections = examples, tuning, selections
+        self._settings = settings
+        self._validation = cross_validate(examples, settings)
+        self.in_use = self._validation.in_use(settings.rule)
+        self.cosine_folds = cosine_folds(examples, settings, tuning.plans)
+        self._cosines = held_out_cosines(examples, self.cosine_folds, settings.seed)
 
-def pair_results(
-    examples: Examples, selections: Sequence[AnySelection], validation: Validation, metric: Metric
-) -> list[PairResult]:
-    """Give the figures of each pair that has a selection, or else of the most confused pairs."""
-    pairs, moments = all_pairs(len(examples.classes)), examples.training.moments.classes
-    if len(selections) < len(pairs):
-        pairs = validation.held_out["fitted"].hardest_pairs()[:_MOST_SHARED_PAIRS]
-        selections = [selections[0]] * len(pairs)
-    scores = pair_scores(metric, moments, examples.rows, examples.labels, pairs)
-    columns = pairs, selections, scores, _pair_figures(examples, validation, pairs)
-    return [
-        PairResult(
+    def overall(self, shortcuts: list[Shortcut]) -> Overall:
+        """Give the figures of all classes together."""
+        examples, classes = self.examples, self.examples.classes
+        answers = {name: each.overall() for name, each in self._validation.held_out.items()}
+        others = ~torch.eye(len(classes), dtype=torch.bool)
+        cosines = {name: table[:, others] for name, table in self._cosines.items()}
+        confusion, by_class = self.in_use.confusion().numpy(), None
+        if shares := examples.uneven_shares():  # the sample holds less of a large class
+            said = self.in_use.said.double().numpy()
+            by_class = class_results(said * (shares.example_counts / said.sum(1))[:, None], classes)
+        return Overall(
             modality=examples.modality,
-            classes=[examples.classes[label] for label in pair],
-            counts=[examples.counts[examples.classes[label]] for label in pair],
-            k=len(selection.dimensions),
-            dimensions=selection.dimensions,
-            top=describe(_top_dimensions(selection, own), own, moments[pair]),
-            **figures,
+            classes=list(classes),
+            counts=[examples.counts[name] for name in classes],
+            verdict=self._verdict(),
+            ungrouped_accuracy=self._ungrouped_accuracy(),
+            fitted_rule=self.selections[0].rule,
+            shared=len(self.selections[0].classes) > 2,
+            shorter=self.tuning.shorter,
+            folds=self._validation.folds,
+            repeats=examples.repeats,
+            evaluated=len(examples.rows),
+            groups=int(examples.fold_groups.max()) + 1,
+            sampled=examples.sampled,
+            copies=sum(examples.copies[name] for name in classes),
+            clustered=examples.single_group_classes,
+            conflicts=_conflicts(examples),
+            by_class=by_class,
+            confusion=shown_table(confusion),
+            confused=commonest_confusions(confusion, classes),
+            suspects=list(self.suspects.values())[:_MOST_LISTED_SUSPECTS],
+            suspect_count=len(self.suspects),
+            shortcuts=shortcuts,
+            **_figures(answers, cosines, _effective_size(examples)),
         )
-        for pair, selection, own, figures in zip(*columns, strict=True)
-    ]
+
+    def pairs(self) -> list[PairResult]:
+        """Give the figures of each pair that has a selection, or else of the most confused."""
+        examples, held_out, selections = self.examples, self._validation.held_out, self.selections
+        pairs, moments = all_pairs(len(examples.classes)), examples.training.moments.classes
+        if len(selections) < len(pairs):
+            pairs = held_out["fitted"].hardest_pairs()[:_MOST_SHARED_PAIRS]
+            selections = [selections[0]] * len(pairs)
+        all_scores = pair_scores(
+            self._settings.metric, moments, examples.rows, examples.labels, pairs
+        )
+        tables = {name: each.by_pair() for name, each in held_out.items()}
+        labels, groups, results = examples.labels.numpy(), examples.fold_groups.numpy(), []
+        for pair, selection, scores in zip(pairs, selections, all_scores, strict=True):
+            answers = {name: table[:, *pair].tolist() for name, table in tables.items()}
+            cosines = {name: table[:, pair, pair.flip(0)] for name, table in self._cosines.items()}
+            own, classes = np.isin(labels, pair), [examples.classes[label] for label in pair]
+            best_first = torch.tensor(selection.dimensions)
+            if len(selection.classes) > 2:  # a shared mask's order is not this pair's
+                best_first = best_first[rank(scores[best_first])]
+            result = PairResult(
+                modality=examples.modality,
+                classes=classes,
+                counts=[examples.counts[name] for name in classes],
+                k=len(selection.dimensions),
+                dimensions=selection.dimensions,
+                top=describe(best_first[:_TOP_DIMENSIONS].tolist(), scores, moments[pair]),
+                **_figures(answers, cosines, effective_size(labels[own], groups[own])),
+            )
+            results.append(result)
+        return results
+
+    @cached_property
+    def suspects(self) -> dict[int, Mistake]:
+        """The rows whose held-out answer contradicts their label, the likeliest mistakes first."""
+        held_out = self._validation.held_out["fitted_all"]
+        (even_own, even_rival), (own, rival) = held_out.even, held_out.at_shares
+        # A rare class is often the nearest by mistake, so a rival must also win at the shares.
+        rows = torch.nonzero((even_rival > even_own) & (rival > own))[:, 0]
+        rows = rows[rank((rival - own)[rows])]
+        # Among many classes, a sure rival means more than a tiny probability of the own class.
+        rows = rows[rank((rival.exp() - own.exp())[rows])]
+        suspects = {}
+        for row in rows.tolist():
+            item, answer = self.examples.items[row], self.examples.classes[int(held_out.rival[row])]
+            probability = round(float(rival[row].exp()), _DIGITS)
+            suspects[row] = Mistake(item.name, item.label, answer, probability, item.text)
+        return suspects
+
+    def _verdict(self) -> Verdict:
+        """Set the mask against all dimensions under the same rule, and both against chance."""
+        examples, masked = self.examples, self.in_use
+        unmasked = self._validation.held_out[
+            "fitted_all" if self._settings.rule == "fitted" else "before"
+        ]
+        if not _beats_chance(max(masked.accuracy, unmasked.accuracy), examples):
+            return "indistinguishable"
+        gain = masked.accuracy - unmasked.accuracy
+        gains = (masked.correct - unmasked.correct).numpy()
+        p_value = sign_flip_p_value(gains, examples.labels.numpy(), examples.fold_groups.numpy())
+        if abs(gain) < _LEAST_DIFFERENCE or p_value > _VERDICT_P_VALUE:
+            return "no difference"
+        return "helps" if gain > 0 else "hurts"
+
+    def _ungrouped_accuracy(self) -> float | None:
+        """Cross-validate with look-alikes on both sides, and give that accuracy if it says more.
+
+        It does if it is notably higher, or beats chance where the groups are too few to show that.
+        """
+        examples, grouped = self.examples, self.in_use.accuracy
+        has_skill = _beats_chance(grouped, examples)
+        if not examples.has_look_alikes or (has_skill and grouped > 1 - _NOTABLE_DIFFERENCE):
+            return None
+        validation = cross_validate(examples, self._settings, whole_groups=False)
+        accuracy = validation.in_use(self._settings.rule).accuracy
+        is_first_skill = not has_skill and _beats_chance(accuracy, examples.ungrouped())
+        is_telling = is_first_skill or accuracy - grouped >= _NOTABLE_DIFFERENCE
+        return round(accuracy, _DIGITS) if is_telling else None
 
 
 def confused_pairs(examples: Examples, seed: int) -> list[tuple[str, str]]:
@@ -127,87 +185,11 @@ def confused_pairs(examples: Examples, seed: int) -> list[tuple[str, str]]:
     return [(classes[first], classes[second]) for first, second in pairs.tolist()]
 
 
-def find_suspects(examples: Examples, validation: Validation) -> dict[int, Mistake]:
-    """Find the rows whose held-out answer contradicts their label, the likeliest mistakes first."""
-    held_out = validation.held_out["fitted_all"]
-    even_own, even_rival, own, rival = held_out.log_probabilities
-    # A rare class is often the nearest by mistake, so a rival must also win at the classes' shares.
-    rows = torch.nonzero((even_rival > even_own) & (rival > own))[:, 0]
-    rows = rows[(rival - own)[rows].argsort(descending=True, stable=True)]
-    # Among many classes, a sure rival means more than a tiny probability of the row's own class.
-    rows = rows[(rival.exp() - own.exp())[rows].argsort(descending=True, stable=True)]
-    found = rows.tolist(), held_out.rival[rows].tolist(), rival[rows].exp().tolist()
-    suspects = {}
-    for row, answer, probability in zip(*found, strict=True):
-        item, looks_like = examples.items[row], examples.classes[answer]
-        suspects[row] = Mistake(item.name, item.label, looks_like, round(probability, 6), item.text)
-    return suspects
-
-
 def describe(dimensions: Sequence[int], scores: Tensor, sides: Moments) -> list[Dimension]:
     """Describe the chosen dimensions by their scores [D] and two sides' moments [2, D]."""
     table = torch.cat([scores[None], sides.mean, sides.spread])[:, list(dimensions)].numpy()
     own, means, spreads = (plain_numbers(part.T) for part in (table[0], table[1:3], table[3:]))
     return list(map(Dimension, dimensions, own, map(tuple, means), map(tuple, spreads)))
-
-
-def _top_dimensions(selection: AnySelection, scores: Tensor) -> list[int]:
-    """List a pair's first dimensions. Of a shared mask, those that score best for this pair."""
-    kept = torch.tensor(selection.dimensions)
-    if len(selection.classes) > 2:
-        kept = kept[rank(scores[kept])]
-    return kept[:_TOP_DIMENSIONS].tolist()
-
-
-def _verdict(examples: Examples, validation: Validation, rule: Rule) -> Verdict:
-    """Set the mask against all dimensions under the same rule, and both against chance."""
-    masked = validation.in_use(rule)
-    unmasked = validation.held_out["fitted_all" if rule == "fitted" else "before"]
-    accuracy, unmasked_accuracy = masked.overall()[0], unmasked.overall()[0]
-    lowest, _ = _interval(max(accuracy, unmasked_accuracy), _effective_size(examples))
-    if lowest <= 1 / len(examples.classes):
-        return "indistinguishable"
-    if abs(accuracy - unmasked_accuracy) < _LEAST_DIFFERENCE:
-        return "no difference"
-    differences = (masked.correct - unmasked.correct).numpy()
-    p_value = sign_flip_p_value(differences, examples.labels.numpy(), examples.fold_groups.numpy())
-    if p_value > _VERDICT_P_VALUE:
-        return "no difference"
-    return "helps" if accuracy > unmasked_accuracy else "hurts"
-
-
-def _ungrouped_accuracy(examples: Examples, grouped: float, settings: Settings) -> float | None:
-    """Cross-validate with look-alikes on both sides, and give that accuracy if it says more.
-
-    It does if it is notably higher, or beats chance where the groups are too few to show that.
-    """
-    chance = 1 / len(examples.classes)
-    has_skill = _interval(grouped, _effective_size(examples))[0] > chance
-    if not examples.has_look_alikes or (has_skill and grouped > 1 - _NOTABLE_DIFFERENCE):
-        return None
-    validation = cross_validate(examples, settings, whole_groups=False)
-    accuracy = validation.in_use(settings.rule).overall()[0]
-    lowest, _ = _interval(accuracy, _effective_size(examples.ungrouped()))
-    is_telling = (lowest > chance and not has_skill) or accuracy - grouped >= _NOTABLE_DIFFERENCE
-    return round(accuracy, _DIGITS) if is_telling else None
-
-
-def _pair_figures(
-    examples: Examples, validation: Validation, pairs: Tensor
-) -> list[dict[str, Any]]:
-    (first, second), own_cells = pairs.T, cells(examples.fold_groups, examples.labels)
-    squares = examples.labels[first_of_each(own_cells)].bincount(own_cells.bincount().double() ** 2)
-    variances = squares / examples.labels.bincount().square()  # of a class's mean, over one row's
-    sizes = (4 / (variances[first] + variances[second])).tolist()
-    found: list[dict[str, Any]] = [{} for _ in sizes]
-    for name, held_out in validation.held_out.items():
-        answers, means = held_out.by_pair()[:, first, second].T.tolist(), [None] * len(sizes)
-        if (cosines := validation.cosines.get(name)) is not None:
-            both = torch.stack([cosines[:, first, second], cosines[:, second, first]])
-            means = both.nanmean(0).T.tolist()
-        for figures, own, own_means, size in zip(found, answers, means, sizes, strict=True):
-            figures[name] = _figures(own, own_means, size)
-    return found
 
 
 def _conflicts(examples: Examples) -> list[list[str]]:
@@ -218,20 +200,28 @@ def _conflicts(examples: Examples) -> list[list[str]]:
     return sorted(sorted(each) for each in names.values() if len(each) > 1)
 
 
+def _figures(answers: dict[str, Any], cosines: dict[str, Tensor], size: float) -> dict[str, Any]:
+    """Give the fields of Figures, from each one's (accuracy, loss, AUC) and cosines [2, pairs]."""
+    figures: dict[str, Any] = {}
+    for name, values in answers.items():
+        accuracy, loss, auc = (round(value, _DIGITS) for value in values)
+        if name in cosines:
+            means = cosines[name].nanmean(-1)  # with very few groups, one may have no pair of rows
+            means = means.nan_to_num(float(means.nanmean().nan_to_num()))
+            within, between = (round(mean, _DIGITS) for mean in means.tolist())
+            separation = round(within - between, _DIGITS)
+            figures[name] = CosineFigures(within, between, separation, accuracy, auc)
+        else:
+            figures[name] = FittedFigures(accuracy, _interval(accuracy, size), auc, loss)
+    return figures
+
+
 def _effective_size(examples: Examples) -> float:
     return effective_size(examples.labels.numpy(), examples.fold_groups.numpy())
 
 
-def _figures(
-    answers: Sequence[float], cosines: Sequence[float] | None, size: float
-) -> CosineFigures | FittedFigures:
-    accuracy, loss, auc = (round(value, _DIGITS) for value in answers)
-    if cosines is None:
-        return FittedFigures(accuracy, _interval(accuracy, size), auc, loss)
-    known = torch.tensor(cosines)  # with very few groups, one of the two may have no pair of rows
-    within, between = known.nan_to_num(float(known.nanmean().nan_to_num())).tolist()
-    rounded = (round(value, _DIGITS) for value in (within, between, within - between))
-    return CosineFigures(*rounded, accuracy, auc)  # type: ignore[call-arg]
+def _beats_chance(accuracy: float, examples: Examples) -> bool:
+    return _interval(accuracy, _effective_size(examples))[0] > 1 / len(examples.classes)
 
 
 def _interval(accuracy: float, size: float) -> tuple[float, float]:

@@ -12,7 +12,14 @@ from clipsel.errors import InputError
 from clipsel.items import Flags, Indices, Modality, Vectors, unit_rows
 from clipsel.mask import Mask
 from clipsel.predict.novelty import Novelty, Radii, WhitenedCosine
-from clipsel.predict.rules import Pairs, best_two, class_scores, log_sum_exp, masked_cosines
+from clipsel.predict.rules import (
+    Pairs,
+    best_two,
+    class_scores,
+    kept_as_mask,
+    log_sum_exp,
+    masked_cosines,
+)
 from clipsel.selection import (
     COSINE_TEMPERATURE,
     AnySelection,
@@ -54,9 +61,7 @@ class Predictor:
         selections: Sequence[AnySelection],
         novelty: Sequence[Novelty] = (),
     ) -> Self:
-        keep = np.zeros((len(selections), centres.shape[1]), np.float32)
-        for row, selection in zip(keep, selections, strict=True):
-            row[selection.dimensions] = 1
+        keep = kept_as_mask([each.dimensions for each in selections], centres.shape[1])
         return cls(classes, centres, selections, keep, novelty)
 
     @classmethod

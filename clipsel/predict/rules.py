@@ -1,6 +1,7 @@
 """The formulas of the rules. Their scores are log-probabilities, but for a constant in each row."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -29,6 +30,14 @@ def class_outputs(selection: SharedSelection, rows: Vectors) -> Vectors:
         nearness = (whitened @ selection.anchors).clip(min=0) ** 2
         features = np.hstack([whitened, nearness])
     return np.asarray(features @ selection.class_weights.T + selection.class_biases)
+
+
+def kept_as_mask(kept: Sequence[Sequence[int]], width: int) -> Vectors:
+    """Turn P lists of dimensions into 0/1 masks [P, D]."""
+    keep = np.zeros((len(kept), width), np.float32)
+    for row, dimensions in zip(keep, kept, strict=True):
+        row[dimensions] = 1
+    return keep
 
 
 def masked_lengths(rows: Vectors, keep: Vectors) -> Vectors:
