@@ -6,14 +6,14 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, BinaryIO, Literal
+from typing import BinaryIO, Literal
 from zipfile import BadZipFile
 
 from clipsel.errors import ClipselError, InputError, UnavailableError, cause
@@ -30,7 +30,6 @@ _MARKS = {
     "vector file": rb"^\x93NUMPY|^PK.*fingerprint\.npy|^PAR1.*clipsel\.fingerprint",
 }
 _MARKED_BYTES = 2**16
-_MOST_LINKS = 40
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # Where a spreadsheet would start a formula, also one that splits cells at semicolons.
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
@@ -77,34 +76,35 @@ def check_outputs(outputs: Mapping[Kind, StrPath | None], inputs: Iterable[StrPa
 
     A file of labels is only ever added to, and its own reader checks it.
     """
-    wanted = [(kind, Path(path)) for kind, path in outputs.items() if path is not None]
-    paths = [path for _, path in wanted if not _is_device(path)]
-    if len({os.path.realpath(path) for path in paths}) < len(paths):
-        raise InputError(f"two outputs go to {paths[0]}: give each its own file")
-    for path in paths:
+    paths = {kind: Path(p) for kind, p in outputs.items() if p is not None and not _is_device(p)}
+    for path in paths.values():
+        target = os.path.realpath(path)
+        if list(map(os.path.realpath, paths.values())).count(target) > 1:
+            raise InputError(f"two outputs go to {path}: give each its own file")
         if path.is_dir():
             raise InputError(f"output {path} is a folder: name a file")
-        folder = Path(os.path.realpath(path)).parent
-        if not folder.is_dir():
+        if not Path(target).parent.is_dir():
             raise InputError(f"the folder of output {path} does not exist: create it first")
-        with _writing(path):
-            scratch_file(folder).close()
-    existing = [(path, path.stat()) for path in paths if path.exists()]
-    for path, output_status in existing:
-        if any(os.path.samestat(output_status, stream) for stream in _stream_statuses()):
-            raise InputError(f"output {path} is also where stdout or stderr goes: choose another")
-    for source in filter(None, inputs) if existing else ():
-        with suppress(OSError):  # an input that is gone is reported when it is read
-            status = os.stat(source)
-            for path, output_status in existing:
-                if os.path.samestat(status, output_status):
-                    raise InputError(f"output {path} is also an input: choose another name")
-    for kind, path in wanted:
-        if kind != "labels" and path in paths and path.exists() and not _holds(path, kind):
+        with _writing(path), draft_in(Path(target).parent) as draft:
+            draft.touch()
+    existing = {_identity(path): path for path in paths.values() if path.exists()}
+    for other in chain([1, 2], filter(None, inputs)) if existing else ():
+        if clash := existing.get(_identity(other)):
+            what = "where stdout or stderr goes" if isinstance(other, int) else "an input"
+            raise InputError(f"output {clash} is also {what}: choose another name")
+    for kind, path in paths.items():
+        if kind in _MARKS and path.exists() and not _holds(path, kind):
             raise InputError(
                 f"output {path} exists and is no {kind} that clipsel wrote: "
                 "choose another name, or delete it first"
             )
+
+
+def _identity(file: StrPath | int) -> tuple[int, int] | None:
+    with suppress(OSError, ValueError):  # an input that is gone is reported when it is read
+        status = os.stat(file)
+        return status.st_dev, status.st_ino
+    return None
 
 
 def _holds(path: Path, kind: str) -> bool:
@@ -119,61 +119,43 @@ def _holds(path: Path, kind: str) -> bool:
 @contextmanager
 def replacing(path: StrPath) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is complete."""
-    with _writing(path):
-        if _is_device(path):
-            descriptor = _descriptor(path)  # opened anew, a redirected file would be emptied
-            with open(path if descriptor is None else os.dup(descriptor), "wb") as device:
-                yield device
-            return
-        target = Path(os.path.realpath(path))
-        draft = _draft_in(target.parent)
-        try:
-            with draft.open("xb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+    if _is_device(path):
+        descriptor = _descriptor(Path(path))  # opened anew, a redirected file would be emptied
+        with _writing(path), open(path if descriptor is None else os.dup(descriptor), "wb") as file:
+            yield file
+        return
+    target = Path(os.path.realpath(path))
+    with _writing(path), draft_in(target.parent) as draft:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
 
 
-def scratch_file(folder: StrPath | None = None) -> IO[bytes]:
-    """Open a file that is gone once it is closed."""
-    if folder is not None:
-        # On Windows, tempfile takes a folder's refusal for a name that is taken, and tries on.
-        probe = _draft_in(Path(folder))
-        probe.touch(exist_ok=False)
-        probe.unlink()
-    return tempfile.TemporaryFile(dir=folder)
-
-
-def _draft_in(folder: Path) -> Path:
-    return folder / f".clipsel-{uuid.uuid4().hex}.part"
+@contextmanager
+def draft_in(folder: Path) -> Iterator[Path]:
+    """Give a new hidden name in the folder. What still has that name in the end is deleted."""
+    draft = folder / f".clipsel-{uuid.uuid4().hex}.part"
+    try:
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _is_device(path: StrPath) -> bool:
-    """/dev/null, a pipe or an open stream is written to, never replaced."""
-    return Path(path).is_char_device() or Path(path).is_fifo() or _descriptor(path) is not None
+    """Tell /dev/null, a pipe or an open stream, which is written to and never replaced."""
+    return (own := Path(path)).is_char_device() or own.is_fifo() or _descriptor(own) is not None
 
 
-def _descriptor(path: StrPath) -> int | None:
+def _descriptor(path: Path) -> int | None:
     """Find the open file that a path such as /dev/stdout or /dev/fd/3 stands for."""
-    link = Path(path)
-    for _ in range(_MOST_LINKS):
-        if link.name.isdecimal() and os.path.realpath(link.parent) == os.path.realpath("/dev/fd"):
-            return int(link.name)
-        if not link.is_symlink():
-            break
-        link = link.parent / link.readlink()
-    return None
-
-
-def _stream_statuses() -> Iterator[os.stat_result]:
-    for descriptor in (1, 2):
-        with suppress(OSError):
-            yield os.fstat(descriptor)
+    if path.name.isdecimal() and os.path.realpath(path.parent) == os.path.realpath("/dev/fd"):
+        return int(path.name)
+    is_link = path.is_symlink() and path.exists()  # a loop of links does not exist
+    return _descriptor(path.parent / path.readlink()) if is_link else None
 
 
 @contextmanager

@@ -5,13 +5,12 @@ import logging
 import os
 import re
 import shutil
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from clipsel.errors import InputError, UnavailableError, cause
-from clipsel.files import StrPath
+from clipsel.files import StrPath, draft_in
 from clipsel.items import Item
 from clipsel.mask import file_name_of
 
@@ -31,12 +30,11 @@ class Copier:
             raise InputError(f"--copy-to {folder} is a file: name a folder")
         self._sources = {Path(os.path.realpath(each)): each for each in _folders(sources)}
         self._refuse_source(self._root)
-        self._targets: dict[str, Path] = {}
         self._numbers = Counter[Path]()  # of the namesakes that were tried
         # Files that are there are hashed only once another has their name and size.
         self._unhashed: dict[Likeness, list[Path]] = defaultdict(list)
         self._hashed: dict[Likeness, dict[bytes, set[Path]]] = defaultdict(dict)
-        self._files, self._others, self._twice = 0, list[str](), list[str]()
+        self._has_files, self._no_file, self._twice = False, "", list[str]()
         for path in (*self._root.glob("*"), *self._root.glob("*/*")):
             if path.is_file() and path.parent not in self._sources:
                 self._remember(path)
@@ -45,9 +43,9 @@ class Copier:
         """Copy each item into the folder of its answer, or for '' into the folder itself."""
         for item, answer in zip(items, answers, strict=True):
             if item.path is None:
-                self._others = self._others or [item.name]
+                self._no_file = self._no_file or item.name
                 continue
-            self._files += 1
+            self._has_files = True
             try:
                 self._copy(Path(item.path), self._folder_for(answer))
             except OSError as error:
@@ -55,10 +53,10 @@ class Copier:
 
     def finish(self) -> None:
         """Say what was not copied, and what an earlier run has left under another answer."""
-        if self._others and not self._files:
-            raise InputError(f"--copy-to copies files, and {self._others[0]} is none: use --csv")
-        if self._others:
-            _notes.warning("--copy-to leaves out what is no file, such as %s.", self._others[0])
+        if self._no_file and not self._has_files:
+            raise InputError(f"--copy-to copies files, and {self._no_file} is none: use --csv")
+        if self._no_file:
+            _notes.warning("--copy-to leaves out what is no file, such as %s.", self._no_file)
         if self._twice:
             _notes.warning(
                 "%s file(s) now stand under two answers in %s, such as %s: an earlier run "
@@ -74,19 +72,14 @@ class Copier:
             )
 
     def _folder_for(self, answer: str) -> Path:
-        if answer not in self._targets:
-            name = file_name_of(answer) if answer else ""
-            if name != answer:  # so that a/b and a:b do not share a folder
-                name += "-" + hashlib.sha256(answer.encode()).hexdigest()[:6]
-            folder = self._root / name
-            if folder.is_symlink():
-                raise InputError(
-                    f"{folder} is a link, which could lead outside {self._root}: remove it"
-                )
-            self._refuse_source(folder)
-            folder.mkdir(parents=True, exist_ok=True)
-            self._targets[answer] = folder
-        return self._targets[answer]
+        name = file_name_of(answer)
+        if name != answer:  # so that a/b and a:b do not share a folder
+            name += "-" + hashlib.sha256(answer.encode()).hexdigest()[:6]
+        if (folder := self._root / name).is_symlink():
+            raise InputError(f"{folder} is a link, which could lead anywhere: remove it")
+        self._refuse_source(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
 
     def _copy(self, source: Path, folder: Path) -> None:
         holders = self._holders(source)
@@ -94,21 +87,13 @@ class Copier:
             self._twice.append(source.name)
         if folder in holders:
             return
-        descriptor, draft = tempfile.mkstemp(".part", ".clipsel-", folder)
-        os.close(descriptor)
-        try:
+        with draft_in(folder) as draft:
             shutil.copy2(source, draft)
-            self._remember(next(t for t in self._names(source, folder) if _claim(draft, t)))
-        finally:
-            Path(draft).unlink(missing_ok=True)
-
-    def _names(self, source: Path, folder: Path) -> Iterator[Path]:
-        """Yield the file's own name, and then that with the numbers that were not yet tried."""
-        yield folder / source.name
-        while True:
-            self._numbers[folder / source.name] += 1
-            number = self._numbers[folder / source.name] + 1
-            yield folder / f"{_short(source.stem)}-{number}{source.suffix}"
+            target = first = folder / source.name
+            while not _claim(draft, target):
+                self._numbers[first] += 1
+                target = folder / f"{_short(source.stem)}-{self._numbers[first] + 1}{source.suffix}"
+        self._remember(target)
 
     def _remember(self, path: Path) -> None:
         size = path.stat().st_size
@@ -132,7 +117,7 @@ def _folders(given: object) -> Iterator[str]:
             yield from _folders(each)
 
 
-def _claim(draft: str, target: Path) -> bool:
+def _claim(draft: Path, target: Path) -> bool:
     """Give a finished copy its name, unless another file has that."""
     try:
         os.link(draft, target)

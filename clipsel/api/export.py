@@ -1,6 +1,5 @@
 """clipsel embed and clipsel apply, which write or return vectors."""
 
-import os
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Unpack
@@ -46,12 +45,12 @@ def embed(
     """
     settings = resolve_settings(options, EmbedOptions)
     opened = open_items(sources, settings)
-    check_output(output, opened, settings.config)
+    _check_output(output, opened, settings.config)
     log = RunLog(progress, strict=settings.strict)
     embeds = opened.needs_encoder or not opened.origins
     space = EmbeddingSpace.of(opened.origins, settings, log, embeds=embeds)
     chunks = map(_as_columns, read_batches(opened, space, log))
-    return export(chunks, output, space.model, space.width, log, settings)
+    return _export(chunks, output, space, space.model)
 
 
 @lists_options
@@ -79,16 +78,16 @@ def apply(
     opened = open_items(vectors, settings)
     if opened.needs_encoder or not opened.origins:
         raise InputError(f"{opened.name} holds no stored vectors: make some with clipsel embed")
-    check_output(output, opened, settings.config, mask_file(mask))
+    _check_output(output, opened, settings.config, mask_file(mask))
     log = RunLog(progress, strict=settings.strict)
     mask = load_mask(mask)
     selection = _selection(mask, pair, settings)
-    EmbeddingSpace.of([mask.origin, *opened.origins], settings, log, embeds=False)
+    space = EmbeddingSpace.of([mask.origin, *opened.origins], settings, log, embeds=False)
     # Cut vectors get an identity of their own, so that no mask takes them for whole ones.
     base, kept = mask.model or ModelId("bare vectors", ""), selection.dimensions
     model = ModelId(f"{base.name}, masked", digest_of(f"{base.fingerprint}{kept}".encode()).hex())
     chunks = (_cut(own, kept) for own in _of_modality(opened, selection.modality, log, settings))
-    return export(chunks, output, model, len(kept), log, settings)
+    return _export(chunks, output, space, model)
 
 
 def _selection(mask: Mask, pair: Sequence[str] | None, settings: Settings) -> Selection:
@@ -147,33 +146,28 @@ def _as_columns(batch: Batch) -> Columns:
     }
 
 
-def check_output(output: StrPath | None, sources: Dataset, *others: StrPath | None) -> None:
+def _check_output(output: StrPath | None, sources: Dataset, *others: StrPath | None) -> None:
     check_outputs({"vector file": output}, chain(others, sources.files()))
     if output is not None and not str(output).lower().endswith(VECTOR_SUFFIXES):
         raise InputError(f"output {output} must end in .npz, .npy or .parquet")
 
 
-def export(
-    chunks: Iterator[Columns],
-    output: StrPath | None,
-    model: ModelId | None,
-    width: int,
-    log: RunLog,
-    settings: Settings,
+def _export(
+    chunks: Iterator[Columns], output: StrPath | None, space: EmbeddingSpace, model: ModelId | None
 ) -> Export:
     def counted() -> Iterator[Columns]:
         for chunk in chunks:
-            counts.append(len(chunk["embeddings"]))
+            shapes.append(chunk["embeddings"].shape)
             yield chunk
-        if not counts:
+        if not shapes:
             why = "".join(f". {skip.item}: {skip.reason}" for skip in log.skipped[:1])
             raise InputError(f"found no pictures, texts or vectors to use{why}")
 
-    counts, path, batch = list[int](), None, None
+    shapes, log, path, batch = list[tuple[int, ...]](), space.log, None, None
     if output is None:
         batch = Batch.join([Batch(as_items(chunk), chunk["embeddings"]) for chunk in counted()])
     else:
-        write_vectors(path := os.fspath(output), counted(), model, settings)
-    return Export(
-        path and printable_path(path), sum(counts), width, model, log.skipped, log.truncated, batch
-    )
+        write_vectors(output, counted(), model, space.settings)
+        path = printable_path(output)
+    count, width = sum(shape[0] for shape in shapes), shapes[0][1]
+    return Export(path, count, width, model, log.skipped, log.truncated, batch)

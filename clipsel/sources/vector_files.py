@@ -11,7 +11,9 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, Any
 
 import numpy as np
@@ -19,7 +21,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from clipsel.errors import InputError, cause
-from clipsel.files import StrPath, printable_path, replacing, scratch_file
+from clipsel.files import StrPath, printable_path, replacing
 from clipsel.items import ModelId, Origin, split
 from clipsel.settings import Settings
 from clipsel.sources.tables import Columns, Roles, Table, chunk_rows, strings
@@ -133,7 +135,7 @@ def _read_rows(file: IO[bytes], step: int) -> Iterator[NDArray[Any]]:
     shape, by_column, dtype = _header(file)
     with ExitStack() as stack:
         if by_column and isinstance(file, zipfile.ZipExtFile):  # only a real file can be mapped
-            packed, file = file, stack.enter_context(scratch_file())
+            packed, file = file, stack.enter_context(TemporaryFile())
             shutil.copyfileobj(packed, file)
             file.seek(0)
         start = file.tell()
@@ -165,8 +167,8 @@ def write_vectors(
 
             write_parquet(file, chunks, identity, settings)
             return
-        folder = Path(path).parent  # the temporary folder may be small
-        spools = defaultdict[str, _Spool](lambda: _Spool(stack.enter_context(scratch_file(folder))))
+        scratch = partial(TemporaryFile, dir=Path(path).parent)  # the usual folder may be small
+        spools = defaultdict[str, _Spool](lambda: _Spool(stack.enter_context(scratch())))
         for chunk in chunks:
             for role, values in chunk.items():
                 spools[role].add(values if role == "embeddings" else np.array(strings(values), str))
