@@ -47,6 +47,14 @@ class _ClassScores(Selection, frozen=True, kw_only=True):
     class_weights: Array  # [C, features]
     class_biases: Array  # [C]
 
+    def features(self, kept: Array) -> Array:
+        return kept
+
+    def outputs(self, rows: Array) -> Array:
+        """Apply the weights and biases to the features of rows [N, D]: [N, C]."""
+        features = self.features(rows.take(self.dimensions, axis=1))
+        return np.asarray(features @ self.class_weights.T + self.class_biases)
+
     def link(self, outputs: Array) -> Array:
         """Turn the outputs [N, C] of the weights and biases into scores."""
         return outputs
@@ -91,6 +99,9 @@ class SpreadSelection(_ClassScores, frozen=True, kw_only=True, tag="spread"):
 
     centre: Array  # [K]
 
+    def features(self, kept: Array) -> Array:
+        return np.hstack([kept - self.centre, (kept - self.centre) ** 2])
+
     def __post_init__(self) -> None:
         self._check_shapes(2 * len(self.dimensions), centre=(len(self.dimensions),))
 
@@ -106,6 +117,11 @@ class RegressionSelection(_ClassScores, frozen=True, kw_only=True, tag="regressi
     whitening: Array  # [K, K]
     anchors: Array  # [K, A]: whitened means of classes, or of halves of them
     sharpness: Annotated[float, Meta(gt=0, le=1e30)]
+
+    def features(self, kept: Array) -> Array:
+        whitened = (kept - self.centre) @ self.whitening
+        whitened /= np.linalg.norm(whitened, axis=1, keepdims=True).clip(min=1e-30)
+        return np.hstack([whitened, (whitened @ self.anchors).clip(min=0) ** 2])
 
     def link(self, outputs: Array) -> Array:
         return np.asarray(self.sharpness * np.arcsinh(outputs))

@@ -21,9 +21,13 @@ from clipsel.fit.held_out import HeldOut
 from clipsel.fit.moments import ClassMoments
 from clipsel.fit.separation import mean_cosines
 from clipsel.predict.predictor import Predictor
-from clipsel.predict.rules import Pairs, class_scores
+from clipsel.predict.rules import Pairs
 from clipsel.sklearn import RDDSelector
 from tests.helpers import cloud, examples_of, unit
+
+
+def class_scores(selection, rows):
+    return selection.link(selection.outputs(rows))
 
 
 def correlated(counts, width=24):

@@ -22,7 +22,7 @@ from clipsel.fit.examples import Examples
 from clipsel.fit.ranking import all_pairs, completed, conditional_order, mean_scores, rank
 from clipsel.fit.rules import RULES, TrainingSet
 from clipsel.items import Indices, Vectors
-from clipsel.predict.rules import class_outputs, kept_as_mask, masked_cosines
+from clipsel.predict.rules import kept_as_mask, masked_cosines
 from clipsel.predict.statistics import balanced_weights
 from clipsel.results import Shorter
 from clipsel.selection import COSINE_TEMPERATURE, AnySelection, SharedSelection
@@ -277,7 +277,7 @@ class _Search:
             outputs, smallness, inverses = [], [], []
             for fitter, rows, *_ in self._splits:
                 selection = fitter.uncalibrated(plan)
-                outputs.append(class_outputs(selection, rows))
+                outputs.append(selection.outputs(rows))
                 smallness.append(np.broadcast_to(fitter.smallness, outputs[-1].shape))
                 inverses.append(float(fitter.training.moments.counts.reciprocal().mean()))
             raw, small = np.concatenate(outputs), np.concatenate(smallness)

@@ -15,7 +15,6 @@ from clipsel.predict.novelty import Novelty, Radii, WhitenedCosine
 from clipsel.predict.rules import (
     Pairs,
     best_two,
-    class_scores,
     kept_as_mask,
     log_sum_exp,
     masked_cosines,
@@ -136,7 +135,7 @@ class Predictor:
         if rule == "cosine" and len(self.keep) == 1:
             scores = masked_cosines(rows, self.centres, self.keep) * first.cosine_scale
         elif not isinstance(first, LinearSelection):
-            scores = class_scores(first, rows)
+            scores = first.link(first.outputs(rows))
         else:
             step = max(1, self.rows_at_once // len(self.classes))
             parts = np.split(rows, range(step, len(rows), step))
