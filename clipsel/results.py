@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from clipsel.items import Batch, Flags, Item, Modality, ModelId, Skip, Vectors
+from clipsel.items import Batch, Modality, ModelId, Skip
 from clipsel.log import Reading
 from clipsel.mask import Mask
 from clipsel.settings import Rule
@@ -305,31 +305,6 @@ class Score:
     def hardest_pairs(self, modality: Modality) -> list[PairResult]:
         pairs = [pair for pair in self.results if pair.modality == modality]
         return sorted(pairs, key=lambda pair: (pair.fitted.accuracy, pair.fitted.auc))
-
-
-@dataclass(frozen=True)
-class PairMap:
-    """Held-out items of two classes, laid flat."""
-
-    classes: list[str]
-    in_first: Flags  # [N]
-    before: Vectors  # [N, 2]
-    after: Vectors | None  # None if the mask keeps all dimensions
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """Of one modality of a score. The scores, cosines and sides are those of the hardest pair."""
-
-    words: list[PairWords]
-    shortcuts: list[Shortcut] | None  # None where bare vectors leave nothing to look at
-    suspects: list[Item]
-    error_count: int  # of the held-out answers
-    maps: list[PairMap]
-    curve: dict[int, float]  # the accuracy at each size
-    cosines: dict[str, dict[str, list[float]]]  # before | after -> within | between -> cosines
-    scores: list[float]
-    sides: list[Batch]
 
 
 class Influence(Struct, frozen=True):

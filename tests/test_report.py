@@ -219,7 +219,7 @@ def test_many_classes_are_listed_in_part_and_say_so(report, classes, rows):
 def test_the_curve_is_near_what_score_reports_with_each_k(cli, evidence):
     source = save_classes("all.npz", 6, 100, gap=0.5)
     assert cli("score", source, "--report", "r.html").code == 0
-    curve = evidence[0].curve
+    curve = evidence[0]["curve"]
     assert curve[4] < curve[32] - 0.1
     for k in (4, 32):
         [expected] = cli("score", source, "--k", k, "--json").json["overall"]
@@ -230,8 +230,8 @@ def test_the_curve_is_near_what_score_reports_with_each_k(cli, evidence):
 def test_the_map_parts_only_classes_that_differ(cli, evidence, gap, low, high):
     source = save_classes("two.npz", 2, 50, gap=gap, width=400)
     assert cli("score", source, "--k", 32, "--report", "r.html").code == 0
-    [found] = evidence[0].maps
-    first, second = found.after[found.in_first], found.after[~found.in_first]
+    [found] = evidence[0]["maps"]
+    first, second = found["after"][found["in_first"]], found["after"][~found["in_first"]]
     direction = first.mean(0) - second.mean(0)
     assert low <= np.mean((first @ direction)[:, None] > second @ direction) <= high
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from clipsel.fit.examples import Examples
 from clipsel.fit.summary import Assessment
 from clipsel.items import Flags, Indices, Vectors, unit_rows
 from clipsel.predict.rules import Pairs
-from clipsel.results import Evidence, PairMap, PairResult, PairWords, Score, Shortcut
+from clipsel.results import PairResult, PairWords, Score, Shortcut
 
 _SHOWN_PAIRS, _SHOWN_SUSPECTS = 3, 12
 _SHOWN_ROWS = 200  # of each class
@@ -34,7 +34,8 @@ class _PairSample(NamedTuple):
     masks: list[Flags]  # [D] each
 
 
-def gather_evidence(result: Score, assessment: Assessment, space: EmbeddingSpace) -> Evidence:
+def gather_evidence(result: Score, assessment: Assessment, space: EmbeddingSpace) -> dict[str, Any]:
+    """Give the values for one modality. The scores, cosines and sides are the hardest pair's."""
     examples, seed = assessment.examples, space.settings.seed
     vocabulary = vocabulary_at_hand(space, examples.modality)
     space.log.begin("Drawing the report")
@@ -44,17 +45,17 @@ def gather_evidence(result: Score, assessment: Assessment, space: EmbeddingSpace
     hardest = pairs[0].classes
     selection = next(each for each in assessment.selections if set(hardest) <= set(each.classes))
     rows, confusion = examples.batch.rows_by("label"), assessment.in_use.confusion()
-    return Evidence(
-        words=_words(examples, pairs, vocabulary, seed),
-        shortcuts=_shortcuts(examples, vocabulary, seed),
-        suspects=[examples.items[row] for row in assessment.suspects][:_SHOWN_SUSPECTS],
-        error_count=int(confusion.sum() - confusion.trace()),
-        maps=list(map(_map, pairs, samples)),
-        curve=dict(sorted(assessment.tuning.curve.items())),
-        cosines=_cosines(samples[0]),
-        scores=selection.scores,
-        sides=[examples.batch.take(rows[name]) for name in hardest],
-    )
+    return {
+        "words": _words(examples, pairs, vocabulary, seed),
+        "shortcuts": _shortcuts(examples, vocabulary, seed),
+        "suspects": [examples.items[row] for row in assessment.suspects][:_SHOWN_SUSPECTS],
+        "error_count": int(confusion.sum() - confusion.trace()),
+        "maps": list(map(_map, pairs, samples)),
+        "curve": dict(sorted(assessment.tuning.curve.items())),
+        "cosines": _cosines(samples[0]),
+        "scores": selection.scores,
+        "sides": [examples.batch.take(rows[name]) for name in hardest],
+    }
 
 
 def _words(
@@ -91,11 +92,12 @@ def _sample(assessment: Assessment, pair: Sequence[str]) -> _PairSample:
     return _PairSample(examples.rows.numpy()[rows], in_first, np.array(fold_of), masks)
 
 
-def _map(pair: PairResult, sample: _PairSample) -> PairMap:
+def _map(pair: PairResult, sample: _PairSample) -> dict[str, Any]:
+    """Lay the rows flat [N, 2], before the mask and, if it drops any dimension, after it."""
     before, after = project(sample.vectors), None
     if pair.k < sample.vectors.shape[1]:
         after = held_out_map(sample.vectors, sample.folds, sample.masks, before)
-    return PairMap(pair.classes, sample.in_first, before, after)
+    return {"classes": pair.classes, "in_first": sample.in_first, "before": before, "after": after}
 
 
 def _cosines(sample: _PairSample) -> dict[str, dict[str, list[float]]]:
