@@ -95,16 +95,17 @@ def compare(
 
         sheet = AnswerSheet()
     skipped_examples, log.on_skip = len(log.skipped), on_unanswered
-    if on_unanswered is not None:  # the caller wants each line as it comes, so it sees no batch
-        answerer.estimates = False
 
     def scored() -> Iterator[Scored]:
         for batch in read_batches(answerable(asked, answerer.predictors), space, log):
-            yield from answerer.score(batch, with_cosines=True)
+            scores = answerer.score(batch, with_cosines=True)
             if settings.label_next:
-                candidates.add(batch)
+                candidates.add(scores, batch.vectors)
+            yield scores
 
-    for decided in answerer.decide_all(scored()):
+    # Who takes each failure as it comes wants the answers between them, and cannot wait for shares.
+    stream = map(answerer.decide, scored()) if on_unanswered else answerer.decide_all(scored())
+    for decided in stream:
         found = answerer.answers(decided)
         said = [each.answer for each in found]
         tally.update(said)

@@ -47,8 +47,8 @@ class Classifier:
 
     def __init__(self, mask: Mask, settings: Settings) -> None:
         self.mask, self.classes = mask, mask.classes
-        self._settings, self._predictors = settings, predictors_of(mask)
-        self._answerer = Answerer(self._predictors, settings, mask.shares)
+        self._settings = settings
+        self._answerer = Answerer(predictors_of(mask), settings, mask.shares)
         self.shares = self._answerer.named_shares()  # None: probabilities take the classes as even
         self._space = EmbeddingSpace.of(
             [mask.origin], settings, RunLog(), embeds=False, remember=False
@@ -76,8 +76,7 @@ class Classifier:
         if unembedded:
             vectors[unembedded] = self._embedded([queries[place] for place in unembedded])
         scored = self._answerer.score(Batch(queries, vectors), with_cosines=True)
-        decided = map(self._answerer.decide, scored)
-        return [answer for each in decided for answer in self._answerer.answers(each)]
+        return self._answerer.answers(self._answerer.decide(scored))
 
     def _item(self, place: int, given: Any) -> Item:
         if isinstance(given, str | os.PathLike):
@@ -107,8 +106,7 @@ class Classifier:
 
     def _embedded(self, items: list[Item]) -> np.ndarray:
         for item in items:
-            if reason := refusal(item.modality, self._predictors):
-                raise InputError(f"{item.name}: {reason}")
+            self._answerer.predictor_of(item)  # a refusal comes before the model is loaded
         log = RunLog()
         batches = list(embed_items(items, self._space, log))
         if log.skipped:

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import astuple
 
 from clipsel.errors import InputError
-from clipsel.items import Batch, Flags, Indices, Item, Modality, Vectors, split
+from clipsel.items import Batch, Flags, Indices, Item, Modality, Vectors
 from clipsel.predict.predictor import Predictor
 from clipsel.predict.rules import best_two
 from clipsel.predict.shares import Shares, given_shares
@@ -65,30 +65,19 @@ class Answerer:
         if settings.force_choice and wanted != ["even"]:
             raise InputError("--force-choice takes the classes to be even: leave out --shares")
         is_calibrated = all(each.example_counts for each in predictors.values())
-        self.estimates = wanted == ["auto"] and is_calibrated
+        self._estimates = wanted == ["auto"] and is_calibrated
         self.shares: Shares | None = None
         if wanted not in (["auto"], ["even"]):
             self.shares = Shares(given_shares(wanted, self.classes), self._example_counts)
 
-    def score(self, batch: Batch, *, with_cosines: bool = False) -> Iterator[Scored]:
-        """Score a batch in its order, in parts that take little memory."""
-        for rows in split(
-            range(len(batch.items)), next(iter(self.predictors.values())).rows_at_once
-        ):
-            part = batch if len(rows) == len(batch.items) else batch.take(rows)
-            yield self._score(part, with_cosines and len(self.classes) <= MOST_TABLE_CLASSES)
-
-    def _score(self, batch: Batch, with_cosines: bool) -> Scored:
+    def score(self, batch: Batch, *, with_cosines: bool = False) -> Scored:
         shape = len(batch.items), len(self.classes)
         log_probabilities, unrelated = np.empty(shape, np.float32), np.zeros(shape[0], bool)
+        with_cosines &= len(self.classes) <= MOST_TABLE_CLASSES
         cosines = np.empty((2, *shape), np.float32) if with_cosines else None
-        for modality, rows in batch.rows_by("modality").items():
-            if (held := answering_modality(modality, self.predictors)) is None:
-                raise InputError(
-                    f"{batch.items[rows[0]].name}: {refusal(modality, self.predictors)}"
-                )
-            predictor, own = self.predictors[held], slice(None) if len(rows) == shape[0] else rows
-            vectors = batch.vectors[own]
+        for rows in batch.rows_by("modality").values():
+            own = slice(None) if len(rows) == shape[0] else rows  # a slice saves a copy
+            predictor, vectors = self.predictor_of(batch.items[rows[0]]), batch.vectors[own]
             log_probabilities[own] = predictor.log_probabilities(vectors, self._settings.rule)
             if not self._settings.force_choice:
                 unrelated[own] = predictor.is_unrelated(vectors)
@@ -96,9 +85,14 @@ class Answerer:
                 cosines[:, own] = predictor.cosines(vectors, log_probabilities[own])
         return Scored(batch.items, log_probabilities, unrelated, cosines)
 
+    def predictor_of(self, item: Item) -> Predictor:
+        if (held := answering_modality(item.modality, self.predictors)) is None:
+            raise InputError(f"{item.name}: {refusal(item.modality, self.predictors)}")
+        return self.predictors[held]
+
     def decide_all(self, stream: Iterable[Scored]) -> Iterator[Decided]:
         """Answer a whole batch. Where its shares are estimated, all answers wait for its end."""
-        return map(self.decide, self._after_estimate(stream) if self.estimates else stream)
+        return map(self.decide, self._after_estimate(stream) if self._estimates else stream)
 
     def decide(self, scored: Scored) -> Decided:
         """The shares can make an item undecided, but never hand it to another class."""
@@ -183,12 +177,13 @@ def refusal(query: str, held: Collection[Modality]) -> str | None:
     """Say why a query of this modality cannot be answered."""
     if answering_modality(query, held):
         return None
+    hint = {
+        "vector": "say which these are with --modality",
+        "image": "score pictures as well, which takes a CLIP model and not --model text",
+        "text": "score texts as well",
+    }[query]
     if "vector" in held:
         hint = "say what the vectors are with --modality and --model when you score them"
-    elif query == "vector":
-        hint = "say which these are with --modality"
-    else:
-        hint = f"score {query} examples as well"
     return f"no selection for {query} queries, only for {' and '.join(held)}: {hint}"
 
 

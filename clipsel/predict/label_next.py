@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from clipsel.items import Batch, Item, SeenKeys, Vectors, content_keys, unit_rows
-from clipsel.predict.answers import Answerer, answering_modality
+from clipsel.items import Indices, Item, SeenKeys, Vectors, content_keys, unit_rows
+from clipsel.predict.answers import Answerer, Scored
 from clipsel.predict.rules import best_two
 from clipsel.results import Suggestion
 from clipsel.settings import Settings
@@ -17,15 +17,6 @@ COPY_COSINE = 0.9  # between centred rows; it holds for a resized or slightly ed
 
 _CANDIDATES = 1000  # the least sure items, among which labels are chosen
 _SHARPNESS = 5  # of an item's doubt, in log-odds over their typical size
-
-
-def most_informative(offsets: Vectors, margins: Vectors, count: int) -> list[tuple[int, float]]:
-    """Choose among rows [N, D] less the midpoint of their classes, as `doubtful_and_varied` does.
-
-    `margins` [N] are the rows' log-odds, in units of their typical size.
-    """
-    doubts = np.cosh((_SHARPNESS * margins / 2).clip(-15, 15)) ** -2
-    return doubtful_and_varied(np.nan_to_num(unit_rows(offsets)), doubts, count)
 
 
 def doubtful_and_varied(
@@ -55,7 +46,8 @@ def doubtful_and_varied(
 class _Doubtful(NamedTuple):
     log_odds: float  # of the nearest class against the runner-up
     item: Item
-    offset: Vectors  # from the midpoint of those two
+    vector: Vectors
+    best_two: Indices
 
 
 class LabelCandidates:
@@ -68,32 +60,31 @@ class LabelCandidates:
         self._doubtful: list[_Doubtful] = []
         self._rows, self._squares = 0, 0.0  # of the log-odds of all candidates
 
-    def add(self, batch: Batch) -> None:
-        predictors, classes = self._answerer.predictors, set(self._answerer.classes)
-        room = _CANDIDATES + (self._settings.label_next or 0)
-        for modality, part in batch.split_by("modality"):
-            predictor = predictors[answering_modality(modality, predictors) or "vector"]
-            keys = content_keys(part.vectors, self._settings.seed)
-            unwanted = predictor.is_unrelated(part.vectors)
-            unwanted |= np.array([item.label in classes for item in part.items])
-            for seen in self._examples:
-                unwanted |= seen.holds(keys)
-            part = part.take(np.flatnonzero(~unwanted).tolist())
-            log_probabilities = predictor.log_probabilities(part.vectors, self._settings.rule)
-            best = best_two(log_probabilities)
-            log_odds = -np.diff(np.take_along_axis(log_probabilities, best, 1))[:, 0]
-            self._rows += len(log_odds)
-            self._squares += float(log_odds @ log_odds)
-            for row in np.argsort(log_odds, kind="stable")[:room]:
-                offset = part.vectors[row] - predictor.centres[best[row]].mean(0)
-                self._doubtful.append(_Doubtful(log_odds[row], part.items[row], offset))
+    def add(self, scored: Scored, vectors: Vectors) -> None:
+        classes, keys = set(self._answerer.classes), content_keys(vectors, self._settings.seed)
+        unwanted = scored.unrelated | [item.label in classes for item in scored.items]
+        for seen in self._examples:
+            unwanted |= seen.holds(keys)
+        best = best_two(scored.log_probabilities)
+        log_odds = -np.diff(np.take_along_axis(scored.log_probabilities, best, 1))[:, 0]
+        rows, room = np.flatnonzero(~unwanted), _CANDIDATES + (self._settings.label_next or 0)
+        self._rows += len(rows)
+        self._squares += float(log_odds[rows] @ log_odds[rows])
+        for row in rows[log_odds[rows].argsort(kind="stable")[:room]]:
+            vector = vectors[row].copy()  # a view would keep its whole batch alive
+            self._doubtful.append(_Doubtful(log_odds[row], scored.items[row], vector, best[row]))
         self._doubtful = heapq.nsmallest(room, self._doubtful, lambda each: each.log_odds)
 
     def suggestions(self) -> list[Suggestion]:
         if not self._settings.label_next or not self._doubtful:
             return []
-        log_odds, items, offsets = zip(*self._doubtful, strict=True)
-        typical = (self._squares / self._rows) ** 0.5 or 1
-        margins = np.array(log_odds, np.float32) / np.float32(typical)
-        picks = most_informative(np.stack(offsets), margins, self._settings.label_next)
+        log_odds, items, _, _ = zip(*self._doubtful, strict=True)
+        offsets = [  # from the midpoint of the two classes
+            vector - self._answerer.predictor_of(item).centres[best].mean(0)
+            for _, item, vector, best in self._doubtful
+        ]
+        margins = np.array(log_odds) / ((self._squares / self._rows) ** 0.5 or 1)
+        doubts = np.cosh((_SHARPNESS * margins / 2).clip(max=15)) ** -2
+        directions = np.nan_to_num(unit_rows(np.stack(offsets)))
+        picks = doubtful_and_varied(directions, doubts, self._settings.label_next)
         return [Suggestion(items[n].name, float(f"{gain:.4g}"), items[n].text) for n, gain in picks]

@@ -124,11 +124,6 @@ class Predictor:
     def pairs(self) -> Pairs:
         return Pairs(len(self.classes))
 
-    @property
-    def rows_at_once(self) -> int:
-        """How many rows to give at a time, so that their scores take little memory."""
-        return _VALUES_AT_ONCE // len(self.classes)
-
     def _scores(self, rows: Vectors, rule: Rule) -> tuple[Vectors, Vectors | None]:
         """Give log-probabilities [N, C]; and where pairs decide, each pair's log-odds [N, P]."""
         first, log_odds = self.selections[0], None
@@ -137,7 +132,7 @@ class Predictor:
         elif not isinstance(first, LinearSelection):
             scores = first.link(first.outputs(rows))
         else:
-            step = max(1, self.rows_at_once // len(self.classes))
+            step = max(1, _VALUES_AT_ONCE // len(self.classes) ** 2)
             parts = np.split(rows, range(step, len(rows), step))
             by_part = [self._pair_log_odds(part, rule) for part in parts]
             scores = np.concatenate([self.pairs.couple(part) for part in by_part])

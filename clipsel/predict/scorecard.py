@@ -89,9 +89,9 @@ class Scorecard:
             new = known[seen.add(content_keys(batch.vectors)[known], labels[known])]
             self._copies += len(known) - len(new)
             self.modalities.update(batch.rows_by("modality"))
-            yield from self._answerer.score(
-                batch if len(new) == len(labels) else batch.take(new.tolist())
-            )
+            if len(new):
+                distinct = batch if len(new) == len(labels) else batch.take(new.tolist())
+                yield self._answerer.score(distinct)
 
     def _labels_of(self, items: Sequence[Item]) -> Indices:
         return np.array([self._numbers[item.label] for item in items])
@@ -109,9 +109,8 @@ class Scorecard:
         self._groups.append(np.array(keys))
 
         wrong = np.flatnonzero(nearest != labels)
-        for row in wrong[np.argsort(-decided.probabilities[wrong, 0], kind="stable")][
-            :_MOST_ERRORS
-        ]:
+        surest_first = wrong[np.argsort(-decided.probabilities[wrong, 0], kind="stable")]
+        for row in surest_first[:_MOST_ERRORS]:
             item, probability = items[row], float(decided.probabilities[row, 0])
             label, answer = (self._answerer.classes[each[row]] for each in (labels, nearest))
             self.errors.append((Mistake(item.name, label, answer, probability, item.text), item))
