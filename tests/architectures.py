@@ -8,8 +8,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import clipsel
+from clipsel.encoders.engines import _FASTEST_FIRST, openvino_target
 from tests.helpers import TINY, save_model, stock_vectors
 
+INT8 = {("onnx", True), ("openvino" if openvino_target() else "onnx", True)}  # texts, pictures
 TEXTS = ["a cat", "Isn't it  3.5 km?", "naïve &amp; 東京 🌃", "word " * 22]
 TIMM = {
     "image_size": 32,
@@ -55,6 +57,12 @@ def variant_model(variant):
             weights[key] = 5 * tensor
     save_file(weights, "m/open_clip_model.safetensors")
     return name
+
+
+def as_for_a_gpu(monkeypatch):
+    """Have the CPU try the engines of a GPU."""
+    monkeypatch.setattr("clipsel.encoders.engines.openvino_target", lambda: None)
+    monkeypatch.setitem(_FASTEST_FIRST, "cpu", _FASTEST_FIRST["cuda"])
 
 
 def cosines(model, folder, **options):

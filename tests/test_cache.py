@@ -68,12 +68,9 @@ def test_new_weights_or_preprocessing_embed_everything_again(embed, folders, tmp
 
 
 def test_a_non_finite_vector_is_skipped_and_never_cached(tiny, folders, monkeypatch):
-    real = OnnxTower.run
-    monkeypatch.setattr(
-        OnnxTower,
-        "run",
-        lambda self, x: real(self, x) * np.float32([np.inf] + [1] * (len(x) - 1))[:, None],
-    )
+    real = tower.unit_rows
+    first_overflows = np.float32([np.inf, 1, 1, 1, 1, 1])[:, None]
+    monkeypatch.setattr(tower, "unit_rows", lambda features: real(features * first_overflows))
     found = clipsel.embed("red", model=tiny, batch_size=6, device="cpu")
     assert [skip.item for skip in found.skipped] == ["red/00.png"]
     assert clipsel.cache_info().vectors == 5
@@ -113,7 +110,7 @@ def test_a_flipped_bit_changes_neither_vectors_nor_identity(tiny, folders, monke
 
 def damage_the_engine():
     DATABASE.unlink()
-    for path in Path(".cache/engines").glob("*image*/weights.bin"):
+    for path in Path(".cache/engines").glob("*image*/*.bin"):
         path.write_bytes(path.read_bytes()[::-1])
 
 

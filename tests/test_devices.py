@@ -14,9 +14,8 @@ from clipsel.encoders.cache import Cache
 from clipsel.encoders.engines import load_model, locate
 from clipsel.encoders.network import Network
 from clipsel.encoders.torch_tower import TorchTower
-from clipsel.encoders.tower import OnnxTower
 from clipsel.items import unit_rows
-from tests.architectures import VARIANTS, cosines, engines, variant_model
+from tests.architectures import INT8, VARIANTS, cosines, engines, variant_model
 from tests.helpers import cloud, scene, stock_vectors
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -75,7 +74,7 @@ def test_tf32_is_off_during_a_run_and_only_then(torch_tower):
 
 
 def decode_as_for_a_gpu(monkeypatch):
-    monkeypatch.setattr(OnnxTower, "on_gpu", True)
+    monkeypatch.setattr(tower.Tower, "on_gpu", True)
     monkeypatch.setattr(tower, "_LEAST_PICTURES_FOR_PROCESSES", 2)
     monkeypatch.setattr(tower, "usable_cores", lambda: 2)
 
@@ -159,7 +158,7 @@ def test_cuda_that_is_full_gives_way_to_the_cpu(cli, folders, fresh_devices):
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert done.code == 0 and "out of memory" in done.err
-    assert engines() == {("onnx", True)}
+    assert engines() == INT8
 
 
 @needs_gpu

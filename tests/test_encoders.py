@@ -68,8 +68,8 @@ def test_threads_share_an_encoder_that_loads_once_and_stores_nothing(tiny, folde
     monkeypatch.setattr("clipsel.encoders.cache._SETTLED_NANOSECONDS", 0)
     items = [Item("", "", "image", path=str(path)) for path in sorted(folders[0].iterdir())]
     items += [Item("", "", "text", text=f"text {number}") for number in range(6)]
-    made, real = [], engines.OnnxTower
-    monkeypatch.setattr(engines, "OnnxTower", lambda *a, **k: made.append(1) or real(*a, **k))
+    made, real = [], engines.Engine.start
+    monkeypatch.setattr(engines.Engine, "start", lambda *given: made.append(1) or real(*given))
     encoder = encoder_of(tiny, remember=False)
     before = everything_stored()
     with ThreadPoolExecutor(12) as pool:

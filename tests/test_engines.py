@@ -1,6 +1,8 @@
 """Every engine against stock open_clip, on tiny models."""
 
 import os
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -11,10 +13,20 @@ from PIL import Image
 
 import clipsel
 from clipsel.decoding import pictures
-from clipsel.encoders import graph, preparation
-from clipsel.encoders.tower import OnnxTower
-from tests.architectures import OTHERS, VARIANTS, cosines, engines, variant_model
-from tests.helpers import save_model, scene, stock_vectors, unit
+from clipsel.encoders import graph, tower
+from clipsel.encoders.engines import openvino_target
+from tests.architectures import (
+    INT8,
+    OTHERS,
+    VARIANTS,
+    as_for_a_gpu,
+    cosines,
+    engines,
+    variant_model,
+)
+from tests.helpers import ROOT, installed, save_model, scene, stock_vectors, unit
+
+needs_openvino = pytest.mark.skipif(not openvino_target(), reason="needs a CPU with bfloat16")
 
 
 @pytest.mark.parametrize("variant", VARIANTS | OTHERS)
@@ -25,14 +37,53 @@ def test_fp32_is_stock_open_clip(variant, folders):
 
 
 @pytest.mark.parametrize("variant", ["plain", "siglip"])
-def test_the_default_is_int8_and_close(variant, folders):
+def test_int8_needs_no_openvino(variant, folders, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino", None)
     assert cosines(variant_model(variant), folders[0], device="cpu").min() > 0.998
     assert engines() == {("onnx", True)}
 
 
+@needs_openvino
+def test_another_kind_of_cpu_compiles_its_own_graph(tiny, folders, monkeypatch):
+    monkeypatch.setattr("clipsel.encoders.openvino_tower.compilation_target", lambda: "other")
+    clipsel.embed("red", model=tiny, device="cpu")
+    assert len(list(Path(".cache/engines").glob("*/compiled.bin"))) == 2
+
+
+def test_openvino_never_loads_its_telemetry(tiny, folders):
+    Path("mock").mkdir()
+    Path("mock/openvino_telemetry.py").write_text("raise SystemExit('telemetry was loaded')")
+    path = os.pathsep.join([os.path.abspath("mock"), str(ROOT)])
+    command = "embed", "red", "--model", tiny, "--device", "cpu", "-o", "v.npy"
+    done = installed(*command, env=os.environ | {"PYTHONPATH": path})
+    assert done.code == 0, done.err
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("first", ["red", "red/00.png"])
+def test_a_forked_process_answers_and_ends(tiny, folders, first):
+    clipsel.score(*folders, model=tiny, device="cpu", output="mask.json")
+    script = f"""
+import clipsel, glob, os, signal, sys
+predict = clipsel.load("mask.json", device="cpu").predict
+predict(glob.glob("{first}/*") or ["{first}"])
+child = os.fork()
+signal.alarm(60)
+print(len(predict(glob.glob("blue/*"))), flush=True)
+sys.exit(child and os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"6", b"6"]
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_the_default_is_int8_and_close(variant, folders):
+    assert cosines(variant_model(variant), folders[0], device="cpu").min() > 0.998
+    assert engines() == INT8
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_gpus_engine_on_the_cpu(variant, folders, monkeypatch):
-    monkeypatch.setitem(preparation._FASTEST_FIRST, "cpu", preparation._FASTEST_FIRST["cuda"])
+    as_for_a_gpu(monkeypatch)
     assert cosines(variant_model(variant), folders[0], device="cpu").min() > 0.9999
     assert engines() == {("network", True)}
 
@@ -102,13 +153,13 @@ def test_a_long_picture_is_the_mean_of_its_windows(prepared):
 
 
 def test_threads_last_and_one_item_needs_none(tiny, folders, monkeypatch):
-    threads, real = [], OnnxTower.run
+    threads, real = [], tower._run
 
-    def run(tower, inputs):
+    def run(*arguments):
         threads.append(threading.current_thread())
-        return real(tower, inputs)
+        return real(*arguments)
 
-    monkeypatch.setattr(OnnxTower, "run", run)
+    monkeypatch.setattr(tower, "_run", run)
     clipsel.embed(folders[0] / "00.png", model=tiny, device="cpu")
     assert threads == [threading.current_thread()]
     clipsel.embed(*folders, model=tiny, device="cpu", batch_size=1)

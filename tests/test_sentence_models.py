@@ -11,8 +11,7 @@ import transformers
 from safetensors.torch import load_file
 
 import clipsel
-from clipsel.encoders import preparation
-from tests.architectures import engines
+from tests.architectures import as_for_a_gpu, engines
 from tests.helpers import SAMPLES, installed, unit
 from tests.mock_hub import serving
 
@@ -80,7 +79,7 @@ def test_each_kind_on_each_engine(kind, monkeypatch):
     assert engines() == {("onnx", False), ("onnx", True)}
 
     clipsel.cache_clear(everything=True)
-    monkeypatch.setitem(preparation._FASTEST_FIRST, "cpu", preparation._FASTEST_FIRST["cuda"])
+    as_for_a_gpu(monkeypatch)
     assert embedded(model).batch.vectors == pytest.approx(expected, abs=1e-4)
     assert (embedded(model, precision="auto").batch.vectors * expected).sum(1).min() > 0.9999
     assert engines() == {("torch", False), ("network", True)}

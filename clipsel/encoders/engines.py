@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -24,7 +25,7 @@ from clipsel.items import Modality
 from clipsel.log import RunLog
 from clipsel.settings import Settings
 
-_VERSION = 4  # of the prepared files and the check
+_VERSION = 5  # of the prepared files and the check
 _MANIFEST = "manifest.json"
 _SAMPLES = {"image": b"P5 1 1 255 \0", "text": "a"}  # a PGM file of one pixel
 _MOST_CORES_FOR_ONE = 4
@@ -77,19 +78,45 @@ def load_model(card: ModelCard, cache: Cache) -> Any:
 class Engine(Struct, frozen=True):
     """An engine is one way to run a tower."""
 
-    runtime: Literal["onnx", "network", "torch"]  # the last runs the model as it was loaded
-    lossy: bool  # int8 on ONNX Runtime, else float16
+    runtime: Literal["openvino", "onnx", "network", "torch"]  # the last runs the model as loaded
+    lossy: bool  # int8 on a CPU, float16 on a GPU
     full_decoding: bool = False  # for int8 that leaves no room for the error of a draft
 
-    def start(self, folder: Path, device: str, model: Callable[[], Any], cores: int = 1) -> Tower:
+    def start(
+        self, folder: Path, device: str, model: Callable[[], Any], cores: int = 1, threads: int = 1
+    ) -> Tower:
         """Each runtime is imported only for itself: that is most of a short run."""
+        draft = self.lossy and not self.full_decoding
         if self.runtime == "onnx":
-            return OnnxTower(folder, draft=self.lossy and not self.full_decoding, cores=cores)
+            return OnnxTower(folder, draft=draft, cores=cores)
+        if self.runtime == "openvino":
+            from clipsel.encoders.openvino_tower import OpenVinoTower
+
+            return OpenVinoTower(folder, draft=draft, cores=cores, threads=threads)
         from clipsel.encoders.network import Network
         from clipsel.encoders.torch_tower import TorchTower
 
         loaded = Network.load(folder, device) if self.runtime == "network" else model()
         return TorchTower(loaded, folder, device, lossy=self.lossy)
+
+
+_FASTEST_FIRST = {
+    "cpu": [
+        Engine("onnx", lossy=True),
+        Engine("onnx", lossy=True, full_decoding=True),
+        Engine("onnx", lossy=False),
+    ],
+    "cuda": [Engine("network", lossy=True), Engine("torch", lossy=True)],
+}
+
+
+def openvino_target() -> str | None:
+    """Return what OpenVINO compiles for, if it is the faster runtime for pictures on this CPU."""
+    if not find_spec("openvino"):  # it is installed on x86 alone
+        return None
+    from clipsel.encoders.openvino_tower import compilation_target
+
+    return compilation_target()
 
 
 class _Manifest(Struct, frozen=True):
@@ -151,7 +178,8 @@ class LocalEncoder:
         folder, engine = self._prepared_anywhere(modality)
         if engine.runtime != "torch":
             self._model = held  # preparation's gigabytes are not kept
-        opened = engine.start(folder, self._device, self._loaded_model, cores)
+        threads = self._threads or usable_cores()
+        opened = engine.start(folder, self._device, self._loaded_model, cores, threads)
         if self._device != "cpu":  # a GPU shows only at work whether it has the room
             list(tower.encode(opened, modality, [_SAMPLES[modality]], self._card.preprocess))
         return opened
@@ -159,28 +187,31 @@ class LocalEncoder:
     def _prepared_anywhere(self, modality: Modality) -> tuple[Path, Engine]:
         kind, precision = self._device.partition(":")[0], self._settings.precision
         name = f"clipsel-{self._card.id.fingerprint[:32]}-{modality}-{kind}-{precision}-{_VERSION}"
+        tried = [each for each in _FASTEST_FIRST[kind] if precision != "fp32" or not each.lossy]
+        if (modality, kind, precision) == ("image", "cpu", "auto") and (cpu := openvino_target()):
+            name, tried = f"{name}-{cpu}", [Engine("openvino", lossy=True), *tried]
         try:
-            return self._prepared(self._cache.engines / name, modality)
+            return self._prepared(self._cache.engines / name, modality, tried)
         except OSError as error:
             _log.warning("Cannot keep the prepared model in the cache: %s.", cause(error))
-        with suppress(OSError):
-            return self._prepared(Path(self._scratch.name, name), modality)
-        try:  # this writes only a tokenizer
-            return self._prepared(Path(self._scratch.name, name), modality, fast=False)
+        try:
+            return self._prepared(Path(self._scratch.name, name), modality, tried)
         except OSError as error:
             raise UnavailableError(
                 f"cannot write the prepared model anywhere ({cause(error)}): "
                 "set CLIPSEL_CACHE_DIR to a folder with room"
             ) from error
 
-    def _prepared(self, folder: Path, modality: Modality, fast: bool = True) -> tuple[Path, Engine]:
+    def _prepared(
+        self, folder: Path, modality: Modality, tried: list[Engine]
+    ) -> tuple[Path, Engine]:
         if (engine := self._stored(folder)) is None:
             from filelock import FileLock
 
             self._run_log.begin(f"Preparing the {modality} model (once)")
             folder.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{folder}.lock"):  # a second run waits, then finds the work done
-                engine = self._stored(folder) or self._prepare(folder, modality, fast)
+                engine = self._stored(folder) or self._prepare(folder, modality, tried)
         return folder, engine
 
     def _stored(self, folder: Path) -> Engine | None:
@@ -191,14 +222,13 @@ class LocalEncoder:
                 return manifest.engine
         return None
 
-    def _prepare(self, folder: Path, modality: Modality, fast: bool) -> Engine:
+    def _prepare(self, folder: Path, modality: Modality, tried: list[Engine]) -> Engine:
         """The manifest is written last, so an interrupted preparation is just done again."""
-        from clipsel.encoders.preparation import candidates, prepare
+        from clipsel.encoders.preparation import prepare
 
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:
-            tried = candidates(self._device, self._settings.precision) if fast else []
             model = self._loaded_model()
             engine = prepare(self._card, model, modality, self._device, tried, folder)
             digests = self._cache.digests_by_path(sorted(folder.iterdir()))

@@ -25,17 +25,18 @@ _RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
 _WEIGHTS_FILE = "weights.bin"
 _PAGE = 4096  # aligned weights are mapped into memory, not copied
 _WEIGHT_LEVELS = _ROW_LEVELS = 127
-_ROW_ZERO = np.array(128, np.uint8)
+_ROW_ZERO, _ONE = np.array(128, np.uint8), np.float32(1)
 # A larger rotation spreads more, and costs more.
 _HIDDEN_ROTATION, _TOKEN_ROTATION, _WIDEST_ROTATION = 16, 32, 64
 
 
-def write_graph(network: Network, path: Path, *, quantised: bool) -> None:
+def write_graph(network: Network, path: Path, *, quantised: bool, openvino: bool = False) -> None:
     """The graph takes uint8 pixels [B, H, W, 3], or token ids [B, L]."""
     with path.with_name(_WEIGHTS_FILE).open("wb") as weights:
-        graph = _Graph(weights, quantised=quantised)
+        graph = _Graph(weights, quantised=quantised, openvino=openvino)
         if isinstance(network.embedding, Patches):
-            given = helper.make_tensor_value_info("input", onnx.TensorProto.UINT8, [None] * 4)
+            shape = [None, *network.embedding.picture_size, 3]
+            given = helper.make_tensor_value_info("input", onnx.TensorProto.UINT8, shape)
             tokens = _patches(graph, network.embedding, network.positions)
         else:
             given = helper.make_tensor_value_info("input", onnx.TensorProto.INT64, [None] * 2)
@@ -56,10 +57,10 @@ def write_graph(network: Network, path: Path, *, quantised: bool) -> None:
 class _Graph:
     """Collects nodes, and writes their large constants to the file of weights."""
 
-    def __init__(self, weights: BinaryIO, *, quantised: bool) -> None:
+    def __init__(self, weights: BinaryIO, *, quantised: bool, openvino: bool) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
-        self._weights, self.quantised = weights, quantised
+        self._weights, self.quantised, self._openvino = weights, quantised, openvino
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         """Add a node. An input is another node's name, or a constant."""
@@ -100,14 +101,21 @@ class _Graph:
         return outputs
 
     def product(self, rows: str, scale: Any, levels: Tensor, step: Tensor) -> str:
-        inputs = rows, levels.T, scale, step, _ROW_ZERO
-        return self.op("MatMulIntegerToFloat", *inputs, domain=_RUNTIME)
+        """Multiply 8-bit rows and weights, in the one form that the runtime has a kernel for."""
+        if not self._openvino:
+            inputs = rows, levels.T, scale, step, _ROW_ZERO
+            return self.op("MatMulIntegerToFloat", *inputs, domain=_RUNTIME)
+        rows = self.op("DequantizeLinear", rows, _ONE, _ROW_ZERO)
+        weights = self.op("DequantizeLinear", levels.T, step, axis=1)
+        return self.op("Mul", self.op("MatMul", rows, weights), scale)
 
     def _eight_bit_rows(self, x: str) -> tuple[str, str]:
         """Each row has its own scale [R, 1], so no vector depends on its batch-mates."""
         low, high = (self.op(kind, x, [1]) for kind in ("ReduceMin", "ReduceMax"))
         peak = self.op("Max", self.op("Neg", low), high, np.float32(1e-20))
         scale = self.op("Div", peak, np.float32(_ROW_LEVELS))
+        if self._openvino:  # it quantises only by a constant
+            return self.op("QuantizeLinear", self.op("Div", x, scale), _ONE, _ROW_ZERO), scale
         flat = self.op("Reshape", scale, [-1])
         zeros = self.op("Expand", _ROW_ZERO, self.op("Shape", flat))
         return self.op("QuantizeLinear", x, flat, zeros, axis=0), scale
@@ -139,13 +147,13 @@ def _patches(graph: _Graph, patches: Patches, positions: Tensor) -> str:
         # Pixels are 8-bit already. These weights need 16 bits, so a second product adds the rest.
         levels, step = eight_bit_weights(weight)
         parts = (levels, step), eight_bit_weights(weight - levels * step[:, None])
-        x = op("Add", *(graph.product(x, np.float32(1), *part) for part in parts))
+        x = op("Add", *(graph.product(x, _ONE, *part) for part in parts))
     else:
         x = op("Sub", op("Cast", x, to=onnx.TensorProto.FLOAT), np.float32(_ROW_ZERO))
         x = op("MatMul", x, weight.T)
-    x = op("Add", x, weight @ (int(_ROW_ZERO) - patches.mean))
-    class_tokens = len(positions) - down * across
-    return op("Add", op("Pad", x, [0, class_tokens, 0, 0, 0, 0]), positions)
+    class_tokens, offsets = len(positions) - down * across, positions.clone()
+    offsets[class_tokens:] += weight @ (int(_ROW_ZERO) - patches.mean)
+    return op("Add", op("Pad", x, [0, class_tokens, 0, 0, 0, 0]), offsets)
 
 
 def _words(graph: _Graph, table: Tensor, positions: Tensor) -> str:

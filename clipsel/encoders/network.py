@@ -53,8 +53,9 @@ class Block:
 
 @dataclass
 class Patches:
+    picture_size: tuple[int, int]  # height, width
     grid: tuple[int, int]  # down, across
-    size: tuple[int, int]  # height, width
+    size: tuple[int, int]  # of a patch
     mean: Tensor  # [height * width * 3], of pixels from 0 to 255
     std: Tensor
     projection: Tensor  # [W, height * width * 3]

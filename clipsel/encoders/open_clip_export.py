@@ -145,7 +145,8 @@ def _patches(convolution: Any, grid: tuple[int, int], preprocess: Preprocess) ->
         convolution.weight.new_tensor(values).repeat(high * wide) * 255
         for values in (preprocess.mean, preprocess.std)
     )
-    return Patches(grid, (high, wide), mean, std, convolution.weight.permute(0, 2, 3, 1).flatten(1))
+    projection = convolution.weight.permute(0, 2, 3, 1).flatten(1)
+    return Patches(preprocess.size, grid, (high, wide), mean, std, projection)
 
 
 def _linear(layer: Any, layer_scale: Any = None) -> Linear:

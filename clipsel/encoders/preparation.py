@@ -16,25 +16,17 @@ from clipsel.encoders import hub
 from clipsel.encoders.encoder import ModelCard
 from clipsel.encoders.engines import Engine
 from clipsel.encoders.graph import write_graph
+from clipsel.encoders.network import Network
 from clipsel.encoders.tokenizer import Tokenizer, write_tokenizer
 from clipsel.encoders.tower import GRAPH_FILE, encode
 from clipsel.errors import cause
 from clipsel.hardware import is_gpu_failure
 from clipsel.items import Modality, Vectors
-from clipsel.settings import Precision
 
 _LOSSY_MEAN_COSINE, _LOSSY_LEAST_COSINE = 0.998, 0.99
 _EXACT_LEAST_COSINE = 0.99999
 
 _REFERENCE = Engine("torch", lossy=False)
-_FASTEST_FIRST = {
-    "cpu": [
-        Engine("onnx", lossy=True),
-        Engine("onnx", lossy=True, full_decoding=True),
-        Engine("onnx", lossy=False),
-    ],
-    "cuda": [Engine("network", lossy=True), Engine("torch", lossy=True)],
-}
 
 _PROBE_TEXTS = [
     "cat",
@@ -57,13 +49,7 @@ _PROBE_TEXTS = [
 _PROBE_PICTURES = 12
 _PROBE_SIZES = ((1400, 1050), (480, 640), (300, 300))
 
-
 _log = logging.getLogger(__name__)
-
-
-def candidates(device: str, precision: Precision) -> list[Engine]:
-    engines = _FASTEST_FIRST[device.partition(":")[0]]
-    return [engine for engine in engines if precision != "fp32" or not engine.lossy]
 
 
 def prepare(
@@ -91,10 +77,8 @@ def prepare(
 
     for engine in tried:
         try:
-            if engine.runtime == "onnx":
-                write_graph(model.network(modality), folder / GRAPH_FILE, quantised=engine.lossy)
-            elif engine.runtime == "network":
-                model.network(modality).save_in_half(folder)
+            if engine.runtime != "torch":
+                _write(engine, model.network(modality), folder)
             if _agrees((vectors(engine) * vectors(_REFERENCE)).sum(1), engine):
                 return engine
         except Exception as error:  # an unknown architecture may fail anywhere, in any way
@@ -104,6 +88,18 @@ def prepare(
         for path in set(folder.iterdir()) - tokenizer_files:
             path.unlink()
     return _REFERENCE
+
+
+def _write(engine: Engine, network: Network, folder: Path) -> None:
+    if engine.runtime == "network":
+        network.save_in_half(folder)
+        return
+    openvino = engine.runtime == "openvino"
+    write_graph(network, folder / GRAPH_FILE, quantised=engine.lossy, openvino=openvino)
+    if openvino:
+        from clipsel.encoders.openvino_tower import compile_graph
+
+        compile_graph(folder)
 
 
 def _agrees(cosines: Vectors, engine: Engine) -> bool:
