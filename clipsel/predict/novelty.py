@@ -103,9 +103,15 @@ class WhitenedCosine:
         return cls(centres, axes * np.sqrt(1 - kept), -1)
 
     def cosines(self, rows: Vectors) -> Vectors:
-        """Give each row's largest cosine to a class's mean, with both whitened."""
-        rows, centres = (unit_rows(v - v @ self.axes @ self.axes.T) for v in (rows, self.centres))
-        return np.asarray((rows @ np.nan_to_num(centres).T).max(1))
+        """Give each unit row's largest cosine to a class's mean, with both whitened."""
+        # The whitening is symmetric, so the few means can take it twice and spare the many rows.
+        directions = self._whitened(np.nan_to_num(unit_rows(self._whitened(self.centres))))
+        along = rows @ self.axes  # [N, A]
+        squares = 1 + (along * (along @ (self.axes.T @ self.axes) - 2 * along)).sum(1)
+        return np.asarray((rows @ directions.T).max(1) / np.sqrt(squares.clip(min=1e-12)))
+
+    def _whitened(self, rows: Vectors) -> Vectors:
+        return rows - rows @ self.axes @ self.axes.T
 
     def is_unrelated(self, rows: Vectors) -> Flags:
         return self.cosines(rows) < self.least_cosine
