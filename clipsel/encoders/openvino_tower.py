@@ -6,6 +6,7 @@ import threading
 import weakref
 import zlib
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -28,21 +29,33 @@ class OpenVinoTower(Tower):
     def __init__(self, folder: Path, *, draft: bool, cores: int, threads: int) -> None:
         """Of all `threads`, `cores` share each batch."""
         super().__init__(folder, draft=draft)
-        self._options = {
-            "INFERENCE_NUM_THREADS": threads,
-            "NUM_STREAMS": threads // cores,
-            "ENABLE_HYPER_THREADING": True,
-            "ENABLE_CPU_PINNING": False,  # two runs would take the same cores
-        }
+        self._threads, self._streams = threads, threads // cores
         self._file = openvino.Tensor(np.memmap(folder / _COMPILED_FILE, mode="c"), True)
-        self._loading, self._model = threading.Lock(), None
+        self._loading = threading.Lock()
+        self._idle: SimpleQueue[Any] | None = None  # the requests that no batch is using
         _open_towers.add(self)
 
     def run(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
         with self._loading:
-            model = self._model or openvino.Core().import_model(self._file, "CPU", self._options)
-            self._model = model
-        return np.asarray(model.create_infer_request().infer(inputs)[0])
+            idle = self._idle = self._idle or self._load()
+        request = idle.get()
+        try:
+            return np.asarray(request.infer(inputs)[0])
+        finally:
+            idle.put(request)
+
+    def _load(self) -> SimpleQueue[Any]:
+        options = {
+            "INFERENCE_NUM_THREADS": self._threads,
+            "NUM_STREAMS": self._streams,
+            "ENABLE_HYPER_THREADING": True,
+            "ENABLE_CPU_PINNING": False,  # two runs would take the same cores
+        }
+        model = openvino.Core().import_model(self._file, "CPU", options)
+        requests: SimpleQueue[Any] = SimpleQueue()
+        for _ in range(self._streams):  # made later, a request would wait for a running batch
+            requests.put(model.create_infer_request())
+        return requests
 
 
 def compile_graph(folder: Path) -> None:
@@ -67,7 +80,7 @@ def compilation_target() -> str | None:
 def _unload_all() -> None:
     """A forked process would wait for ever for a model's threads. The next batch loads it again."""
     for tower in _open_towers:
-        tower._model = None
+        tower._idle = None
 
 
 if hasattr(os, "register_at_fork"):
