@@ -16,6 +16,7 @@ from clipsel.api.batches import embed_items
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import load_vocabulary
 from clipsel.explaining.shortcuts import find_shortcuts
+from clipsel.explaining.vocabulary import TextLexicon
 from clipsel.explaining.words import describe_change, explain_pairs
 from clipsel.items import Batch, Item, unit_rows
 from clipsel.log import RunLog
@@ -42,7 +43,7 @@ class Bench:
     def __init__(self, trials):
         self.trials, self.random = trials, np.random.default_rng(0)
         self.space = EmbeddingSpace.of([], Settings(), RunLog(), embeds=True)
-        self.vocabulary = load_vocabulary(self.space, [], RunLog())
+        self.vocabulary = load_vocabulary(self.space)
 
     def embedded(self, paths):
         items = [Item(str(path), path.parent.name, "image", str(path)) for path in paths]
@@ -53,7 +54,13 @@ class Bench:
 
     def words(self, batch, pairs, groups=None):
         groups = np.arange(len(batch.items)) if groups is None else groups
-        return explain_pairs(batch, groups, pairs, self.vocabulary, self.random.integers(2**31))
+        vocabulary = None if batch.items[0].text else self.vocabulary
+        return explain_pairs(batch, groups, pairs, vocabulary, self.random.integers(2**31))
+
+    def fits(self, word, batch):
+        if batch.items[0].text:
+            return TextLexicon([item.text for item in batch.items], [word]).values[:, 0]
+        return batch.vectors @ self.vocabulary.vectors[self.vocabulary.words.index(word)]
 
     def shortcuts(self, batch, groups=None):
         groups = np.arange(len(batch.items)) if groups is None else groups
@@ -69,8 +76,15 @@ def stored(vectors, labels):
 
 
 def class_files(folder):
-    rows = {path.stem: np.load(path) for path in sorted(folder.glob("*.npy"))}
-    return {name: stored(each, [name] * len(each)) for name, each in rows.items()}
+    """{class: batch}, from a .npy file of pictures' vectors or a .txt file of texts for each."""
+    found = {}
+    for path in sorted(folder.glob("*.npy")):
+        rows = np.load(path)
+        found[path.stem] = stored(rows, [path.stem] * len(rows))
+    for path in sorted(folder.glob("*.txt")):
+        items = [Item("", path.stem, "text", text=line) for line in path.read_text().splitlines()]
+        found[path.stem] = Batch(items, np.ones((len(items), 1)))
+    return found
 
 
 def share(outcomes):
@@ -96,9 +110,9 @@ def names(bench, path):
 
 
 def held_out(bench, folder):
-    """PATH: a .npy file for each class. Do the AUCs hold on fresh rows?"""
-    classes, vocabulary, rows = class_files(folder), bench.vocabulary, []
-    for size in (15, 30, 90):
+    """PATH: a .npy or .txt file for each class. Do the AUCs hold on fresh rows?"""
+    classes, rows = class_files(folder), []
+    for size in (15, 30, 60):
         areas = []
         for a, b in combinations(classes, 2):
             both = [bench.drawn(classes[name], None) for name in (a, b)]
@@ -107,8 +121,7 @@ def held_out(bench, folder):
             for name, words in bench.words(seen, [(a, b)])[0].words.items():
                 inside = [item.label == name for item in fresh.items]
                 for word in words:
-                    direction = vocabulary.vectors[vocabulary.words.index(word.word)]
-                    areas.append((word.auc, roc_auc_score(inside, fresh.vectors @ direction)))
+                    areas.append((word.auc, roc_auc_score(inside, bench.fits(word.word, fresh))))
         said, true = np.transpose(areas)
         figures = {"reported": said.mean(), "on fresh rows": true.mean(), "least": true.min()}
         rows.append(
@@ -119,10 +132,7 @@ def held_out(bench, folder):
 
 def false_words(bench, path):
     """PATH: a .npy or .txt file for each class. How many runs on shuffled labels show a word?"""
-    texts = [line for file in sorted(path.glob("*.txt")) for line in file.read_text().splitlines()]
-    items = [Item("", "", "text", text=text) for text in texts]
-    pool = Batch(items, np.ones((len(items), 1))) if texts else None
-    pool, rows = pool or Batch.join(list(class_files(path).values())), []
+    pool, rows = Batch.join(list(class_files(path).values())), []
     for sizes, views in (([30, 30], 1), ([10, 100], 1), ([30] * 4, 1), ([12, 12], 4)):
         shown, classes = [], "abcd"[: len(sizes)]
         for _ in range(bench.trials):

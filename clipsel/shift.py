@@ -4,13 +4,13 @@ Mean RDD finds a broad change. The neighbour statistic finds a few new rows unli
 """
 
 import math
-from dataclasses import dataclass
-from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from clipsel.errors import InputError
+from clipsel.explaining.permutation import Floats, p_values
 from clipsel.fit.look_alikes import (
     ENOUGH_GROUPS,
     LookAlikes,
@@ -22,10 +22,9 @@ from clipsel.fit.look_alikes import (
 from clipsel.fit.moments import Moments
 from clipsel.items import Indices, Vectors
 from clipsel.metrics import rdd
-from clipsel.settings import LEAST_EXAMPLES
+from clipsel.settings import LEAST_EXAMPLES, Settings
 
 _LEAST_PERMUTATIONS = 1000
-_PERMUTATIONS_AT_ONCE = 1000
 _NEIGHBOURS = 20
 _BLOCK_ROWS = 1024
 # A stray copy is no new evidence. But a flood of one scene, as from a stuck camera, is drift.
@@ -33,94 +32,60 @@ _FLOOD_SHARE, _SCENE_SHARE = 0.015, 0.2  # of both sides together: for copies, a
 _FLOOD_ROWS = 5  # times those of the median group
 
 
-@dataclass(frozen=True)
 class Shift:
-    p_value: float
-    effect: float  # the mean RDD, less what shuffled sets of these sizes give
-    permutations: int
-    tested: tuple[int, int]  # the rows of each side that were shuffled
-    sides: Moments  # [2, D]
-    scores: Tensor  # [D]; zero outside the tested dimensions
-    groups: Tensor  # [N]: of all the rows given, the reference's first
-    new_rows: Tensor  # [M]: one new row of each group
-    influence: Tensor  # [M]: log-odds of each for the new side
+    """The test of new rows against those of a reference, on some of their dimensions."""
 
-    @classmethod
-    def between(
-        cls,
-        reference: Vectors,
-        new: Vectors,
-        known_groups: Indices | None,
-        dimensions: list[int],
-        alpha: float,
-        seed: int,
-    ) -> Self:
-        generator = torch.Generator().manual_seed(seed)
-        rows = torch.cat([torch.from_numpy(reference), torch.from_numpy(new)])
-        side = (torch.arange(len(rows)) >= len(reference)).long()
-        groups, copies = _groups(rows, side, known_groups)
+    def __init__(
+        self, sides: list[Vectors], known: Indices | None, dimensions: list[int], settings: Settings
+    ) -> None:
+        random, alpha = np.random.default_rng(settings.seed), settings.alpha
+        rows = torch.from_numpy(np.concatenate(sides))
+        side = (torch.arange(len(rows)) >= len(sides[0])).long()
+        self.groups, copies = _groups(rows, side, known)  # [N]
         # One row stands for each group on each side. Their order is random, as it breaks ties.
-        shuffled = torch.randperm(len(rows), generator=generator)
-        distinct = shuffled[first_of_each(cells(groups, side)[shuffled]).sort().values]
-        tested = _on_one_side(distinct, groups, copies, side)
-        is_new = side[tested] == 1
-        sizes = int((~is_new).sum()), int(is_new.sum())
-        if min(sizes) < LEAST_EXAMPLES or math.comb(sum(sizes), sizes[1]) < 4 / alpha:
+        shuffled = torch.from_numpy(random.permutation(len(rows)))
+        distinct = shuffled[first_of_each(cells(self.groups, side)[shuffled]).sort().values]
+        tested = _on_one_side(distinct, self.groups, copies, side)
+        self.tested = old, new = side[tested].bincount(minlength=2).tolist()
+        if min(old, new) < LEAST_EXAMPLES or math.comb(old + new, new) < 4 / alpha:
             raise InputError(
-                f"{sizes[0]} and {sizes[1]} distinct items or groups are too few to show drift "
+                f"{old} and {new} distinct items or groups are too few to show drift "
                 f"at --alpha {alpha:g}: give more, and at least {LEAST_EXAMPLES} on each side"
             )
-        new_rows = distinct[side[distinct] == 1]
-        sides = Moments.by_label(rows[distinct], side[distinct], 2)
-        kept = rows[tested][:, dimensions]
-        scores = torch.zeros(rows.shape[1], dtype=torch.float64)
-        scores[dimensions] = rdd(*sides[0].against(sides[1]))[dimensions]
+        self.permutations = max(_LEAST_PERMUTATIONS, math.ceil(10 / alpha)) - 1
+        kept, is_new = rows[tested][:, dimensions], side[tested] == 1
+        self.p_value, beyond_chance = _test(kept, is_new, self.permutations, random)
 
-        count = max(_LEAST_PERMUTATIONS, math.ceil(10 / alpha)) - 1
-        neighbours = _neighbours(kept)
-        parts = [_statistics(kept, neighbours, is_new[None])]
-        for part in torch.arange(count).split(_PERMUTATIONS_AT_ONCE):
-            shuffles = [is_new[torch.randperm(len(kept), generator=generator)] for _ in part]
-            parts.append(_statistics(kept, neighbours, torch.stack(shuffles)))
-        statistics = torch.cat(parts, -1)  # [2, 1 + count]: the real split first
-        beyond_chance = 1 - statistics[0, 1:].mean() / statistics[0, 0].clamp_min(1e-30)
-        return cls(
-            p_value=_p_value(statistics),
-            effect=max(0.0, float(scores[dimensions].mean() * beyond_chance)),
-            permutations=count,
-            tested=sizes,
-            sides=sides,
-            scores=scores,
-            groups=groups,
-            new_rows=new_rows - len(reference),
-            influence=_log_odds_of_new(rows[new_rows], sides)[:, dimensions].sum(-1),
-        )
+        self.sides = Moments.by_label(rows[distinct], side[distinct], 2)  # [2, D]
+        self.scores = torch.zeros(rows.shape[1], dtype=torch.float64)  # zero where not tested
+        self.scores[dimensions] = rdd(*self.sides[0].against(self.sides[1]))[dimensions]
+        self.effect = float(self.scores[dimensions].mean()) * beyond_chance
+        new_rows = distinct[side[distinct] == 1]  # [M]: one of each group
+        self.new_rows = new_rows - len(sides[0])
+        self.influence = _log_odds_of_new(rows[new_rows], self.sides)[:, dimensions].sum(-1)  # [M]
 
 
-def _neighbours(rows: Tensor) -> Tensor:
-    """Find each row's nearest rows by centred cosine, itself among them: [N, K]."""
+def _test(
+    rows: Tensor, is_new: Tensor, shuffles: int, random: np.random.Generator
+) -> tuple[float, float]:
+    """Return the p-value, and the share of the mean RDD that shuffled sides do not reach."""
+
+    def statistics(orders: Indices) -> Floats:
+        new = is_new[torch.from_numpy(orders)]  # [P, N]
+        divergence = rdd(*Moments.of(rows, ~new).against(Moments.of(rows, new))).mean(-1) + 1e-30
+        divergences.append(divergence)
+        marks = new.T.contiguous().float()
+        excess = torch.nn.functional.embedding_bag(neighbours, marks) - marks.mean(0)  # [N, P]
+        largest_excess = excess.clamp_min(0).square().square().sum(0) ** 0.25
+        return torch.stack([divergence.log(), largest_excess], -1).numpy()
+
+    # Each row's nearest rows by centred cosine, itself among them: [N, K].
     units = torch.nn.functional.normalize(rows - rows.mean(0))
-    count = min(_NEIGHBOURS, max(2, len(rows) // 4))
-    return torch.cat([(block @ units.T).topk(count).indices for block in units.split(_BLOCK_ROWS)])
-
-
-def _statistics(rows: Tensor, neighbours: Tensor, is_new: Tensor) -> Tensor:
-    """Take mean RDD, and the excess of new rows among neighbours, for each split [S, N]: [2, S]."""
-    divergence = rdd(*Moments.of(rows, ~is_new).against(Moments.of(rows, is_new))).mean(-1)
-    marks = is_new.T.contiguous().float()
-    excess = torch.nn.functional.embedding_bag(neighbours, marks) - marks.mean(0)  # [N, S]
-    return torch.stack([divergence, excess.clamp_min(0).square().square().sum(0).double()])
-
-
-def _p_value(statistics: Tensor) -> float:
-    """Give the share of splits that are as extreme as the first, each by its stronger statistic.
-
-    Every split is judged by the same rule, so taking the better of two costs no false alarms.
-    """
-    lowered = statistics * (1 - 1e-6) - 1e-12  # so that ties count, despite rounding
-    beaten = torch.searchsorted(statistics.sort().values, lowered)
-    extremity = beaten.amax(0) * statistics.shape[1] + beaten.amin(0)
-    return int((extremity >= extremity[0]).sum()) / len(extremity)
+    count, divergences = min(_NEIGHBOURS, max(2, len(rows) // 4)), list[Tensor]()
+    neighbours = torch.cat([(b @ units.T).topk(count).indices for b in units.split(_BLOCK_ROWS)])
+    p_value = p_values(statistics, np.zeros(len(rows), np.intp), shuffles, random).min()
+    true, *by_chance = divergences
+    return float(p_value), max(0.0, float(1 - torch.cat(by_chance).mean() / true))
 
 
 def _groups(rows: Tensor, side: Tensor, known: Indices | None) -> tuple[Tensor, Tensor]:

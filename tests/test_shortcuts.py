@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 from clipsel.api.batches import embed_items
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import load_vocabulary
-from clipsel.explaining.shortcuts import cheap_shortcuts, find_shortcuts
+from clipsel.explaining.shortcuts import find_shortcuts
 from clipsel.explaining.words import describe_change, explain_pairs
 from clipsel.items import Batch, Item
 from clipsel.log import RunLog
@@ -39,6 +39,10 @@ def saved(picture, suffix="jpg", **options):
     file = io.BytesIO()
     picture.save(file, Image.registered_extensions()[f".{suffix}"], **options)
     return file.getvalue()
+
+
+def cheap_shortcuts(batch, groups, seed=0):
+    return find_shortcuts(batch, groups, None, seed, decode=False)
 
 
 def batch_of(items):
@@ -114,12 +118,12 @@ def test_a_sure_but_slight_difference_is_not_raised():
 @pytest.mark.parametrize(("classes", "views"), [(2, 1), (8, 1), (2, 5)])
 def test_meaningless_labels_seldom_raise_an_alarm(classes, views):
     random, alarms = np.random.default_rng(1), 0
-    for seed in range(100):
+    for seed in range(400):
         lengths = random.lognormal(4, 1, (classes, 8)).astype(int) + 1
         items = [item for label, each in enumerate(lengths) for item in texts(str(label), each)]
         groups = np.repeat(np.arange(len(items)), views)
         alarms += bool(cheap_shortcuts(batch_of(items).take(groups.tolist()), groups, seed))
-    assert alarms <= 5
+    assert alarms <= 20
 
 
 def test_few_pictures_are_decoded_however_many_there_are(monkeypatch):
@@ -143,7 +147,7 @@ def test_drift_says_what_the_new_pictures_are():
 @pytest.mark.real_model
 def test_the_real_model_names_the_subject_and_a_stamp():
     space = EmbeddingSpace.of([], Settings(), RunLog(), embeds=True)
-    vocabulary, paths = load_vocabulary(space, [], RunLog()), sorted(SAMPLES.glob("pets/*/*.png"))
+    vocabulary, paths = load_vocabulary(space), sorted(SAMPLES.glob("pets/*/*.png"))
     items = [Item(str(path), path.parent.name, "image", str(path)) for path in paths]
     batch, groups = Batch.join(list(embed_items(items, space, RunLog()))), np.arange(len(items))
     [pair] = explain_pairs(batch, groups, [("cat", "dog")], vocabulary, 0)

@@ -5,6 +5,7 @@ from itertools import combinations
 import msgspec
 import numpy as np
 import pytest
+from scipy.stats import permutation_test
 from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 
@@ -12,7 +13,7 @@ from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import load_vocabulary
 from clipsel.errors import InputError
 from clipsel.explaining.maps import project
-from clipsel.explaining.permutation import GroupSample
+from clipsel.explaining.permutation import p_values
 from clipsel.explaining.vocabulary import Vocabulary, built_in_words
 from clipsel.explaining.words import describe_change, explain_pairs
 from clipsel.items import Batch, Item, Origin, unit_rows
@@ -74,17 +75,20 @@ def test_own_words_are_always_listed_once(shirts):
     assert word_list([own["shoes"][1]]).endswith("(could be chance)")
 
 
-def test_the_auc_is_measured_on_held_out_folds(monkeypatch):
-    """There is room for one candidate. Without fold 0 it is "y", so only 1 and 2 measure "x"."""
-    monkeypatch.setattr("clipsel.explaining.words._CANDIDATES", 1)
-    monkeypatch.setattr(
-        GroupSample, "folds", lambda sample, _: sample.batch.vectors[:, 0].astype(int)
-    )
-    said = {0: ["x"] * 10, 1: ["x"] * 4 + ["y"] * 6, 2: ["x"] * 4 + ["y"] * 6}
-    batch = texts(a=[text for fold in said.values() for text in fold], b=["z"] * 30)
-    batch.vectors[:, 0] = np.tile(np.repeat(list(said), 10), 2)
-    [word] = explained(batch).words["a"]
-    assert word.word == "x" and word.auc == 0.7  # on all rows it is 0.8
+def test_the_auc_is_that_of_the_word_on_the_examples():
+    [word] = explained(texts(a=["x"] * 18 + ["z"] * 12, b=["z"] * 30)).words["a"]
+    assert (word.word, word.auc) == ("x", 0.8)
+
+
+def test_the_permutation_test_agrees_with_scipy():
+    inside = np.arange(14) > 6
+    values = np.random.default_rng(0).normal(size=14) + np.arange(14) / 8
+    sides = values[inside], values[~inside]
+    exact = permutation_test(sides, lambda first, _: first.sum(), alternative="greater")
+    sums = lambda orders: (inside[orders] @ values)[:, None]  # noqa: E731
+    [found] = p_values(sums, np.zeros(14, int), 20_000, np.random.default_rng(0))
+    assert found == pytest.approx(exact.pvalue, abs=0.005) and 0.01 < found < 0.5
+    assert p_values(sums, inside.astype(int), 100, np.random.default_rng(0)) == [1]
 
 
 @pytest.mark.parametrize(("classes", "views"), [("ab", 1), ("abcd", 1), ("ab", 4)])
@@ -177,7 +181,7 @@ def test_the_built_in_words_are_tidy_and_do_not_say_who_a_person_is():
 def test_the_vocabulary_is_the_models_own_and_is_cached(tiny, monkeypatch):
     def loaded():
         space = EmbeddingSpace.of([], Settings(model=tiny, precision="fp32"), RunLog(), embeds=True)
-        return load_vocabulary(space, [" cat\n", "cat"], RunLog())
+        return load_vocabulary(space, ["cat"])
 
     first = loaded()
     stock = stock_vectors(tiny, texts=[f"a photo of a {word}." for word in first.words])
@@ -191,7 +195,7 @@ def test_the_vocabulary_is_the_models_own_and_is_cached(tiny, monkeypatch):
 def test_vectors_of_no_known_model_say_what_is_needed():
     space = EmbeddingSpace.of([Origin("a.npy", None, 64)], Settings(), RunLog(), embeds=False)
     with pytest.raises(InputError, match="--model"):
-        load_vocabulary(space, [], RunLog())
+        load_vocabulary(space)
 
 
 @pytest.mark.parametrize("dimensions", [None, [0, 1, 4, 5, 8, 20]])

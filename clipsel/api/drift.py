@@ -12,12 +12,12 @@ from clipsel.api.words import vocabulary_at_hand
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs, printable_path
 from clipsel.hardware import limit_torch_threads
-from clipsel.items import Batch, Item, Modality, group_numbers, plain_numbers
+from clipsel.items import Batch, Modality, group_numbers, plain_numbers
 from clipsel.log import Progress, RunLog
 from clipsel.mask import Mask
 from clipsel.predict.answers import answering_modality
 from clipsel.results import Drift, Influence
-from clipsel.settings import DriftOptions, Settings, lists_options, resolve_settings
+from clipsel.settings import DriftOptions, lists_options, resolve_settings
 from clipsel.sources.dataset import Data, Dataset, open_items
 
 _SHOWN_DIMENSIONS, _SHOWN_ITEMS = 10, 20
@@ -46,17 +46,18 @@ def drift(
         A Drift, whose `drift` is the verdict.
     """
     settings = resolve_settings(options, DriftOptions)
-    sides = [_open_side("reference", reference, settings), _open_side("new", new, settings)]
-    check_outputs(
-        {"report": report}, chain([settings.config, mask_file(mask)], *(s.files() for s in sides))
-    )
+    wanted = settings.modality
+    others = {each: f"not {wanted}" for each in ("image", "text") if wanted not in (None, each)}
+    given = [{"reference": reference}, {"new": new}]
+    sides = [open_items([side], settings).without(others, harmless=True) for side in given]
+    inputs = chain([settings.config, mask_file(mask)], *(side.files() for side in sides))
+    check_outputs({"report": report}, inputs)
     used_mask = None if mask is None else load_mask(mask)
     origins = [used_mask.origin] if used_mask else []
     origins += [origin for side in sides for origin in side.origins]
     log = RunLog(progress, strict=settings.strict)
-    space = EmbeddingSpace.of(
-        origins, settings, log, embeds=any(side.needs_encoder for side in sides)
-    )
+    embeds = any(side.needs_encoder for side in sides)
+    space = EmbeddingSpace.of(origins, settings, log, embeds=embeds)
 
     # These import torch, which takes seconds: so only once the request is known to be good.
     from clipsel.explaining.words import describe_change
@@ -65,13 +66,10 @@ def drift(
     from clipsel.shift import Shift
 
     limit_torch_threads()
-    (before, before_count), (after, after_count) = (_sample(side, space) for side in sides)
-    modality = _one_modality([*before.items, *after.items])
+    (before, after), counts = _samples(sides, space)
+    modality, groups = before.items[0].modality, group_numbers([*before.items, *after.items])
     dimensions = _dimensions(used_mask, modality, space.width)
-    groups = group_numbers([*before.items, *after.items])
-    shift = Shift.between(
-        before.vectors, after.vectors, groups, dimensions, settings.alpha, settings.seed
-    )
+    shift = Shift([before.vectors, after.vectors], groups, dimensions, settings)
 
     found = shift.p_value <= settings.alpha and shift.effect >= settings.min_effect
     changes = []
@@ -90,8 +88,8 @@ def drift(
         min_effect=settings.min_effect,
         modality=modality,
         sources=[printable_path(side.name) for side in sides],
-        counts=[before_count, after_count],
-        tested=list(shift.tested),
+        counts=counts,
+        tested=shift.tested,
         width=len(dimensions),
         permutations=shift.permutations,
         changes=changes,
@@ -108,41 +106,32 @@ def drift(
     return result
 
 
-def _open_side(name: str, data: Data, settings: Settings) -> Dataset:
-    wanted = settings.modality
-    others = {each: f"not {wanted}" for each in ("image", "text") if wanted not in (None, each)}
-    return open_items([{name: data}], settings).without(others, harmless=True)
-
-
-def _sample(side: Dataset, space: EmbeddingSpace) -> tuple[Batch, int]:
-    """Draw a seeded sample of the side's rows, copies and all, and count them all."""
+def _samples(sides: list[Dataset], space: EmbeddingSpace) -> tuple[list[Batch], list[int]]:
+    """Draw a seeded sample of each side's rows, copies and all, and count them all."""
     from clipsel.fit.accumulator import Sampler
 
-    settings, skipped_before = space.settings, len(space.log.skipped)
-    sampler, random, count = Sampler(), np.random.default_rng(settings.seed), 0
-    firsts = {}
-    for batch in read_batches(side, space, space.log):
-        for modality, part in batch.split_by("modality"):
-            if settings.modality in (None, modality):
-                firsts[modality] = part.items[0]
-                keys = random.integers(2**64, size=len(part.items), dtype=np.uint64)
-                sampler.offer(part, np.zeros(len(keys), np.intp), keys)
-                count += len(keys)
-        _one_modality(list(firsts.values()))
-    if not count:
-        why = "".join(f". {s.item}: {s.reason}" for s in space.log.skipped[skipped_before:][:1])
-        raise InputError(f"{side.name} holds nothing to compare{why}")
-    return sampler.sample()[0], count
-
-
-def _one_modality(items: list[Item]) -> Modality:
-    found = list(dict.fromkeys(item.modality for item in items))
-    if len(found) > 1:
-        raise InputError(
-            f"drift needs one modality, and found {' and '.join(found)}: "
-            "choose or declare one with --modality"
-        )
-    return found[0] if found else "vector"
+    settings, log, samples, counts, modalities = space.settings, space.log, [], [], set()
+    for side in sides:
+        sampler, random = Sampler(), np.random.default_rng(settings.seed)
+        count, skipped_before = 0, len(log.skipped)
+        for batch in read_batches(side, space, log):
+            for modality, part in batch.split_by("modality"):
+                if settings.modality in (None, modality):
+                    modalities.add(modality)
+                    keys = random.integers(2**64, size=len(part.items), dtype=np.uint64)
+                    sampler.offer(part, np.zeros(len(keys), np.intp), keys)
+                    count += len(keys)
+            if len(modalities) > 1:
+                raise InputError(
+                    f"drift needs one modality, and found {' and '.join(sorted(modalities))}: "
+                    "choose or declare one with --modality"
+                )
+        if not count:
+            why = "".join(f". {s.item}: {s.reason}" for s in log.skipped[skipped_before:][:1])
+            raise InputError(f"{side.name} holds nothing to compare{why}")
+        samples.append(sampler.sample()[0])
+        counts.append(count)
+    return samples, counts
 
 
 def _dimensions(mask: Mask | None, modality: Modality, width: int) -> list[int]:
@@ -152,6 +141,4 @@ def _dimensions(mask: Mask | None, modality: Modality, width: int) -> list[int]:
         raise InputError(
             f"the mask has no selection for {modality}, only {' and '.join(mask.examples)}"
         )
-    return sorted(
-        {each for selection in mask.selections_for(held) for each in selection.dimensions}
-    )
+    return sorted({each for own in mask.selections_for(held) for each in own.dimensions})

@@ -5,15 +5,12 @@ from typing import Unpack
 
 from clipsel.api.examples import read_examples, usable
 from clipsel.api.space import EmbeddingSpace
-from clipsel.api.words import load_vocabulary, own_phrases
+from clipsel.api.words import load_vocabulary
+from clipsel.decoding.texts import tidy
+from clipsel.errors import InputError
 from clipsel.log import Progress, RunLog
 from clipsel.results import Explanation
-from clipsel.settings import (
-    LEAST_EXAMPLES,
-    ReadingOptions,
-    lists_options,
-    resolve_settings,
-)
+from clipsel.settings import LEAST_EXAMPLES, ReadingOptions, lists_options, resolve_settings
 from clipsel.sources.dataset import Given, open_examples
 
 _MOST_PAIRS = 5
@@ -37,9 +34,10 @@ def explain(
         An Explanation: the words of two classes, or of the most confused pairs; and shortcuts.
     """
     settings = resolve_settings(options, ReadingOptions)
-    words = own_phrases([words] if isinstance(words, str) else words)
-    dataset, _ = open_examples(sources, settings)
-    dataset = usable(dataset, LEAST_EXAMPLES)
+    words = list(dict.fromkeys(map(tidy, [words] if isinstance(words, str) else words)))
+    if "" in words:
+        raise InputError("--words is empty: give a word or phrase")
+    dataset = usable(open_examples(sources, settings)[0], LEAST_EXAMPLES)
     log = RunLog(progress, strict=settings.strict)
     space = EmbeddingSpace.of(dataset.origins, settings, log, embeds=dataset.needs_encoder)
 
@@ -51,7 +49,7 @@ def explain(
     pairs, shortcuts = [], []
     for examples in read_examples(dataset, {}, LEAST_EXAMPLES, space, log):
         groups = examples.shuffled_groups
-        vocabulary = None if examples.modality == "text" else load_vocabulary(space, words, log)
+        vocabulary = None if examples.modality == "text" else load_vocabulary(space, words)
         log.begin("Testing words and shortcuts")
         chosen = confused_pairs(examples, settings.seed)[:_MOST_PAIRS]
         pairs += explain_pairs(examples.batch, groups, chosen, vocabulary, settings.seed, words)

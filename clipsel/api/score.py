@@ -88,7 +88,7 @@ def score(
     )
 
     # These import torch, which takes seconds: so only once the request is known to be good.
-    from clipsel.explaining.shortcuts import cheap_shortcuts
+    from clipsel.explaining.shortcuts import find_shortcuts
     from clipsel.fit.masks import fit_mask
     from clipsel.fit.summary import Assessment
 
@@ -100,7 +100,9 @@ def score(
         masks.append(mask)
         log.begin("Cross-validating")
         assessments.append(Assessment(examples, settings, tuning, mask.selections))
-        shortcuts = cheap_shortcuts(examples.batch, examples.shuffled_groups, settings.seed)
+        shortcuts = find_shortcuts(
+            examples.batch, examples.shuffled_groups, None, settings.seed, decode=False
+        )
         overall.append(assessments[-1].overall(shortcuts))
     mask = Mask.joined(masks)
     tested = _judge_on_test(testing, mask, modalities, overall, space) if testing else None

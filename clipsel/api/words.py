@@ -7,15 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from clipsel.api.batches import embed_items
 from clipsel.api.space import EmbeddingSpace
 from clipsel.decoding.texts import tidy
 from clipsel.encoders.cache import Cache
 from clipsel.errors import InputError, UnavailableError
 from clipsel.explaining.vocabulary import Vocabulary
 from clipsel.files import printable_path, read_document
-from clipsel.items import Batch, Item, Modality, Vectors
-from clipsel.log import RunLog
+from clipsel.items import Item, Modality, Vectors
 from clipsel.settings import MAX_CLASSES, Settings
 
 _PICTURE_PROMPTS = (
@@ -46,11 +44,9 @@ def given_labels(labels: Sequence[str] | str, settings: Settings) -> list[str]:
     found = [labels] if isinstance(labels, str) else list(labels)
     if settings.label_file is not None:
         lines = read_document(Path(settings.label_file), "label file").splitlines()
-        if not (from_file := list(filter(None, map(tidy, lines)))):
-            raise InputError(
-                f"label file {settings.label_file} is empty: write a label on each line"
-            )
-        found += from_file
+        if not any(map(tidy, lines)):
+            raise InputError(f"{settings.label_file} is empty: write a label on each line")
+        found += filter(None, map(tidy, lines))
     return list(map(printable_path, found))
 
 
@@ -87,9 +83,8 @@ def words_by_class(
     if settings.label_names and not rest:
         return _checked(words | {name: name.replace("_", " ") for name in unnamed})
     if len(rest) != len(unnamed):
-        example = (
-            f"'{unnamed[0]}' has none" if len(rest) < len(unnamed) else f"'{rest[-1]}' is extra"
-        )
+        is_short = len(rest) < len(unnamed)
+        example = f"'{unnamed[0]}' has none" if is_short else f"'{rest[-1]}' is extra"
         raise InputError(f"give one --label for each of the {len(classes):,} classes: {example}")
     for name, label in zip(unnamed, rest, strict=True):
         words[name] = tidy(label)
@@ -111,7 +106,12 @@ def background_vectors(space: EmbeddingSpace) -> Vectors:
 def _embedded(texts: Sequence[str], space: EmbeddingSpace) -> Vectors:
     space.log.expect(len(texts))
     items = [Item(text, "", "text", text=tidy(text)) for text in texts]
-    return Batch.join(list(embed_items(items, space, space.log))).vectors
+    vectors = []
+    for text, outcome in zip(texts, space.encoder.encode(items, space.log), strict=True):
+        if isinstance(outcome, str):
+            raise UnavailableError(f"cannot embed '{text}': {outcome}")
+        vectors.append(outcome.vector)
+    return np.stack(vectors)
 
 
 def _name_and_words(label: str) -> tuple[str, str]:
@@ -125,9 +125,7 @@ def _checked(words: dict[str, str]) -> dict[str, str]:
         if not own or not name:
             raise InputError("a --label is empty: give some words")
         if (first := owners.setdefault(own.casefold(), name)) != name:
-            raise InputError(
-                f"'{first}' and '{name}' have the same label words, '{own}': change one"
-            )
+            raise InputError(f"'{first}' and '{name}' have the same label words: change one")
     return words
 
 
@@ -135,37 +133,18 @@ def _plain(name: str) -> str:
     return name.casefold().replace("_", " ").strip()
 
 
-def own_phrases(given: Sequence[str]) -> list[str]:
-    """Tidy the user's --words, and keep each once."""
-    phrases = list(dict.fromkeys(map(tidy, given)))
-    if "" in phrases:
-        raise InputError("--words is empty: give a word or phrase")
-    return phrases
-
-
-def load_vocabulary(space: EmbeddingSpace, extra_phrases: Sequence[str], log: RunLog) -> Vocabulary:
+def load_vocabulary(space: EmbeddingSpace, own_words: Sequence[str] = ()) -> Vocabulary:
     if space.model is None:
         raise InputError(
             "words need the model that made these vectors, and they do not say which it was: "
             "name it with --model, or give the pictures themselves"
         )
-
-    def embed(texts: list[str]) -> Vectors:
-        items = [Item(text, "", "text", text=text) for text in texts]
-        log.expect(len(items))
-        vectors = []
-        for text, outcome in zip(texts, space.encoder.encode(items, log), strict=True):
-            if isinstance(outcome, str):
-                raise UnavailableError(f"cannot embed '{text}': {outcome}")
-            vectors.append(outcome.vector)
-        return np.stack(vectors)
-
-    return Vocabulary.embedded(embed, own_phrases(extra_phrases))
+    return Vocabulary.embedded(lambda texts: _embedded(texts, space), list(own_words))
 
 
 def vocabulary_at_hand(space: EmbeddingSpace, modality: Modality) -> Vocabulary | None:
     """Return the vocabulary for pictures, if it can be had without a download."""
     if modality == "image" and space.model and Cache().card(space.model.name):
         with suppress(UnavailableError):  # such as a text side that needs a missing extra
-            return load_vocabulary(space, (), space.log)
+            return load_vocabulary(space)
     return None

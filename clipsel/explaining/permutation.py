@@ -1,82 +1,79 @@
-"""One permutation test serves words and shortcuts. Related rows count once in it."""
+"""One permutation test serves words, shortcuts and drift. Related rows count once in it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from clipsel.items import Batch, Flags, Indices
+from clipsel.items import Batch, Flags, Indices, split
 
 Floats = NDArray[np.floating]
 
 # A run may raise a false alarm 5 times in 100. The margin covers groups that were only estimated.
 FALSE_ALARM_RATE = 0.035
-_SHUFFLES = 2000
+_SHUFFLES, _SHUFFLES_AT_ONCE = 2000, 500
+_ROUNDING = 1e-5  # statistics that differ by less are tied
 
 
-@dataclass(frozen=True)
+def p_values(
+    statistics: Callable[[Indices], Floats],
+    blocks: Indices,
+    shuffles: int,
+    random: np.random.Generator,
+) -> Floats:
+    """Run the max-T test of Westfall and Young, in which rows change places within their block.
+
+    `statistics` turns orders of the rows [P, U] into values [P, F]. Each is standardised over all
+    orders, and its p-value [F] is the share of them whose largest value reaches its true one.
+    """
+    parts = [statistics(np.arange(len(blocks))[None])]
+    for some in split(range(shuffles), _SHUFFLES_AT_ONCE):
+        orders = np.empty((len(some), len(blocks)), np.intp)
+        for rows in (np.flatnonzero(blocks == block) for block in np.unique(blocks)):
+            orders[:, rows] = random.permuted(np.tile(rows, (len(some), 1)), axis=1)
+        parts.append(statistics(orders))
+    values = np.concatenate(parts, dtype=float)  # [1 + P, F]
+    mean, spread = values.mean(0), values.std(0) + _ROUNDING
+    largest = np.sort(((values - mean) / spread).max(1, initial=-np.inf))
+    beaten = np.searchsorted(largest, (values[0] - _ROUNDING - mean) / spread)
+    return np.asarray((len(largest) - beaten) / len(largest))
+
+
 class GroupSample:
-    """A sample with one row for each group in each class. Groups that span classes have several."""
+    """A seeded sample with one row for each group in each class."""
 
-    batch: Batch
-    classes: list[str]
-    labels: Indices  # [U], into `classes`
-    groups: Indices  # [U], numbered at random
-    spanning: Flags  # [U]: the row's group is also in another class
-
-    @classmethod
-    def of(
-        cls,
-        batch: Batch,
-        groups: NDArray[np.integer],
-        classes: Sequence[str],
-        most_per_class: int,
-        random: np.random.Generator,
-    ) -> Self:
-        distinct, numbered = np.unique(groups, return_inverse=True)
-        numbered = random.permutation(len(distinct))[numbered]
+    def __init__(
+        self, batch: Batch, groups: Indices, classes: Sequence[str], most_per_class: int, seed: int
+    ) -> None:
+        self._random = random = np.random.default_rng(seed)
+        distinct, groups = np.unique(groups, return_inverse=True)
+        groups = random.permutation(len(distinct))[groups]
         by_class, chosen = batch.rows_by("label"), []
-        for name in classes:
-            rows = random.permutation(by_class[name])
-            _, firsts = np.unique(numbered[rows], return_index=True)
+        for rows in (random.permutation(by_class[name]) for name in classes):
+            _, firsts = np.unique(groups[rows], return_index=True)
             chosen.append(rows[firsts])  # by group, so that all classes keep the same groups
-        classes_in_group = np.bincount(numbered[np.concatenate(chosen)])
-        chosen = [rows[:most_per_class] for rows in chosen]
-        kept = np.concatenate(chosen)
-        labels = np.repeat(np.arange(len(classes)), [len(rows) for rows in chosen])
-        spanning = classes_in_group[numbered[kept]] > 1
-        return cls(batch.take(kept.tolist()), list(classes), labels, numbered[kept], spanning)
+        spans_classes = np.bincount(groups[np.concatenate(chosen)]) > 1
+        kept = np.concatenate([rows[:most_per_class] for rows in chosen])
+        self._counts = np.minimum(list(map(len, chosen)), most_per_class)
+        self.batch = batch.take(kept.tolist())
+        self.labels = np.repeat(np.arange(len(classes)), self._counts)  # [U]
+        self._blocks = np.where(spans_classes[groups[kept]], groups[kept], -1)
 
-    def significant(self, values: Floats, level: float, random: np.random.Generator) -> Flags:
+    def significant(self, values: Floats, level: float) -> Flags:
         """Test which features [U, F] set which class apart from the rest, either way: [C, F].
 
-        This is the max-T test of Westfall and Young: a feature must separate a true class better
-        than the best of all features separates any shuffled one. The rows of a spanning group
-        change places with each other, and all other rows freely.
+        The rows of a group that spans classes change places with each other, and the rest freely.
         """
-        blocks = np.where(self.spanning, self.groups, -1)
-        orders = np.tile(np.arange(len(blocks)), (1 + _SHUFFLES, 1))  # the first is the true one
-        noise = random.random((_SHUFFLES, len(blocks)))
-        orders[1:, np.argsort(blocks)] = np.argsort(blocks + noise, axis=1)
-        standard = (values - values.mean(0)) / np.maximum(values.std(0), 1e-6)
-        counts = np.bincount(self.labels)
-        if len(counts) == 2:  # one product takes all shuffles, and one class mirrors the other
-            sums = (self.labels[orders].astype(np.float32) @ standard)[:, None]
-        else:
-            starts = np.cumsum(counts) - counts
-            sums = np.stack([np.add.reduceat(standard[order], starts) for order in orders])
-        spreads = np.sqrt(counts * (counts.sum() - counts), dtype=np.float32)[:, None]
-        statistics = np.abs(sums) / spreads  # [1 + P, C, F]
-        largest = np.sort(statistics.max((1, 2), initial=0))
-        beaten = np.searchsorted(largest, statistics[0] * (1 - 1e-4))  # rounding breaks no tie
-        return np.asarray(1 - beaten / len(largest) <= level)
 
-    def folds(self, count: int) -> Indices:
-        """Return each row's fold [U]. Whole groups take turns, one class after another."""
-        turns = {group: turn for turn, group in enumerate(dict.fromkeys(self.groups.tolist()))}
-        return np.array([turns[group] % count for group in self.groups.tolist()])
+        def gaps(orders: Indices) -> Floats:
+            if len(self._counts) == 2:  # one class mirrors the other
+                return np.asarray(abs(self.labels[orders].astype(np.float32) @ shares))
+            starts = np.cumsum(self._counts) - self._counts
+            return np.abs([np.add.reduceat(shares[order], starts).ravel() for order in orders])
+
+        shares = (values - values.mean(0)) / np.maximum(values.std(0), 1e-6) / len(values)
+        passed = p_values(gaps, self._blocks, _SHUFFLES, self._random) <= level
+        return np.resize(passed, (len(self._counts), values.shape[1]))
 
 
 def centred_ranks(values: Floats) -> Floats:

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from statistics import median_low
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import ExifTags
+from PIL import ExifTags, Image
 
 from clipsel.decoding.pictures import as_seen, opened
 from clipsel.errors import Unreadable
-from clipsel.explaining.permutation import FALSE_ALARM_RATE, Floats, GroupSample, centred_ranks
+from clipsel.explaining.permutation import FALSE_ALARM_RATE, Floats, GroupSample, auc, centred_ranks
 from clipsel.explaining.vocabulary import Vocabulary, text_of
 from clipsel.hardware import thread_pool, usable_cores
-from clipsel.items import Batch, Item
+from clipsel.items import Batch, Indices, Item
 from clipsel.results import Shortcut, ShortcutKind
 
 _LEAST_AUC = 0.7
@@ -49,14 +49,12 @@ class _Header(NamedTuple):
 
 
 def find_shortcuts(
-    batch: Batch,
-    groups: NDArray[np.integer],
-    vocabulary: Vocabulary | None,
-    seed: int,
-    *,
-    decode: bool = True,
+    batch: Batch, groups: Indices, vocabulary: Vocabulary | None, seed: int, *, decode: bool = True
 ) -> list[Shortcut]:
-    """List a batch's shortcuts, the strongest first. Only watermarks need the vocabulary."""
+    """List a batch's shortcuts, the strongest first. Only watermarks need the vocabulary.
+
+    Without `decode`, only size, shape, format and length are looked at.
+    """
     found: dict[tuple[str, str], Shortcut] = {}
     is_pair = len(batch.rows_by("label")) == 2  # what is said of one is then said of the other
     for trait, name, area in separating_traits(batch, groups, vocabulary, seed, decode=decode):
@@ -66,18 +64,8 @@ def find_shortcuts(
     return list(found.values())
 
 
-def cheap_shortcuts(batch: Batch, groups: NDArray[np.integer], seed: int = 0) -> list[Shortcut]:
-    """Look only at size, shape, format and length, for which no picture is decoded."""
-    return find_shortcuts(batch, groups, None, seed, decode=False)
-
-
 def separating_traits(
-    batch: Batch,
-    groups: NDArray[np.integer],
-    vocabulary: Vocabulary | None,
-    seed: int,
-    *,
-    decode: bool,
+    batch: Batch, groups: Indices, vocabulary: Vocabulary | None, seed: int, *, decode: bool
 ) -> list[tuple[Trait, str, float]]:
     """List each trait and class that stand out beyond chance, with the AUC, the strongest first.
 
@@ -90,24 +78,19 @@ def separating_traits(
     classes = sorted(drawn[:_MOST_CLASSES])
     affordable = _affordable(batch.items) if decode else _ITEMS
     per_class = max(_LEAST_PER_CLASS, affordable // len(classes))
-    sample = GroupSample.of(batch, groups, classes, per_class, random)
+    sample = GroupSample(batch, groups, classes, per_class, seed)
     traits = [t for t in _traits(sample.batch, vocabulary, decode) if centred_ranks(t.values).any()]
     if not traits or len(classes) < 2:
         return []
-    ranks = np.stack([centred_ranks(trait.values) for trait in traits], 1)  # [U, F]
-    counts = np.bincount(sample.labels)
-    starts, pairs = np.cumsum(counts) - counts, (counts * (counts.sum() - counts))[:, None]
-    areas = 0.5 + np.add.reduceat(ranks, starts) / pairs  # [C, F]
-    significant, found = sample.significant(ranks, FALSE_ALARM_RATE, random), []
-    for trait, own_areas, passed in zip(traits, areas.T, significant.T, strict=True):
-        known = np.add.reduceat(~np.isnan(trait.values), starts, dtype=int)
-        means = np.add.reduceat(np.nan_to_num(trait.values), starts) / np.where(
-            known, known, np.nan
-        )
-        # Of two classes, the median one is the lower.
-        gaps = (means - np.nanquantile(means, 0.5, method="lower")) * np.sign(own_areas - 0.5)
-        for label in np.flatnonzero(passed & (gaps >= trait.least_gap)):
-            found.append((trait, classes[label], float(own_areas[label])))
+    ranks, found = np.stack([centred_ranks(trait.values) for trait in traits], 1), []  # [U, F]
+    for label, place in np.argwhere(sample.significant(ranks, FALSE_ALARM_RATE)):
+        trait, known = traits[place], ~np.isnan(traits[place].values)
+        labels, values = sample.labels[known], trait.values[known]
+        means = {each: values[labels == each].mean() for each in set(labels)}
+        gap = means.get(label, np.nan) - median_low(means.values())  # of two, the lower
+        area = auc(trait.values, sample.labels == label)
+        if gap * np.sign(area - 0.5) >= trait.least_gap:
+            found.append((trait, classes[label], area))
     return sorted(found, key=lambda each: -abs(each[2] - 0.5))
 
 
@@ -208,15 +191,12 @@ def _blur(tones: Floats) -> float:
 
 def _detail(tones: Floats, step: int) -> Floats:
     """Return each block's root mean square of second differences between pixels so far apart."""
-    height, width = ((length - 2 * _COARSE) // _BLOCKS for length in tones.shape)
-
-    def moved(down: int, right: int) -> Floats:
-        return tones[_COARSE + down :, _COARSE + right :][: height * _BLOCKS, : width * _BLOCKS]
-
-    vertical = moved(-step, 0) + moved(step, 0) - 2 * moved(0, 0)
-    horizontal = moved(0, -step) + moved(0, step) - 2 * moved(0, 0)
-    squares = (np.abs(vertical) + np.abs(horizontal)) ** 2
-    return np.asarray(np.sqrt(squares.reshape(_BLOCKS, height, _BLOCKS, width).mean((1, 3)) + 0.5))
+    before, middle, after = slice(-2 * step), slice(step, -step), slice(2 * step, None)
+    vertical = tones[before, middle] + tones[after, middle] - 2 * tones[middle, middle]
+    horizontal = tones[middle, before] + tones[middle, after] - 2 * tones[middle, middle]
+    squares = Image.fromarray((np.abs(vertical) + np.abs(horizontal)) ** 2)
+    means = squares.resize((_BLOCKS, _BLOCKS), Image.Resampling.BOX)
+    return np.asarray(np.sqrt(np.asarray(means) + 0.5))
 
 
 def _has_band(lines: Floats) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from clipsel.decoding.texts import read_text
 from clipsel.errors import Unreadable
 from clipsel.explaining.permutation import Floats
-from clipsel.items import Item, Vectors, unit_rows
+from clipsel.items import Flags, Item, Vectors, unit_rows
 
 _PROMPT = "a photo of a {}."
 _WATERMARK_PROMPT = "a watermarked photo of a {}."
@@ -22,7 +22,7 @@ _WATERMARK_PROMPT = "a watermarked photo of a {}."
 _SUBJECTS = "dog car building chair meal tree person landscape shoe machine room toy".split()  # noqa: SIM905
 _SYNONYM_COSINE = 0.75  # sweater and sweatshirt have 0.81, oak and elm 0.73
 # A word should be in a class's pictures, and not merely absent from the other's.
-_PRESENCE_WEIGHT, _PRESENT_WORDS = 2.0, 100
+_PRESENCE_WEIGHT = 2.0
 _BEST_FITS = 10
 _SYNONYM_CORRELATION = 0.7
 _LEAST_STEM = 4  # "transfers" says what "transfer" does, but "item" not what "it" does
@@ -48,20 +48,13 @@ class Vocabulary:
     watermark: Vectors  # [D]: the way that a watermark moves a picture
 
     @classmethod
-    def embedded(cls, embed: Callable[[list[str]], Vectors], own_words: Sequence[str]) -> Self:
-        """`embed` turns texts into unit vectors [N, D]."""
-        words, own = built_in_words(), list(dict.fromkeys(own_words))
-        parts = [
-            [_PROMPT.format(word) for word in words + own],
-            [_PROMPT.format(subject) for subject in _SUBJECTS],
-            [_WATERMARK_PROMPT.format(subject) for subject in _SUBJECTS],
-        ]
-        vectors = embed([text for part in parts for text in part])
-        ends = np.cumsum([len(part) for part in parts])
-        prompted, plain, marked = np.split(vectors, ends[:-1])
-        built_in, asked = np.split(prompted, [len(words)])
-        shared = built_in.mean(0)
-        [watermark] = unit_rows((marked - plain).mean(0, keepdims=True))
+    def embedded(cls, embed: Callable[[list[str]], Vectors], own: list[str]) -> Self:
+        """Embed the built-in words and the user's. `embed` turns texts into unit vectors [N, D]."""
+        words = built_in_words()
+        prompted = embed([_PROMPT.format(word) for word in words + own + _SUBJECTS])
+        built_in, asked, plain = np.split(prompted, [len(words), len(words + own)])
+        marked = embed([_WATERMARK_PROMPT.format(subject) for subject in _SUBJECTS])
+        shared, [watermark] = built_in.mean(0), unit_rows((marked - plain).mean(0, keepdims=True))
         return cls(words, _evened(built_in - shared), own, _evened(asked - shared), watermark)
 
 
@@ -86,10 +79,7 @@ class PictureLexicon:
         """Rate how well each word [F] marks a side. The sides are weights [U] that sum to one."""
         mean = side @ self._pictures
         difference, presence = unit_rows(np.stack([mean - other @ self._pictures, mean]))
-        fits = self._directions @ presence
-        merits = self._directions @ difference + _PRESENCE_WEIGHT * fits
-        merits[np.argsort(-fits)[_PRESENT_WORDS:]] = -np.inf
-        return np.asarray(merits)
+        return np.asarray(self._directions @ (difference + _PRESENCE_WEIGHT * presence))
 
     def alike(self, first: int, second: int) -> bool:
         one, other = unit_rows(self._directions[[first, second]])
@@ -111,27 +101,19 @@ class SubjectLexicon(PictureLexicon):
         return (side - other) @ self.values
 
 
-@dataclass
 class TextLexicon:
-    words: list[str]
-    values: Floats  # [U, F]: one where the text holds the phrase
-    texts: Sequence[str]
+    """Its values [U, F] are one where a text holds a phrase."""
 
-    @classmethod
-    def common_in(cls, texts: Sequence[str]) -> Self:
-        """Take the commonest phrases. They are chosen without the labels, so tests stay exact."""
-        held = [_phrases(text) for text in texts]
-        counts = Counter(phrase for phrases in held for phrase in phrases)
-        words = [word for word, count in counts.most_common(_MOST_PHRASES) if count >= _LEAST_TEXTS]
-        words.sort(key=len, reverse=True)  # of phrases that always go together, the longest wins
-        values = np.array([[word in phrases for word in words] for phrases in held], np.float32)
-        return cls([_NEEDLESS_SPACE.sub("", word) for word in words], values, texts)
-
-    @classmethod
-    def of(cls, words: list[str], texts: Sequence[str]) -> Self:
-        wanted = [_spaced(word) for word in words]
-        values = [[word in text for word in wanted] for text in map(_spaced, texts)]
-        return cls(words, np.array(values, np.float32), texts)
+    def __init__(self, texts: Sequence[str], words: list[str] | None = None) -> None:
+        """Without `words`, take the commonest phrases. No label has a say, so tests stay exact."""
+        spaced = list(map(_spaced, texts))
+        if words is None:
+            counts = Counter(phrase for text in spaced for phrase in _phrases(text.split()))
+            common = [word for word, n in counts.most_common(_MOST_PHRASES) if n >= _LEAST_TEXTS]
+            common.sort(key=len, reverse=True)  # of phrases that always go together, the longest
+            words = [_NEEDLESS_SPACE.sub("", word) for word in common]
+        wanted, self.words, self._texts = list(map(_spaced, words)), words, texts
+        self.values: Floats = np.array([[w in text for w in wanted] for text in spaced], np.float32)
 
     def merits(self, side: Floats, other: Floats) -> Floats:
         """Rate in standard deviations, or the commonest small words would lead."""
@@ -143,8 +125,8 @@ class TextLexicon:
         stem = shorter.rstrip() if len(shorter.strip()) >= _LEAST_STEM else shorter
         return stem in longer or bool(correlation > _SYNONYM_CORRELATION)
 
-    def examples(self, word: int, side: Floats) -> list[str]:
-        holding = compress(self.texts, self.values[:, word] * side > 0)
+    def examples(self, word: int, inside: Flags) -> list[str]:
+        holding = compress(self._texts, self.values[:, word] * inside)
         return sorted(holding, key=len)[:_EXAMPLES]
 
 
@@ -156,18 +138,14 @@ def text_of(item: Item) -> str:
     return item.text or ""
 
 
-def _tokens(text: str) -> list[str]:
-    return _TOKEN.findall(text.lower().replace("\u2019", "'"))
-
-
 def _spaced(text: str) -> str:
     """Return a form in which `in` finds whole words only."""
-    return f" {' '.join(_tokens(text))} "
+    tokens = _TOKEN.findall(text.lower().replace("\u2019", "'"))
+    return f" {' '.join(tokens)} "
 
 
-def _phrases(text: str) -> dict[str, None]:
+def _phrases(tokens: list[str]) -> dict[str, None]:
     """List each phrase once, in an order that does not depend on the process's hash seed."""
-    tokens = _tokens(text)
     return dict.fromkeys(
         " ".join(tokens[start : start + length])
         for length in range(1, _LONGEST_PHRASE + 1)

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from clipsel.errors import InputError
-from clipsel.explaining.permutation import FALSE_ALARM_RATE, Floats, GroupSample, auc
+from clipsel.explaining.permutation import FALSE_ALARM_RATE, GroupSample, auc
 from clipsel.explaining.shortcuts import separating_traits
 from clipsel.explaining.vocabulary import (
     PictureLexicon,
@@ -24,13 +23,12 @@ Lexicon = PictureLexicon | TextLexicon
 _MOST_PER_CLASS = 300
 _SHOWN = 5
 _GAINS, _LOSSES = 3, 2  # shown for a change
-_FOLDS = 5
 _CANDIDATES = 50  # a word that ranks lower may separate, but does not describe the class
 
 
 def explain_pairs(
     batch: Batch,
-    groups: NDArray[np.integer],
+    groups: Indices,
     pairs: Sequence[Sequence[str]],
     vocabulary: Vocabulary | None,
     seed: int,
@@ -41,35 +39,30 @@ def explain_pairs(
     The batch has one modality. Pictures and their vectors need the `vocabulary`, which holds the
     user's words. Texts need none, and are searched for `own_words`.
     """
-    explained = []
+    explained, level = [], FALSE_ALARM_RATE / max(1, len(pairs))
+    lexicon: Lexicon
+    own: Lexicon
     for pair in pairs:
-        random = np.random.default_rng(seed)
-        sample = GroupSample.of(batch, groups, pair, _MOST_PER_CLASS, random)
-        lexicon, own = _lexicons(sample.batch, vocabulary, list(own_words))
-        level = FALSE_ALARM_RATE / len(pairs)
-        found = _marking_words(sample, lexicon, level, random)
-        own_passed = sample.significant(own.values, level, random)[0]
-        words = {}
-        for label, name in enumerate(pair):
-            words[name] = [word for word in found[label] if word.word not in own.words]
-            inside = sample.labels == label
-            # No row helped to choose the user's words, so all rows measure them.
-            for word, area in enumerate(auc(values, inside) for values in own.values.T):
-                if area > 0.5 or (area == 0.5 and label == 0):
-                    examples, passed = _examples(own, word, inside), bool(own_passed[word])
-                    words[name].append(
-                        Word(own.words[word], round(area, 4), passed, True, examples)
-                    )
-        explained.append(PairWords(list(pair), words))
+        sample = GroupSample(batch, groups, pair, _MOST_PER_CLASS, seed)
+        if vocabulary is not None:
+            lexicon = PictureLexicon(vocabulary.words, vocabulary.vectors, sample.batch.vectors)
+            own = PictureLexicon(vocabulary.own_words, vocabulary.own_vectors, sample.batch.vectors)
+        elif all(texts := list(map(text_of, sample.batch.items))):
+            lexicon, own = TextLexicon(texts), TextLexicon(texts, list(own_words))
+        else:
+            raise InputError("text classes are explained by their own words: give the texts")
+        found = _marking_words(sample, lexicon, level)
+        words = [[word for word in side if word.word not in own.words] for side in found]
+        for word, passed in enumerate(sample.significant(own.values, level)[0].tolist()):
+            label = int(auc(own.values[:, word], sample.labels == 1) > 0.5)
+            measured = _measured(own, word, sample.labels == label)
+            words[label].append(replace(measured, significant=passed, own=True))
+        explained.append(PairWords(list(pair), dict(zip(pair, words, strict=True))))
     return explained
 
 
 def describe_change(
-    reference: Batch,
-    new: Batch,
-    groups: NDArray[np.integer],
-    vocabulary: Vocabulary | None,
-    seed: int,
+    reference: Batch, new: Batch, groups: Indices, vocabulary: Vocabulary | None, seed: int
 ) -> list[str]:
     """Say how new data differs, such as ["darker", "more shoes"].
 
@@ -82,82 +75,36 @@ def describe_change(
     for trait, name, _ in separating_traits(batch, groups, vocabulary, seed, decode=True):
         traits.setdefault(trait.kind, trait.high if name == "new" else trait.low)
 
-    random = np.random.default_rng(seed)
-    sample = GroupSample.of(batch, groups, list(sides), _MOST_PER_CLASS, random)
+    sample = GroupSample(batch, groups, list(sides), _MOST_PER_CLASS, seed)
     lexicon: Lexicon
     if all(texts := list(map(text_of, sample.batch.items))):
-        lexicon, form = TextLexicon.common_in(texts), '{} "{}"'
+        lexicon, quote = TextLexicon(texts), '"'
     elif vocabulary is not None:
         lexicon = SubjectLexicon(vocabulary.words, vocabulary.vectors, sample.batch.vectors)
-        form = "{} {}"
+        quote = ""
     else:
         return list(traits.values())
-    lost, gained = _marking_words(sample, lexicon, FALSE_ALARM_RATE, random)
-    return [
-        *traits.values(),
-        *(form.format("more", word.word) for word in gained[:_GAINS]),
-        *(form.format("less", word.word) for word in lost[:_LOSSES]),
-    ]
+    lost, gained = _marking_words(sample, lexicon, FALSE_ALARM_RATE)
+    more = [f"more {quote}{word.word}{quote}" for word in gained[:_GAINS]]
+    less = [f"less {quote}{word.word}{quote}" for word in lost[:_LOSSES]]
+    return [*traits.values(), *more, *less]
 
 
-def _lexicons(
-    batch: Batch, vocabulary: Vocabulary | None, own_words: list[str]
-) -> tuple[Lexicon, Lexicon]:
-    """Return the words to choose from, and the user's own."""
-    if batch.items[0].modality == "text":
-        texts = [text_of(item) for item in batch.items]
-        if not all(texts):
-            raise InputError("text classes are explained by their own words: give the texts")
-        return TextLexicon.common_in(texts), TextLexicon.of(own_words, texts)
-    if vocabulary is None:
-        raise ValueError("pictures need a vocabulary")
-    return (
-        PictureLexicon(vocabulary.words, vocabulary.vectors, batch.vectors),
-        PictureLexicon(vocabulary.own_words, vocabulary.own_vectors, batch.vectors),
-    )
-
-
-def _marking_words(
-    sample: GroupSample, lexicon: Lexicon, level: float, random: np.random.Generator
-) -> list[list[Word]]:
+def _marking_words(sample: GroupSample, lexicon: Lexicon, level: float) -> list[list[Word]]:
     """Find words for each of two classes. `level` is the chance of any where they do not differ."""
-    passed, folds = sample.significant(lexicon.values, level, random)[0], sample.folds(_FOLDS)
-    return [_best_words(lexicon, passed, sample.labels == label, folds) for label in (0, 1)]
+    passed, found = sample.significant(lexicon.values, level)[0], []
+    for inside in (sample.labels == 0, sample.labels == 1):
+        side, other = ((rows / rows.sum()).astype(np.float32) for rows in (inside, ~inside))
+        leans = (side - other) @ lexicon.values > 0
+        chosen: list[int] = []
+        for word in np.argsort(-lexicon.merits(side, other), kind="stable")[:_CANDIDATES]:
+            if passed[word] and leans[word] and not any(lexicon.alike(word, w) for w in chosen):
+                chosen.append(word)
+        found.append([_measured(lexicon, word, inside) for word in chosen[:_SHOWN]])
+    return found
 
 
-def _best_words(lexicon: Lexicon, passed: Flags, inside: Flags, folds: Indices) -> list[Word]:
-    """A word's AUC counts only the folds for which the other folds had made it a candidate."""
-    wins, comparisons = np.zeros((2, len(lexicon.words)))
-    for fold in range(_FOLDS) if passed.any() else ():
-        held = folds == fold
-        count = (inside & held).sum() * (~inside & held).sum()
-        if count and (inside & ~held).any() and (~inside & ~held).any():
-            for word in _ranked(lexicon, inside, ~held):
-                wins[word] += count * auc(lexicon.values[held, word], inside[held])
-                comparisons[word] += count
-    holds_up = passed & (wins > comparisons / 2)
-    chosen: list[int] = []
-    for word in _ranked(lexicon, inside, np.ones_like(inside)):
-        if holds_up[word] and not any(lexicon.alike(word, other) for other in chosen):
-            chosen.append(word)
-    areas = np.round(wins / np.maximum(comparisons, 1), 4).tolist()
-    return [
-        Word(lexicon.words[word], areas[word], True, False, _examples(lexicon, word, inside))
-        for word in chosen[:_SHOWN]
-    ]
-
-
-def _ranked(lexicon: Lexicon, inside: Flags, used: Flags) -> list[int]:
-    """Rank the candidates that lean to the rows inside, by the used rows alone."""
-    side, other = (_weights(rows & used) for rows in (inside, ~inside))
-    order = np.argsort(-lexicon.merits(side, other), kind="stable")[:_CANDIDATES]
-    leans = (side - other) @ lexicon.values > 0
-    return [int(word) for word in order[leans[order]]]
-
-
-def _examples(lexicon: Lexicon, word: int, inside: Flags) -> list[str]:
-    return lexicon.examples(word, _weights(inside)) if isinstance(lexicon, TextLexicon) else []
-
-
-def _weights(rows: Flags) -> Floats:
-    return np.asarray(rows / rows.sum(), np.float32)
+def _measured(lexicon: Lexicon, word: int, inside: Flags) -> Word:
+    examples = lexicon.examples(word, inside) if isinstance(lexicon, TextLexicon) else []
+    area = round(auc(lexicon.values[:, word], inside), 4)
+    return Word(lexicon.words[word], area, True, False, examples)

@@ -8,10 +8,8 @@ import os
 import re
 import shutil
 import zipfile
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -167,8 +165,8 @@ def write_vectors(
 
             write_parquet(file, chunks, identity, settings)
             return
-        scratch = partial(TemporaryFile, dir=Path(path).parent)  # the usual folder may be small
-        spools = defaultdict[str, _Spool](lambda: _Spool(stack.enter_context(scratch())))
+        folder = Path(path).parent  # the temporary folder may be small
+        spools = {role: _Spool(stack.enter_context(TemporaryFile(dir=folder))) for role in roles}
         for chunk in chunks:
             for role, values in chunk.items():
                 spools[role].add(values if role == "embeddings" else np.array(strings(values), str))
@@ -176,9 +174,9 @@ def write_vectors(
             spools["embeddings"].write_to(file)
             return
         archive = stack.enter_context(zipfile.ZipFile(file, "w"))
-        for role, spool in spools.items():  # a bare ZipInfo has a fixed date, so bytes repeat
+        for role in chunk:  # a bare ZipInfo has a fixed date, so the bytes repeat
             with archive.open(zipfile.ZipInfo(f"{role}.npy"), "w", force_zip64=True) as member:
-                spool.write_to(member)
+                spools[role].write_to(member)
         for key, value in identity.items():
             with archive.open(zipfile.ZipInfo(f"{key}.npy"), "w") as member:
                 npy.write_array(member, np.array(value))
