@@ -115,7 +115,7 @@ class RegressionSelection(_ClassScores, frozen=True, kw_only=True, tag="regressi
 
     centre: Array  # [K]
     whitening: Array  # [K, K]
-    anchors: Array  # [K, A]: whitened means of classes, or of halves of them
+    anchors: Array  # [K, A]: whitened means of classes, or of parts of them
     sharpness: Annotated[float, Meta(gt=0, le=1e30)]
 
     def features(self, kept: Array) -> Array:

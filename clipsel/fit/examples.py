@@ -22,7 +22,7 @@ from clipsel.fit.look_alikes import (
     renumbered,
     set_apart,
 )
-from clipsel.fit.moments import ClassMoments
+from clipsel.fit.moments import ClassMoments, ranks_within
 from clipsel.fit.rules import TrainingSet
 from clipsel.items import Batch, Indices, Item, Modality, SeenKeys, Vectors, group_numbers
 from clipsel.predict.shares import Shares
@@ -220,6 +220,4 @@ def _without_floods(copies: Tensor, labels: Tensor) -> Tensor:
     usual = torch.ones(int(labels.max()) + 1, dtype=torch.long)
     for label in owners[sizes > 1].unique():
         usual[label] = sizes[owners == label].median()
-    order = items.argsort(stable=True)
-    ranks = torch.arange(len(items)) - (sizes.cumsum(0) - sizes)[items[order]]
-    return ranks[order.argsort()] < usual[labels]
+    return ranks_within(items) < usual[labels]

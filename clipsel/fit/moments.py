@@ -170,6 +170,12 @@ def sum_by_label(values: Tensor, labels: Tensor, count: int) -> Tensor:
     return values.new_zeros(count, *values.shape[1:]).index_add_(0, labels, values)
 
 
+def ranks_within(labels: Tensor) -> Tensor:
+    """Number the rows [N] of each label from 0, in their order."""
+    sizes, order = labels.bincount(), labels.argsort(stable=True)
+    return order.argsort() - (sizes.cumsum(0) - sizes)[labels]
+
+
 def submatrix(matrix: Tensor, kept: Tensor) -> Tensor:
     return matrix.index_select(0, kept).index_select(1, kept)
 

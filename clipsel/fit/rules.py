@@ -8,9 +8,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
-from torch.nn.utils.rnn import pad_sequence
 
-from clipsel.fit.moments import ClassMoments, submatrix, sum_by_label
+from clipsel.fit.moments import ClassMoments, ranks_within, submatrix, sum_by_label
 from clipsel.items import Modality
 from clipsel.selection import (
     DiscriminantSelection,
@@ -23,15 +22,14 @@ _PRIOR_ROWS = 1  # for each dimension, toward no correlation
 _WORD_ROWS = 8.0  # what label words are worth to the discriminant, in rows of each class
 _SPREAD_NOISE_FACTOR = 2.0  # a difference in spread must be this clear of its noise
 
-_LEAST_WHITENING_SHRINKAGE = 0.5
+_BETWEEN_SHARE = 0.05
 _RIDGE = 0.6
 _OUTPUT_NOISE = 0.07  # larger outputs of the regression count by their logarithm
 _ANCHOR_WEIGHT = 2.5  # of the anchors' features, beside the whitened row's
-_MOST_ANCHORS, _MOST_HALVINGS = 480, 4
-_ROWS_FOR_A_HALVING = 8  # so an anchor is the mean of at least four examples
-_MOST_AXIS_ROWS = 256  # of a class, to find its principal axes
-_WORD_STRENGTH = 2.6  # over the root of the examples in a class
-_ZERO_SHOT_WEIGHT = 7.0  # of a picture's plain cosines to the words, beside that
+_MOST_ANCHORS, _MOST_CLASS_ANCHORS = 480, 8
+_ANCHOR_ROWS = 4  # at least: a mask must not give away an example
+_WORD_STRENGTH = 3.5  # over the root of the examples in a class
+_ZERO_SHOT_WEIGHT = 5.0  # of a picture's plain cosines to the words, beside that
 
 
 @dataclass(frozen=True)
@@ -144,7 +142,7 @@ def fit_regression(training: TrainingSet, kept: Tensor, word_weight: float) -> R
     whitened = (training.rows.index_select(1, kept) - centre) @ whitening
     rows = normalize(whitened)
     means = normalize(sum_by_label(rows, labels, classes))
-    anchors = _anchors(rows, labels, means)
+    anchors = _anchors(rows, labels, counts, means)
     features = torch.cat([rows, _ANCHOR_WEIGHT * (rows @ anchors.T).relu().square()], -1)
     weights, biases = _balanced_ridge(features, labels, counts)
     weights[:, width:] *= _ANCHOR_WEIGHT
@@ -153,10 +151,7 @@ def fit_regression(training: TrainingSet, kept: Tensor, word_weight: float) -> R
     if training.words is not None and word_weight:
         # One strength for all classes, or the small ones would outscore the rest.
         strength = word_weight * _WORD_STRENGTH * counts.rsqrt().mean()
-        # Halfway between reading the words as a direction and as a class mean.
-        words = _centred(training.words[:, kept])
-        words = (normalize(words @ factor) + normalize(words @ whitening)) / 2
-        prior = normalize(means + strength * words) * (1 + strength) / 2 + strength * words
+        prior += strength * normalize(_centred(training.words[:, kept]) @ factor)
         if training.modality != "text":  # CLIP's training calibrates no text to a text
             zero_shot = _ZERO_SHOT_WEIGHT * strength * _centred(normalize(training.words[:, kept]))
             length = whitened.norm(dim=-1).mean()  # a row is about centre + length factor u
@@ -189,38 +184,23 @@ def _solve(covariance: Tensor, rows: Tensor) -> Tensor:
 
 
 def _covariance_to_whiten(moments: ClassMoments) -> Tensor:
-    """Where the classes are tiny, the scatter of their means stands in for that within them."""
+    """Shrink halfway and more, and add some of the means' scatter: tiny classes show no other."""
     offsets = _centred(moments.means)
-    between = offsets.T @ offsets * (moments.freedom / float(moments.counts.sum()))
-    borrowed = replace(moments, scatter=moments.scatter + between)
-    fading = moments.shrinkage(_PRIOR_ROWS * len(between))
-    return borrowed.covariance(_LEAST_WHITENING_SHRINKAGE * (1 - fading) + fading * 0.95)
+    within = moments.covariance((1 + moments.shrinkage(_PRIOR_ROWS * offsets.shape[1])) / 2)
+    return within + _BETWEEN_SHARE * offsets.T @ offsets / len(offsets)
 
 
-def _anchors(rows: Tensor, labels: Tensor, means: Tensor) -> Tensor:
-    """Give unit vectors [A, K]: the means of each class's halves along its principal axes."""
-    most = min(_MOST_HALVINGS, _MOST_ANCHORS // (2 * len(means)))
+def _anchors(rows: Tensor, labels: Tensor, counts: Tensor, means: Tensor) -> Tensor:
+    """Cut each class into equal parts by the rival that its rows resemble: unit means [A, K]."""
+    most = min(_MOST_CLASS_ANCHORS, _MOST_ANCHORS // len(counts))
     if not most:
-        return means if len(means) <= _MOST_ANCHORS else means[:0]
-    sizes = labels.bincount(minlength=len(means))
-    by_class = rows[labels.argsort(stable=True)].split(sizes.tolist())
-    members = pad_sequence(list(by_class), batch_first=True)  # [C, n, K]
-    present = (torch.arange(members.shape[1]) < sizes[:, None])[..., None]  # [C, n, 1]
-    along = members @ _principal_axes(by_class, most)  # [C, n, most]
-    ranks = along.where(present, torch.inf).argsort(1).argsort(1)
-    upper = ranks >= sizes[:, None, None] // 2
-    halves = torch.cat([upper, ~upper], -1).float().mT @ members  # [C, 2 most, K]
-    halvings = sizes[:, None] // _ROWS_FOR_A_HALVING
-    used = (torch.arange(along.shape[-1]) < halvings).repeat(1, 2)
-    return normalize(torch.cat([halves[used], means[halvings[:, 0] == 0]]))
-
-
-def _principal_axes(by_class: Sequence[Tensor], count: int) -> Tensor:
-    """Find the axes of each class's rows, the widest first, at any length: [C, K, count]."""
-    samples = [rows[:: 1 + len(rows) // _MOST_AXIS_ROWS] for rows in by_class]
-    centred = pad_sequence([rows - rows.mean(0) for rows in samples], batch_first=True)
-    vectors: Tensor = torch.linalg.eigh(centred @ centred.mT).eigenvectors
-    return centred.mT @ vectors[..., -count:].flip(-1)
+        return rows[:0]
+    rivals = (rows @ means.T).scatter(1, labels[:, None], -torch.inf).argmax(1)
+    order = rivals.argsort(stable=True)
+    labels, parts = labels[order], (counts // _ANCHOR_ROWS).clamp(1, most)  # [N], [C]
+    own_part = ranks_within(labels) * parts[labels] // counts[labels]
+    numbers = (parts.cumsum(0) - parts)[labels] + own_part
+    return normalize(sum_by_label(rows[order], numbers, int(parts.sum())))
 
 
 def _balanced_ridge(features: Tensor, labels: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
