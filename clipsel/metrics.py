@@ -10,23 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from clipsel.fit.moments import Moments
-
-__all__ = [
-    "Moments",
-    "cross_entropy",
-    "dampening",
-    "dirrelation",
-    "discrete_kl",
-    "divariance",
-    "empirical_kl",
-    "entropy",
-    "frechet_distance",
-    "frechet_divergence",
-    "kl",
-    "mean_kl",
-    "rdd",
-]
+from clipsel.fit.moments import Moments as Moments
 
 VARIANCE_FLOOR = 1e-12  # as a share of the divariance, so that no metric depends on the scale
 HISTOGRAM_BINS = 100
@@ -114,13 +98,8 @@ def empirical_kl(rows1: Any, rows2: Any, bins: int = HISTOGRAM_BINS) -> Tensor:
 
 
 CLOSED_FORMS: dict[str, Callable[[Any, Any, Any, Any], Tensor]] = {
-    "rdd": rdd,
-    "divariance": divariance,
-    "dirrelation": dirrelation,
-    "frechet-distance": frechet_distance,
-    "frechet-divergence": frechet_divergence,
-    "kl": kl,
-    "mean-kl": mean_kl,
+    form.__name__.replace("_", "-"): form
+    for form in (rdd, divariance, dirrelation, frechet_distance, frechet_divergence, kl, mean_kl)
 }
 
 

@@ -1,7 +1,7 @@
 """Tells whether an item lies outside all the classes."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -19,10 +19,6 @@ _UNBOUNDED = 2.0  # no unit row lies farther from a mean
 
 _WHITENED_AXES = 32
 _MOST_LOST = 0.005  # of true items, by the whitened cosine
-
-
-class Novelty(Protocol):
-    def is_unrelated(self, rows: Vectors) -> Flags: ...
 
 
 @dataclass(frozen=True)
@@ -129,6 +125,9 @@ class Background:
         cosines = rows @ unit_rows(self.words).T
         best, median = cosines.max(1), np.median(cosines, axis=1)
         return np.asarray(best - best_label > _LABEL_SHORTFALL * (best - median))
+
+
+Novelty: TypeAlias = Radii | WhitenedCosine | Background
 
 
 def sums_by(rows: Vectors, numbers: Indices) -> Vectors:

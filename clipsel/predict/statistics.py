@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +9,10 @@ from numpy.typing import NDArray
 from clipsel.items import Indices, Vectors
 from clipsel.results import MOST_TABLE_CLASSES, ClassResult, Confusion
 
-_Z = NormalDist().inv_cdf(0.975)
+_Z = 1.959964  # the normal quantile of 97.5%
 _SIGN_FLIPS = 3999
 _MOST_FLIPPED_GROUPS = 500  # the smallest others count together, as a normal
+_MOST_CONFUSIONS = 50
 
 
 def balanced_weights(labels: Indices) -> NDArray[np.float64]:
@@ -47,9 +47,6 @@ def sign_flip_p_value(differences: NDArray[np.float64], labels: Indices, groups:
     totals += random.normal(0, np.linalg.norm(small), _SIGN_FLIPS)
     as_extreme = np.abs(totals) >= abs(by_group.sum()) - 1e-12
     return (int(as_extreme.sum()) + 1) / (_SIGN_FLIPS + 1)
-
-
-_MOST_CONFUSIONS = 50
 
 
 def widest_axes(rows: Vectors, count: int, steps: int) -> Vectors:
