@@ -43,7 +43,7 @@ def random_labels(folder):
     """Small shapes get more runs, as each of theirs is noisier."""
     pool, rows = np.concatenate(list(common.load_classes(folder).values())), []
     for classes, count in RANDOM_SHAPES:
-        runs = int(np.clip(40_000 / (classes**2 * count), 4, 400))
+        runs = int(np.clip(60_000 / (classes**2 * count), 20, 1000))
         found = common.run_trials(random_trial, [(pool, classes, count, s) for s in range(runs)])
         row = {
             "classes x rows": f"{classes} x {count}",
