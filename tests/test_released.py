@@ -1,7 +1,8 @@
 """What users stored with a release opens whole. The files in released/ are never rewritten.
 
 They hold sample_data's sentences and pets, embedded by ViT-B-32/openai at default settings. The
-cache's rows about local paths are left out.
+cache's rows about local paths are left out. The masks with `shares` and `whitened` are of made-up
+vectors.
 """
 
 import shutil
@@ -41,6 +42,26 @@ def test_mask_2_answers_as_it_did(rule, kittens, mean_probability):
     probabilities = [each.probability for each in found.answers]
     assert np.mean(probabilities) == pytest.approx(mean_probability, abs=1e-4)
     assert clipsel.compare(-np.ones((1, 512)), mask=path).answers[0].answer == "unrelated"
+
+
+def scattered(count, width):
+    """Rows that look random, and are the same under every release of numpy."""
+    return np.sin(np.arange(1, count * width + 1) ** 2.0).reshape(count, width)
+
+
+def test_mask_2_keeps_the_shares_that_find_learnt():
+    found = clipsel.compare(scattered(100, 64) + 3, mask=RELEASED / "mask-2-shares.json")
+    assert found.shares == {"cans": 0.03431, "other": 0.96569}
+    probabilities = [each.probability for each in found.answers]
+    assert np.mean(probabilities) == pytest.approx(0.99905, abs=2e-5)
+
+
+def test_mask_2_keeps_its_whitened_bound():
+    """The radii alone turn two of these rows away."""
+    mask = clipsel.Mask.load(RELEASED / "mask-2-whitened.json")
+    means = np.array(list(mask.examples["vector"].means.values())).repeat(5, 0)
+    rows = means + np.linspace(0.02, 0.15, 60)[:, None] * scattered(60, 40)
+    assert clipsel.compare(rows, mask=mask).tally["unrelated"] == 3
 
 
 def test_vectors_1_keep_their_labels_and_model():
