@@ -1,6 +1,7 @@
 """Finding splits, classes and groups: one rule for every command."""
 
 import io
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -436,3 +437,15 @@ def test_a_listed_class_named_like_a_split_is_a_class(cli, tiny):
     Path("list.txt").write_text("\n".join(lines))
     found = cli("score", "list.txt", "--model", tiny, "--json").json
     assert found["overall"][0]["classes"] == ["car", "test"] and found["test"] is None
+
+
+@pytest.mark.parametrize("locked", ["set", "set/dog"])
+def test_a_folder_that_cannot_be_listed_is_a_skip(monkeypatch, locked):
+    def scandir(path, real=os.scandir):
+        if path == locked:
+            raise PermissionError(13, "Permission denied", path)
+        return real(path)
+
+    two_classes("set")
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert skips(queries("set")) == {locked: "Permission denied"}

@@ -346,3 +346,9 @@ def test_pictures_as_binary_views():
 def test_without_names_the_delimiter_is_the_one_that_parts_every_row_alike():
     write("t.tsv", "a;Why, though?\nb;Fine\n")
     assert rows(examples("t.tsv", label_column="1")[0]) == [("Why, though?", "a"), ("Fine", "b")]
+
+
+@pytest.mark.parametrize(("text", "label"), [("a\tx\t\nb\ty\t\n", "x"), ("a\t\nb\ty\n", "")])
+def test_an_empty_last_cell_of_a_table_without_a_header(text, label):
+    write("t.tsv", text)
+    assert rows(queries("t.tsv", label_column="2")) == [("a", label), ("b", "y")]

@@ -279,7 +279,7 @@ def _open_folder(root: str, base: Part, roles: Roles) -> Iterator[Part]:
     skips: dict[tuple[str, str], list[Skip]] = {place[:2]: [] for place in sorted(places.values())}
     for path, skip in listing.skipped.items():
         if os.path.abspath(path) not in listed:
-            skips[files.place(os.path.dirname(path))[:2]].append(skip)
+            skips.setdefault(files.place(os.path.dirname(path))[:2], []).append(skip)
     for (split, label), own in skips.items():
         part = base if base.is_class else replace(base, label=label, is_class=has_classes)
         yield replace(part, split=split, skipped=own)

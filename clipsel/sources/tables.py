@@ -180,7 +180,7 @@ class Roles:
             sure = sure or [name for name in header if name.endswith("file_name")]
         if self.files and not found.keys() & {"texts", "paths"}:
             sure = sure or [name for name in header if plain_name(name) == "id"]
-        rest = [name for name in header if name not in found.values()]
+        rest = [name for name in header if name and name not in found.values()]
         if contents and len(sure) == 1:
             found.pop("texts", None)
             found["paths"] = sure[0]

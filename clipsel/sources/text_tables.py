@@ -37,9 +37,9 @@ class Sheet:
         csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
         with open(path, encoding=encoding, errors="replace", newline="") as file:
             head = list(islice(file, _HEAD_ROWS))
-        if not "".join(head).strip():
+        if not (first := next(filter(str.strip, head), "")):
             raise InputError(f"{path} is empty: a table needs a header and rows")
-        if "\0" in head[0]:
+        if "\0" in first:
             raise InputError(f"{path} holds NUL bytes, so it is {not_text(encoding)}")
         usual, tried = "," if path.lower().endswith(".csv") else "\t", []
         for delimiter in ",;\t|":
@@ -112,8 +112,9 @@ def open_sheet(path: str, roles: Roles) -> Table:
         starts_with_path = roles.named.get("labels") != "1" and roles.named.get("paths", "1") == "1"
         if starts_with_path and "texts" not in roles.named and lists_paths(path, roles.encoding):
             return open_paths(path, roles)
-        if roles.by_number:
-            sheet.header, sheet.header_row = [str(n + 1) for n in range(len(sheet.header))], 0
+        if roles.by_number:  # a separator at the end of each row makes no column
+            numbers = [str(n + 1) for n in range(len(sheet.header))]
+            sheet.header, sheet.header_row = [*numbers[:-1], sheet.header[-1] and numbers[-1]], 0
     return _table(path, sheet.header, lambda: (row for _, row in sheet.rows()), roles)
 
 
