@@ -119,8 +119,8 @@ def test_two_ordinary_classes_keep_the_linear_rule():
     assert {mask.selections[0].rule for mask in masks} == {"linear"}
 
 
-def test_a_mask_holds_none_of_its_examples():
-    classes = crossed_clusters(0, 1.5)
+@pytest.mark.parametrize("classes", [crossed_clusters(0, 1.5), clouds(3, 7, 0.2)])
+def test_a_mask_holds_none_of_its_examples(classes):
     examples = examples_of({c: unit(r).astype("f4") for c, r in classes.items()})
     selection = fit_regression(examples.training, torch.arange(64), 0)
     rows = unit(np.concatenate(list(classes.values())))[:, selection.dimensions]

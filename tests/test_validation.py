@@ -11,6 +11,7 @@ from pytest import approx
 import clipsel
 from clipsel.fit.selector import _Search, tune
 from clipsel.fit.validation import fit_folds
+from clipsel.predict.statistics import wilson_interval
 from clipsel.results import Shorter
 from clipsel.settings import Settings
 from tests.helpers import cloud, clouds, examples_of, unit, views
@@ -74,6 +75,27 @@ def test_a_size_is_judged_against_the_best_so_far(monkeypatch):
     monkeypatch.setattr(_Search, "_smooth_accuracy", lambda _, plan: accuracies[plan.size])
     tuning = tune(examples_of(clouds(5, 8, width=512)), Settings())
     assert (tuning.plans[0].size, tuning.shorter) == (128, Shorter(64, 0.0014))
+
+
+def test_a_mask_that_fits_only_noise_separates_nothing():
+    found = [clipsel.score(clouds(2, 40, 0, 400, s), k=8).overall[0] for s in range(10)]
+    separations = [each.after.separation for each in found]
+    assert np.mean(separations) == approx(0, abs=3 * np.std(separations) / 10**0.5)
+
+
+def test_a_pair_among_many_classes_has_the_figures_of_its_own_rows():
+    scored = clipsel.score(*(cloud(label, 40, 2) for label in range(4)), k=16)
+    for pair in scored.results:
+        assert pair.after.separation > 1.5 * pair.random.separation > 0
+        assert pair.fitted.interval[0] == approx(
+            wilson_interval(pair.fitted.accuracy, 40)[0], abs=1e-5
+        )
+
+
+def test_a_mask_at_chance_hurts_where_all_dimensions_have_skill():
+    [found] = clipsel.score(clouds(2, 30, 0.17, 1000), k=1).overall
+    assert found.fitted.interval[0] < 0.5 < found.fitted_all.interval[0]
+    assert found.verdict == "hurts"
 
 
 def test_the_separation_is_that_of_the_size_that_the_mask_has():
