@@ -28,7 +28,6 @@ from open_clip.transform import PreprocessCfg, image_transform_v2, merge_preproc
 from PIL import Image
 from torch import Tensor
 from torch.func import functional_call
-from torch.overrides import TorchFunctionMode
 
 from clipsel.decoding import Preprocess
 from clipsel.decoding.pictures import model_windows
@@ -41,7 +40,6 @@ from clipsel.encoders.tokenizer import Template, Tokens
 from clipsel.errors import InputError, UnavailableError, needs_extra
 from clipsel.items import Modality, ModelId
 
-_RANDOM_FILLS = {"normal_", "uniform_", "kaiming_uniform_", "xavier_uniform_", "trunc_normal_"}
 _registry = threading.Lock()  # open_clip has one table of architectures for the whole process
 
 
@@ -89,7 +87,7 @@ class OpenClipModel:
             paths["hf_model_name"] = config.parent
         with (
             _registered(card, paths) as name,
-            _SkipRandomFills(),
+            torch.random.fork_rng([]),  # the weights are first drawn at random
             warnings.catch_warnings(action="ignore"),
         ):
             modules = open_clip.create_model(
@@ -228,15 +226,3 @@ def _registered(card: ModelCard, paths: dict[str, Path]) -> Iterator[str]:
 def _require_transformers() -> None:
     with needs_extra("transformers", "its text side"):
         import transformers  # noqa: F401
-
-
-class _SkipRandomFills(TorchFunctionMode):
-    """A strict load overwrites every parameter, so drawing them at random first is wasted."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        target = args[0] if args else kwargs.get("tensor")
-        is_fill = getattr(func, "__name__", "") in _RANDOM_FILLS
-        if is_fill and isinstance(target, torch.nn.Parameter):
-            return target
-        return func(*args, **kwargs)
