@@ -37,7 +37,7 @@ CREATE TABLE IF NOT EXISTS models (name TEXT PRIMARY KEY, card BLOB);
 """
 _SELECT_FILES = "SELECT * FROM files WHERE path IN"
 _LOCK_SECONDS = 10
-_KEYS_AT_ONCE, _ROWS_AT_ONCE = 512, 128  # an old SQLite takes 999 values
+_KEYS_AT_ONCE = 512  # an old SQLite takes 999 values
 _FILES_TO_A_THREAD, _MOST_HASHING_THREADS = 64, 4
 _SEAL_BYTES = 4
 _SETTLED_NANOSECONDS = 2 * 10**9  # a younger file could change again within its clock's tick
@@ -74,7 +74,7 @@ class Cache:
 
     def move_vectors(self, source: str, target: str, digests: Iterable[bytes]) -> None:
         query = "UPDATE OR REPLACE vectors SET space = ? WHERE space = ? AND digest = ?"
-        self._write([(query, (target, source, digest)) for digest in digests])
+        self._write(query, [(target, source, digest) for digest in digests])
 
     def file_digests(self, paths: Sequence[str]) -> list[bytes | OSError]:
         """A file is read only if its size, times or inode differ from when it was last read."""
@@ -177,19 +177,14 @@ class Cache:
             yield from self._read(f"{query} {_slots(part)}", *values, *part)
 
     def _store(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
-        """Write many rows in each statement, which takes a third less time."""
-        statements = []
-        for part in split(rows, _ROWS_AT_ONCE):
-            slots = ",".join([_slots(part[0])] * len(part))
-            statements.append((f"REPLACE INTO {table} VALUES {slots}", list(chain(*part))))
-        self._write(statements)
+        if rows:
+            self._write(f"REPLACE INTO {table} VALUES {_slots(rows[0])}", rows)
 
-    def _write(self, statements: Sequence[tuple[str, Sequence[Any]]]) -> None:
-        if statements and not self._failed:
+    def _write(self, query: str, rows: Sequence[Sequence[Any]]) -> None:
+        if rows and not self._failed:
             try:
                 with self._connection() as database:
-                    for query, values in statements:
-                        database.execute(query, values)
+                    database.executemany(query, rows)
             except (sqlite3.Error, OSError) as error:
                 self._go_on_without("write", error)
 

@@ -1,7 +1,6 @@
 """An encoder behind the cache: each content is embedded once."""
 
 import re
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -26,7 +25,6 @@ from clipsel.items import Modality
 from clipsel.settings import Precision, Settings
 
 _PIPELINE = 2  # raise it when decoding or an engine changes the vectors by more than rounding
-_GATHERING_SECONDS = 0.25
 _MARKER = re.compile("(start|end)_of_text", re.IGNORECASE)
 _SIGLIP_TOKENIZERS = "timm/"
 
@@ -93,7 +91,7 @@ class CachedEncoder:
         if not groups:
             return
         firsts, alone = [contents[places[0]] for _, places in groups], []
-        for outcomes in _gathered(self._encoder.encode(modality, firsts)):
+        for outcomes in self._encoder.encode(modality, firsts):
             settled: Outcomes = {}
             new = defaultdict(list)
             for index, outcome in outcomes.items():
@@ -109,23 +107,6 @@ class CachedEncoder:
                 self._cache.store_vectors(self.space(modality, device), vectors)
             yield settled
         yield from self._embed(modality, contents, alone)
-
-
-def _gathered(batches: Iterator[Outcomes]) -> Iterator[Outcomes]:
-    """Join batches that come in quick succession: each write to the cache has its price."""
-    waiting: Outcomes = {}
-    due = time.monotonic() + _GATHERING_SECONDS
-    try:
-        for outcomes in batches:
-            waiting |= outcomes
-            if time.monotonic() > due:
-                finished, waiting = waiting, {}
-                yield finished
-                due = time.monotonic() + _GATHERING_SECONDS
-    except (Exception, KeyboardInterrupt):
-        yield waiting  # a stopped run keeps all that it has finished
-        raise
-    yield waiting
 
 
 def _pipeline_1_ran_rightly(
