@@ -70,7 +70,6 @@ def blank_png(width, height, rows, bits=8):
 def test_each_format(kind):
     content = saved(PLAIN, kind) if kind == "TIFF" else saved(PLAIN, kind, quality=95)
     assert difference(content, PLAIN) < 4
-    assert as_seen(content).format == kind
 
 
 def test_netpbm_in_grey_bits_and_text():
@@ -199,11 +198,11 @@ def test_a_pil_image_is_seen_like_its_file_and_left_unchanged():
     image, untouched = (Image.open(io.BytesIO(content)) for _ in range(2))
     assert difference(image, PLAIN, draft=True) < 4
     small = as_seen(image, 30)
-    assert (small.image.size, small.full_size) == ((30, 20), (960, 640))
-    assert as_seen(content, 30)[1:] == small[1:] == ((960, 640), "JPEG")
+    assert (small.size, small.full_size) == ((30, 20), (960, 640))
+    assert as_seen(content, 30).size == small.size
     assert not Image.open(io.BytesIO(thumbnail(image, 30))).getexif()
     assert image.tobytes() == untouched.tobytes() and image.info == untouched.info
-    assert as_seen(PLAIN).image is not PLAIN
+    assert as_seen(PLAIN) is not PLAIN
 
 
 def test_other_colour_modes():

@@ -45,12 +45,6 @@ if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is under a 200-megapixel phone 
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
-class Seen(NamedTuple):
-    image: Image.Image  # the first frame, upright, in RGB or L
-    full_size: Size  # upright, before any shrinking
-    format: str  # Pillow's name, such as JPEG; empty for an image made in memory
-
-
 class Windows(NamedTuple):
     pixels: NDArray[np.uint8]  # [n, H, W, 3]
     cut: bool  # the picture is so long that there are gaps between its windows
@@ -66,32 +60,30 @@ def is_picture(path: str) -> bool:
 def model_windows(picture: Picture, preprocess: Preprocess, *, draft: bool) -> Windows:
     """Return what the model sees. With `draft`, a large picture is shrunk the quick way first."""
     least = DRAFT_FACTOR * max(preprocess.size) if draft else None
-    with _decoded(picture, least) as seen:
-        return _windows(seen.image, seen.full_size, preprocess, draft)
+    with _decoded(picture, least) as (image, full):
+        return _windows(image, full, preprocess, draft)
 
 
-def as_seen(picture: Picture, side: int | None = None) -> Seen:
+def as_seen(picture: Picture, side: int | None = None) -> Image.Image:
     """Return a new image without metadata, shrunk to fit a square of this side."""
-    with _decoded(picture, side) as seen:
-        size = seen.image.size
-        if side and max(size) > side:
-            width, height = (max(1, round(each * side / max(size))) for each in size)
-            size = width, height
-        image = seen.image.resize(size, reducing_gap=2)
-    image.info.clear()
-    return seen._replace(image=image)
+    with _decoded(picture, side) as (image, _):
+        factor = min(1, side / max(image.size)) if side else 1
+        width, height = (max(1, round(each * factor)) for each in image.size)
+        shown = image.resize((width, height), reducing_gap=2)
+    shown.info.clear()
+    return shown
 
 
 def plain(image: Image.Image) -> Image.Image:
     """Return the image loaded, upright and in RGB or L: itself, if it is all that already."""
-    with _decoded(image, None) as seen:
-        return seen.image
+    with _decoded(image, None) as (shown, _):
+        return shown
 
 
 def thumbnail(picture: Picture, side: int) -> bytes:
     """Return a small JPEG without the original's metadata."""
     jpeg = io.BytesIO()
-    as_seen(picture, side).image.save(jpeg, "JPEG", quality=80)
+    as_seen(picture, side).save(jpeg, "JPEG", quality=80)
     return jpeg.getvalue()
 
 
@@ -118,8 +110,11 @@ def opened(picture: Picture) -> Iterator[Image.Image]:
 
 
 @contextmanager
-def _decoded(picture: Picture, least_side: int | None) -> Iterator[Seen]:
-    """Decode a picture. The image may be the caller's own, so it is only to be read."""
+def _decoded(picture: Picture, least_side: int | None) -> Iterator[tuple[Image.Image, Size]]:
+    """Yield the first frame, upright and in RGB or L, and its size before any shrinking.
+
+    The image may be the caller's own, so it is only to be read.
+    """
     with opened(picture) as image:
         full, ours = image.size, image is not picture
         if image.width * image.height > MAX_PIXELS:
@@ -144,7 +139,7 @@ def _decoded(picture: Picture, least_side: int | None) -> Iterator[Seen]:
                 full = upright.size
             elif upright.size != stored:
                 full = full[1], full[0]
-            yield Seen(_flattened(upright), full, image.format or "")
+            yield _flattened(upright), full
 
 
 def is_long(full: Size, preprocess: Preprocess) -> bool:

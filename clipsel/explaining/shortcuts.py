@@ -164,7 +164,7 @@ def _pixel_traits(items: Sequence[Item], headers: Sequence[_Header]) -> list[Tra
 
 def _measured(item: Item, side: int) -> tuple[float, float, float, float]:
     try:
-        image = as_seen(item.path or item.picture, side).image
+        image = as_seen(item.path or item.picture, side)
     except Unreadable:
         return np.nan, np.nan, np.nan, np.nan
     tones = np.asarray(image.convert("L"), np.float32)  # [H, W]
