@@ -10,8 +10,7 @@ from PIL import Image
 
 from benchmarks.common import print_table
 from benchmarks.timing import CLIPSEL, run, scratch
-from clipsel.encoders.cache import Cache
-from clipsel.encoders.cached import CachedEncoder
+from clipsel.encoders.cache import Cache, CachedEncoder
 from clipsel.encoders.encoder import Encoded, digest_of
 from clipsel.items import unit_rows
 from clipsel.settings import DEFAULT_MODEL, Settings

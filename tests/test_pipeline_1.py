@@ -98,7 +98,7 @@ def test_only_right_texts_are_served(tiny):
 def test_no_vector_of_a_model_that_may_have_loaded_wrongly(
     tiny, tokenizer, other_activation, expected
 ):
-    from clipsel.encoders.cached import CachedEncoder
+    from clipsel.encoders.cache import CachedEncoder
     from clipsel.settings import Settings
 
     class Refusing:

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
 
-from clipsel.encoders.cache import Cache
-from clipsel.encoders.cached import CachedEncoder
+from clipsel.encoders.cache import Cache, CachedEncoder
 from clipsel.encoders.encoder import Encoder, ItemEncoder, ModelCard, canonical_name, local_folder
 from clipsel.encoders.engines import LocalEncoder, locate
 from clipsel.errors import ClipselError, InputError
