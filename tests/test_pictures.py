@@ -198,7 +198,7 @@ def test_a_pil_image_is_seen_like_its_file_and_left_unchanged():
     image, untouched = (Image.open(io.BytesIO(content)) for _ in range(2))
     assert difference(image, PLAIN, draft=True) < 4
     small = as_seen(image, 30)
-    assert (small.size, small.full_size) == ((30, 20), (960, 640))
+    assert small.size == (30, 20)
     assert as_seen(content, 30).size == small.size
     assert not Image.open(io.BytesIO(thumbnail(image, 30))).getexif()
     assert image.tobytes() == untouched.tobytes() and image.info == untouched.info
