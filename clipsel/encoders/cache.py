@@ -331,7 +331,7 @@ def _pipeline_1_saw_rightly(
         return whole and not _MARKER.search(repaired(content))
     with suppress(Unreadable):
         digest, picture = read_picture(content)
-        if preprocess and isinstance(picture, bytes) and digest in (b"", stored.digest):
+        if preprocess and isinstance(picture, bytes) and digest == stored.digest:
             return _is_ordinary(picture, preprocess)
     return False
 

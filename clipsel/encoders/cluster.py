@@ -1,7 +1,6 @@
 """This encoder runs on Ray Data. Files are read on the driver's node; workers get their bytes."""
 
 import logging
-import math
 import os
 import pickle
 import socket
@@ -16,18 +15,18 @@ from msgspec.structs import replace
 
 from clipsel.encoders import hub
 from clipsel.encoders.cache import Cache
-from clipsel.encoders.encoder import Content, Encoded, ModelCard, Outcomes, read_picture
+from clipsel.encoders.encoder import Content, ModelCard, Outcomes
 from clipsel.encoders.engines import LocalEncoder, with_weights
-from clipsel.errors import InputError, UnavailableError, Unreadable, cause, needs_extra
+from clipsel.errors import InputError, UnavailableError, cause, needs_extra
 from clipsel.files import replacing
-from clipsel.items import Modality
+from clipsel.items import Modality, split
 from clipsel.log import RunLog
 from clipsel.settings import Settings
 
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 with needs_extra("ray", "--ray"):
     import ray
-    import ray.data
+    from ray.data import ActorPoolStrategy, TaskPoolStrategy
 
 _TASK_ITEMS = {"image": 32, "text": 256}
 _GPU_TASK_FACTOR = 8
@@ -61,40 +60,30 @@ class RayEncoder:
                 _log.warning("Waiting for the Ray cluster to start a worker node.")
             on_gpu = pool.device == "cuda"
             task_items = _TASK_ITEMS[modality] * (_GPU_TASK_FACTOR if on_gpu else 1)
-            tasks = math.ceil(len(contents) / task_items)
-            rows = [
-                {"row": pickle.dumps((place, _sendable(content)))}
-                for place, content in enumerate(contents)
-            ]
+            parts = split(list(enumerate(map(_sendable, contents))), task_items)
+            tasks = [{"task": pickle.dumps(part)} for part in parts]
             files = {
                 name: ray.put(np.memmap(path, mode="r").view(np.ndarray))
                 for name, path in _model_files(self.card, modality).items()
             }
             settings = replace(self.settings, device=pool.device)
             here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+            readers = TaskPoolStrategy(size=min(len(tasks), 2))
+            first = min(len(tasks), pool.size or 1)
             results = (
-                ray.data.from_items(rows, override_num_blocks=tasks)
-                .map_batches(
-                    _read_files,
-                    batch_size=None,
-                    num_cpus=0,
-                    label_selector=here,
-                    compute=ray.data.TaskPoolStrategy(size=2),
-                )
-                .map_batches(
+                ray.data.from_items(tasks, override_num_blocks=len(tasks))
+                .map(_read_files, num_cpus=0, label_selector=here, compute=readers)
+                .map(
                     _Worker,
-                    batch_size=None,
                     fn_constructor_args=(self.card, files, settings, modality, pool.cpus),
-                    compute=ray.data.ActorPoolStrategy(
-                        min_size=1, initial_size=min(tasks, pool.size or 1), max_size=tasks
-                    ),
+                    compute=ActorPoolStrategy(min_size=1, initial_size=first, max_size=len(tasks)),
                     num_cpus=pool.cpus,
                     num_gpus=int(on_gpu),
                     max_task_retries=_RETRIES,
                 )
             )
-            for batch in results.iter_batches(batch_size=None):
-                yield from map(pickle.loads, batch["result"])
+            for row in results.iter_rows():
+                yield pickle.loads(row["result"])
 
 
 def _nodes() -> tuple[list[Resources], list[Resources]]:
@@ -137,15 +126,15 @@ def _sendable(content: Content) -> Content:
     return content if isinstance(content, bytes | str) else content.copy()  # without its decoder
 
 
-def _read_files(batch: dict[str, Any]) -> dict[str, Any]:
-    """Read each content, with its digest if it was a file, or say why it is missing."""
+def _read_files(row: dict[str, bytes]) -> dict[str, bytes]:
+    """Put each file's bytes in the place of its path, or say why they are missing."""
     read, unread = {}, {}
-    for place, content in map(pickle.loads, batch["row"]):
+    for place, content in pickle.loads(row["task"]):
         try:
-            read[place] = (b"", content) if isinstance(content, str) else read_picture(content)
-        except Unreadable as error:
-            unread[place] = str(error)
-    return {"task": [pickle.dumps((read, unread))]}
+            read[place] = content.read_bytes() if isinstance(content, Path) else content
+        except OSError as error:
+            unread[place] = cause(error)
+    return {"task": pickle.dumps((read, unread))}
 
 
 class _Worker:
@@ -174,17 +163,12 @@ class _Worker:
         self._encoder = LocalEncoder(card, settings, RunLog(), threads=max(1, cpus))
         self._modality = modality
 
-    def __call__(self, batch: dict[str, Any]) -> dict[str, Any]:
-        outcomes: Outcomes = {}
-        for read, unread in map(pickle.loads, batch["task"]):
-            outcomes |= unread
-            places, contents = list(read), [content for _, content in read.values()]
-            for found in self._encoder.encode(self._modality, contents):
-                for index, outcome in found.items():
-                    if isinstance(outcome, Encoded):
-                        outcome = replace(outcome, digest=read[places[index]][0])
-                    outcomes[places[index]] = outcome
-        return {"result": [pickle.dumps(outcomes)]}
+    def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
+        read, outcomes = pickle.loads(row["task"])
+        places = list(read)
+        for found in self._encoder.encode(self._modality, list(read.values())):
+            outcomes |= {places[index]: outcome for index, outcome in found.items()}
+        return {"result": pickle.dumps(outcomes)}
 
 
 @contextmanager

@@ -150,11 +150,9 @@ def digest_of(content: "bytes | Image | str") -> bytes:
 
 
 def read_picture(content: "Path | bytes | Image") -> "tuple[bytes, bytes | Image]":
-    """Return a digest, which is empty unless a file was read, and the picture in memory."""
-    if not isinstance(content, Path):
-        return b"", content
+    """Return the picture in memory, after the digest of its bytes if it has any."""
     try:
-        picture = content.read_bytes()
+        picture = content.read_bytes() if isinstance(content, Path) else content
     except OSError as error:
         raise Unreadable(cause(error)) from error
-    return digest_of(picture), picture
+    return digest_of(picture) if isinstance(picture, bytes) else b"", picture

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,19 +22,9 @@ _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBac
 _one_at_a_time = threading.Lock()  # torch's switches hold for the whole process
 
 
-class TorchModel(Protocol):
-    """A Network, or open_clip's own modules."""
-
-    causal: bool
-
-    def to(self, target: torch.device) -> "TorchModel": ...
-
-    def features(self, batch: Tensor, *, half: bool) -> Tensor: ...
-
-
 class TorchTower(Tower):
-    def __init__(self, model: TorchModel, folder: Path, device: str, *, lossy: bool) -> None:
-        """With `lossy`, the model runs in half precision."""
+    def __init__(self, model: Any, folder: Path, device: str, *, lossy: bool) -> None:
+        """The model is a Network or a loaded one. With `lossy`, it runs in half precision."""
         super().__init__(folder, draft=lossy)
         self._half = lossy
         limit_torch_threads()

@@ -72,7 +72,7 @@ class Inputs(NamedTuple):
     """A batch of N items, with their W windows in order."""
 
     places: list[int]  # [N], among the contents that were asked for
-    digests: list[bytes]  # [N], empty unless the item was read from a file
+    digests: list[bytes]  # [N], empty but for a picture's bytes
     cut: list[bool]  # [N]
     counts: Indices  # [N], of windows
     windows: NDArray[Any]  # pixels [W, height, width, 3], or token ids [W, L]
