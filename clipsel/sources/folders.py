@@ -95,9 +95,11 @@ class Listing:
         self.skipped[path] = Skip(printable_path(path), reason, "", harmless)
 
     def _walk(self) -> Iterator[str]:
+        def failed(error: OSError) -> None:
+            self.skip(error.filename, cause(error))
+
         top, seen = PurePath(os.path.realpath(self.root)), set[PurePath]()
-        walk = os.walk(self.root, True, lambda error: self.skip(error.filename, cause(error)), True)
-        for folder, subfolders, names in walk:
+        for folder, subfolders, names in os.walk(self.root, onerror=failed, followlinks=True):
             yield from (os.path.join(folder, n) for n in names if not _CLUTTER.fullmatch(n))
             for name in sorted(subfolders):
                 real = PurePath(os.path.realpath(path := os.path.join(folder, name)))
@@ -105,7 +107,7 @@ class Listing:
                 is_walked = os.path.islink(path) and real.is_relative_to(top) and not is_hidden
                 if _CLUTTER.fullmatch(name):
                     subfolders.remove(name)
-                elif real in seen or is_walked or top.is_relative_to(real):
+                elif real in seen or is_walked or top.is_relative_to(real):  # or a link upward
                     self.skip(path, "a link back into its own folders", harmless=True)
                     subfolders.remove(name)
                 else:

@@ -26,30 +26,20 @@ CHUNK_ROWS = 8192  # of texts or paths
 Columns = dict[str, NDArray[Any]]
 Row = TypeVar("Row")
 
-# The first of a role's best names wins. Another name counts if it is the only one there.
-_BEST_NAMES = {
-    "embeddings": "embeddings embedding",
-    "texts": "text",
-    "paths": "path file_name",
-    "items": "items id",
-    "labels": "labels label",
-    "groups": "groups group group_id",
-    "splits": "splits split",
-}
-_OTHER_NAMES = {
-    "embeddings": "vector vectors vec emb features",
-    "texts": "texts sentence message utterance review tweet query question content caption",
-    "paths": "image img picture image_path file_path filepath filename file image_file_name "
-    "image_name image_id",
-    "labels": "class class_name category intent target",
-}
-_FLAGS = {
-    "embeddings": "vector_column",
-    "texts": "text_column",
-    "paths": "path_column",
-    "items": "id_column",
-    "labels": "label_column",
-    "groups": "group_column",
+_TEXT_NAMES = "texts sentence message utterance review tweet query question content caption"
+_PATH_NAMES = (
+    "image img picture file filename filepath file_path image_path image_name image_file_name "
+    "image_id"
+)
+# For each role: its flag, the names of which the first wins, and those that count if alone.
+_ROLES = {
+    "embeddings": ("vector_column", "embeddings embedding", "vector vectors vec emb features"),
+    "texts": ("text_column", "text", _TEXT_NAMES),
+    "paths": ("path_column", "path file_name", _PATH_NAMES),
+    "items": ("id_column", "items id", ""),
+    "labels": ("label_column", "labels label", "class class_name category intent target"),
+    "groups": ("group_column", "groups group group_id", ""),
+    "splits": ("", "splits split", ""),
 }
 ABOUT_ROWS = ("labels", "groups", "splits")
 _CHUNK_VALUES = 2**22
@@ -137,7 +127,7 @@ class Roles:
 
     @property
     def named(self) -> dict[str, str]:
-        flags = {role: getattr(self.settings, flag) for role, flag in _FLAGS.items()}
+        flags = {role: getattr(self.settings, flag, None) for role, (flag, *_) in _ROLES.items()}
         return {role: name for role, name in flags.items() if name is not None}
 
     @property
@@ -154,7 +144,7 @@ class Roles:
         return ENCODING if codecs.lookup(name).name == "utf-8" else name
 
     def known_names(self) -> set[str]:
-        plain = " ".join([*_BEST_NAMES.values(), *_OTHER_NAMES.values()])
+        plain = " ".join(f"{best} {others}" for _, best, others in _ROLES.values())
         return {*plain.split(), *map(plain_name, self.named.values())}
 
     def of_export(self, header: Sequence[str], own: dict[str, str]) -> dict[str, str]:
@@ -215,9 +205,10 @@ class Roles:
 
 
 def _plain_choices(role: str, header: list[str]) -> list[str]:
-    best = [n for each in _BEST_NAMES[role].split() for n in header if plain_name(n) == each]
-    others = [name for name in header if plain_name(name) in _OTHER_NAMES.get(role, "").split()]
-    return best or (others if len(others) == 1 else [])
+    _, winning, others = map(str.split, _ROLES[role])
+    best = [name for each in winning for name in header if plain_name(name) == each]
+    possible = [name for name in header if plain_name(name) in others]
+    return best or (possible if len(possible) == 1 else [])
 
 
 def _version_of(path: str | None) -> tuple[int, int, int] | None:
