@@ -33,13 +33,13 @@ EXAMPLES, PAGES, LARGEST_PILE, SMALLEST_SET = 8, 3, 5000, 1000
 STRENGTHS = (0.003, 0.03, 0.3)  # the peer is shown at the one that does best on each set
 
 
-def piles(labels, wanted_classes, count, random):
+def piles(labels, wanted_classes, count, random, shares):
     """Yield a class, its examples' rows and a pile's rows."""
     for name in np.resize(random.permutation(wanted_classes), count):
         own, rest = (
             random.permutation(np.flatnonzero(m)) for m in (labels == name, labels != name)
         )
-        odds = (share := random.uniform(0.01, 0.03)) / (1 - share)
+        odds = (share := random.uniform(*shares)) / (1 - share)
         wanted = own[EXAMPLES:][: int(min(len(rest), LARGEST_PILE) * odds)]
         rows = np.concatenate([wanted, rest[: int(len(wanted) / odds)]])
         yield name, own[:EXAMPLES], random.permutation(rows)
@@ -129,7 +129,7 @@ def measure(source, arguments):
     background = None if modality == "text" else background_vectors(space)
     random, columns = np.random.default_rng(arguments.seed), defaultdict(list)
     classes = [c for c in np.unique(labels) if c not in arguments.skip and sum(labels == c) >= 30]
-    for name, examples, rows in piles(labels, classes, arguments.piles, random):
+    for name, examples, rows in piles(labels, classes, arguments.piles, random, arguments.shares):
         word = name.replace("_", " ")
         words = word_vectors([word], modality, space)[0], background
         prompt = Item(
@@ -207,6 +207,7 @@ if __name__ == "__main__":
     parser.add_argument("sources", nargs="*", type=Path, help="each a labelled data set")
     parser.add_argument("--skip", nargs="*", default=[], help="classes that are never wanted")
     parser.add_argument("--piles", type=int, default=50)
+    parser.add_argument("--shares", nargs=2, type=float, default=[0.01, 0.03], help="of the wanted")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--model")
     parser.add_argument("--speed", nargs="*", type=int, default=[], metavar="ROWS")

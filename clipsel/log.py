@@ -22,17 +22,15 @@ class Reading(Struct, frozen=True):
     columns: list[str]  # of tables: those that were used
 
     def __str__(self) -> str:
-        def told(what: str, count: int, splits: list[str]) -> str:
-            return f"{count:,} {what}" + (f" ({', '.join(splits)})" if splits else "")
-
-        shares = [
-            told("fitted on", self.fitted, self.fitted_splits),
-            told("tested on", self.tested, self.tested_splits),
-            told("left out", self.left_out, self.left_out_splits),
+        uses = [
+            (f"{self.fitted:,} fitted on", self.fitted_splits),
+            (f"{self.tested:,} tested on", self.tested_splits),
+            (f"{self.left_out:,} left out", self.left_out_splits),
         ]
+        told = [f"{use} ({', '.join(splits)})" if splits else use for use, splits in uses]
         columns = f" Columns: {', '.join(self.columns)}." if self.columns else ""
         total = self.fitted + self.tested + self.left_out
-        return f"Read {total:,} items: {', '.join(shares[not self.fitted :])}.{columns}"
+        return f"Read {total:,} items: {', '.join(told if self.fitted else told[1:])}.{columns}"
 
 
 class RunLog:

@@ -121,7 +121,7 @@ class Settings(Struct, frozen=True):
     max_drop: Annotated[
         _Share | None, "How far accuracy and mean F1 may lie under the baseline's."
     ] = None
-    expect: Annotated[str | None, "The class that every answer must be.", "CLASS"] = None
+    expect: Annotated[str | None, "The class of every answer, or unrelated.", "CLASS"] = None
     alpha: Annotated[float, Meta(ge=0.0001, lt=1), "The false-alarm rate."] = 0.01
     min_effect: Annotated[_Size, "Ignore a change whose effect is smaller."] = 0.0
 

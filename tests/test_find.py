@@ -285,6 +285,16 @@ def test_a_pile_of_many_blocks_gives_the_same(truth, monkeypatch):
     assert [each.item for each in in_many.matches] == [each.item for each in in_one.matches]
 
 
+@pytest.mark.parametrize("wanted", [60, 1500])
+def test_ranking_only_the_best_again_finds_the_same(wanted, monkeypatch):
+    rows, truth, examples = made_up(size=5000, wanted=wanted, gap=4.5)
+    session = session_of(rows, examples)
+    _, usual = answered(session, truth, 3)
+    monkeypatch.setattr(search, "_LEAST_RANKED_AGAIN", len(rows))
+    whole = search.Search(session.pile, 0.0, session.answers()).probabilities >= 0.5
+    assert f1_score(whole, usual) > 0.98
+
+
 def test_pictures_are_copied_and_shown(cli, tiny):
     picture_folder("pile", (30, 30, 220), 30)
     picture_folder("pile", (220, 30, 30), 4, first=30)
