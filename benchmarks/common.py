@@ -51,7 +51,7 @@ def load_splits(folder, **options):
 
 def _by_class(dataset, settings):
     log = RunLog()
-    space = EmbeddingSpace.of(dataset.origins, settings, log, embeds=dataset.needs_encoder)
+    space = EmbeddingSpace(dataset.origins, settings, log, embeds=dataset.needs_encoder)
     batch = Batch.join(list(read_batches(dataset, space, log)))
     return {label: part.vectors for label, part in batch.split_by("label")}
 

@@ -42,7 +42,7 @@ SIDE = 30
 class Bench:
     def __init__(self, trials):
         self.trials, self.random = trials, np.random.default_rng(0)
-        self.space = EmbeddingSpace.of([], Settings(), RunLog(), embeds=True)
+        self.space = EmbeddingSpace([], Settings(), RunLog(), embeds=True)
         self.vocabulary = load_vocabulary(self.space)
 
     def embedded(self, paths):

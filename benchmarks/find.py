@@ -121,7 +121,7 @@ def measure(source, arguments):
     export = clipsel.embed(source, model=arguments.model)
     vectors, labels = export.batch.vectors, np.array([item.label for item in export.batch.items])
     origin = Origin(source.name, export.model, vectors.shape[1])
-    space = EmbeddingSpace.of([origin], Settings(), RunLog(), embeds=True)
+    space = EmbeddingSpace([origin], Settings(), RunLog(), embeds=True)
     if len(labels) < SMALLEST_SET:
         print(f"{source} is too small to draw piles from: it takes {SMALLEST_SET:,} items.")
         return {}
@@ -135,7 +135,7 @@ def measure(source, arguments):
         prompt = Item(
             word, "", "text", text=word if background is None else f"a photo of a {word}."
         )
-        [plain] = space.encoder.encode([prompt], RunLog())
+        [plain] = space.encode([prompt], RunLog())
         given = vectors[rows], labels[rows] == name, vectors[examples], words, plain.vector
         for key, value in trial(*given, random).items():
             columns[key].append(value)

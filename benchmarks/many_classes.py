@@ -48,7 +48,7 @@ def default_trial(splits, examples, seed):
 def words_trial(splits, examples, seed):
     logging.disable()
     train, test, truth = draw(splits, examples, seed)
-    space = EmbeddingSpace.of([], Settings(), RunLog(), embeds=True)
+    space = EmbeddingSpace([], Settings(), RunLog(), embeds=True)
     words = unit_rows(word_vectors([name.replace("_", " ") for name in train], "image", space))
     gda, zero_shot = gda_scores(*common.stacked(train.values()), test), 100 * test @ words.T
     found = clipsel.compare(test, examples=train, label_names=True, model=DEFAULT_MODEL, seed=seed)

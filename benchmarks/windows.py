@@ -62,7 +62,7 @@ def main():
     paths = [path for each in classes for path in sorted(each.iterdir())[: arguments.per_class]]
     subjects, labels = list(map(square, paths)), np.array([path.parent.name for path in paths])
     others = list(map(square, sorted(arguments.others.glob("*/*"))))
-    encoder = EmbeddingSpace.of([], Settings(), RunLog(), embeds=True).encoder
+    encoder = EmbeddingSpace([], Settings(), RunLog(), embeds=True)
 
     alone = embed(encoder, subjects)
     print(f"The {len(paths)} photos alone: {accuracy(alone, alone, labels)}")

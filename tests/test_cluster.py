@@ -157,10 +157,8 @@ def test_a_sentence_model(site):
 def test_pictures_in_memory(job):
     scene().save("one.png")
     pictures = Image.open("one.png"), Path("one.png").read_bytes()
-    space = EmbeddingSpace.of([], Settings(model=job[2], ray=ADDRESS), RunLog(), embeds=True)
-    found = space.encoder.encode(
-        [Item("", "", "image", picture=each) for each in pictures], RunLog()
-    )
+    space = EmbeddingSpace([], Settings(model=job[2], ray=ADDRESS), RunLog(), embeds=True)
+    found = space.encode([Item("", "", "image", picture=each) for each in pictures], RunLog())
     assert clipsel.cache_info().vectors == 2
     [expected] = stock_vectors(job[2], ["one.png"])
     assert min(each.vector @ expected for each in found) > 0.998

@@ -21,7 +21,7 @@ from tests.helpers import scene
 
 
 def encoder_of(model, **options):
-    return EmbeddingSpace.of([], Settings(model=model), RunLog(), embeds=True, **options).encoder
+    return EmbeddingSpace([], Settings(model=model), RunLog(), embeds=True, **options)
 
 
 def vectors(encoder, pictures):

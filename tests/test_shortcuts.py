@@ -146,7 +146,7 @@ def test_drift_says_what_the_new_pictures_are():
 
 @pytest.mark.real_model
 def test_the_real_model_names_the_subject_and_a_stamp():
-    space = EmbeddingSpace.of([], Settings(), RunLog(), embeds=True)
+    space = EmbeddingSpace([], Settings(), RunLog(), embeds=True)
     vocabulary, paths = load_vocabulary(space), sorted(SAMPLES.glob("pets/*/*.png"))
     items = [Item(str(path), path.parent.name, "image", str(path)) for path in paths]
     batch, groups = Batch.join(list(embed_items(items, space, RunLog()))), np.arange(len(items))

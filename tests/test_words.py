@@ -180,7 +180,7 @@ def test_the_built_in_words_are_tidy_and_do_not_say_who_a_person_is():
 
 def test_the_vocabulary_is_the_models_own_and_is_cached(tiny, monkeypatch):
     def loaded():
-        space = EmbeddingSpace.of([], Settings(model=tiny, precision="fp32"), RunLog(), embeds=True)
+        space = EmbeddingSpace([], Settings(model=tiny, precision="fp32"), RunLog(), embeds=True)
         return load_vocabulary(space, ["cat"])
 
     first = loaded()
@@ -193,7 +193,7 @@ def test_the_vocabulary_is_the_models_own_and_is_cached(tiny, monkeypatch):
 
 
 def test_vectors_of_no_known_model_say_what_is_needed():
-    space = EmbeddingSpace.of([Origin("a.npy", None, 64)], Settings(), RunLog(), embeds=False)
+    space = EmbeddingSpace([Origin("a.npy", None, 64)], Settings(), RunLog(), embeds=False)
     with pytest.raises(InputError, match="--model"):
         load_vocabulary(space)
 

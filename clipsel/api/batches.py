@@ -29,7 +29,7 @@ def embed_items(
 ) -> Iterator[Batch]:
     """Embed the items, and log those that fail. A skip that is passed on overtakes no item."""
     items = [entry for entry in entries if isinstance(entry, Item)]
-    outcomes = iter(space.encoder.encode(items, log) if items else ())
+    outcomes = iter(space.encode(items, log) if items else ())
     kept: list[Item] = []
     vectors: list[Vectors] = []
     for entry in entries:

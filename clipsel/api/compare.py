@@ -167,16 +167,16 @@ def _grounds(
     if mask is not None:
         mask = load_mask(mask)
         embeds = answerable(asked, mask.examples).needs_encoder
-        space = EmbeddingSpace.of([mask.origin, *asked.origins], settings, log, embeds=embeds)
+        space = EmbeddingSpace([mask.origin, *asked.origins], settings, log, embeds=embeds)
         return Answerer(predictors_of(mask), settings, mask.shares), "mask", space, []
     if taught is None:
         words = words_alone(labels)
-        space = EmbeddingSpace.of(asked.origins, settings, log, embeds=True)
+        space = EmbeddingSpace(asked.origins, settings, log, embeds=True)
         return Answerer(_predictors_by_words(words, space), settings), "labels", space, []
 
     taught, words = usable(taught, 1), words_by_class(labels, taught.classes, settings)
     embeds = taught.needs_encoder or asked.needs_encoder or bool(words)
-    space = EmbeddingSpace.of([*taught.origins, *asked.origins], settings, log, embeds=embeds)
+    space = EmbeddingSpace([*taught.origins, *asked.origins], settings, log, embeds=embeds)
     from clipsel.fit.masks import fit_few, fit_mask  # this imports torch
 
     modalities = read_examples(taught, words, 1, space, log)

@@ -57,7 +57,7 @@ def drift(
     origins += [origin for side in sides for origin in side.origins]
     log = RunLog(progress, strict=settings.strict)
     embeds = any(side.needs_encoder for side in sides)
-    space = EmbeddingSpace.of(origins, settings, log, embeds=embeds)
+    space = EmbeddingSpace(origins, settings, log, embeds=embeds)
 
     # These import torch, which takes seconds: so only once the request is known to be good.
     from clipsel.explaining.words import describe_change

@@ -79,7 +79,7 @@ def _answer(
     if only is not None:
         dataset = dataset.without({kind: "not shared" for kind in MODALITIES if kind not in only})
     dataset = answerable(dataset, mask.examples)
-    space = EmbeddingSpace.of(
+    space = EmbeddingSpace(
         [mask.origin, *dataset.origins], settings, log, embeds=dataset.needs_encoder
     )
     batches = read_batches(dataset, space, log)

@@ -39,7 +39,7 @@ def explain(
         raise InputError("--words is empty: give a word or phrase")
     dataset = usable(open_examples(sources, settings)[0], LEAST_EXAMPLES)
     log = RunLog(progress, strict=settings.strict)
-    space = EmbeddingSpace.of(dataset.origins, settings, log, embeds=dataset.needs_encoder)
+    space = EmbeddingSpace(dataset.origins, settings, log, embeds=dataset.needs_encoder)
 
     # These import torch, which takes seconds: so only once the request is known to be good.
     from clipsel.explaining.shortcuts import find_shortcuts

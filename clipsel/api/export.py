@@ -48,7 +48,7 @@ def embed(
     _check_output(output, opened, settings.config)
     log = RunLog(progress, strict=settings.strict)
     embeds = opened.needs_encoder or not opened.origins
-    space = EmbeddingSpace.of(opened.origins, settings, log, embeds=embeds)
+    space = EmbeddingSpace(opened.origins, settings, log, embeds=embeds)
     chunks = map(_as_columns, read_batches(opened, space, log))
     return _export(chunks, output, space, space.model)
 
@@ -82,7 +82,7 @@ def apply(
     log = RunLog(progress, strict=settings.strict)
     mask = load_mask(mask)
     selection = _selection(mask, pair, settings)
-    space = EmbeddingSpace.of([mask.origin, *opened.origins], settings, log, embeds=False)
+    space = EmbeddingSpace([mask.origin, *opened.origins], settings, log, embeds=False)
     # Cut vectors get an identity of their own, so that no mask takes them for whole ones.
     base, kept = mask.model or ModelId("bare vectors", ""), selection.dimensions
     model = ModelId(f"{base.name}, masked", digest_of(f"{base.fingerprint}{kept}".encode()).hex())

@@ -104,7 +104,7 @@ def find(
 
     log = RunLog(progress, strict=settings.strict)
     embeds = bool(words) or any(each.needs_encoder for each in datasets)
-    space = EmbeddingSpace.of(
+    space = EmbeddingSpace(
         [o for each in datasets for o in each.origins], settings, log, embeds=embeds
     )
     stems = [Path(each).stem for each in sources if isinstance(each, str | Path)]

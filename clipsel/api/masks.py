@@ -50,7 +50,7 @@ class Classifier:
         self._settings = settings
         self._answerer = Answerer(predictors_of(mask), settings, mask.shares)
         self.shares = self._answerer.named_shares()  # None: probabilities take the classes as even
-        self._space = EmbeddingSpace.of(
+        self._space = EmbeddingSpace(
             [mask.origin], settings, RunLog(), embeds=False, remember=False
         )
 

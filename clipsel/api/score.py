@@ -83,7 +83,7 @@ def score(
     datasets = [training, testing] if testing else [training]
     log = RunLog(progress, strict=settings.strict)
     embeds = bool(words) or any(each.needs_encoder for each in datasets)
-    space = EmbeddingSpace.of(
+    space = EmbeddingSpace(
         [o for each in datasets for o in each.origins], settings, log, embeds=embeds
     )
 

@@ -2,16 +2,26 @@
 
 import logging
 import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Self
+from functools import cached_property
 
 from clipsel.encoders.cache import Cache, CachedEncoder
-from clipsel.encoders.encoder import Encoder, ItemEncoder, ModelCard, canonical_name, local_folder
+from clipsel.encoders.encoder import (
+    Content,
+    Encoded,
+    Encoder,
+    ModelCard,
+    Outcomes,
+    canonical_name,
+    content_of,
+    local_folder,
+)
 from clipsel.encoders.engines import LocalEncoder, locate
-from clipsel.errors import ClipselError, InputError
+from clipsel.errors import ClipselError, InputError, Unreadable
 from clipsel.hardware import resolve_device
-from clipsel.items import ModelId, Origin
+from clipsel.items import Item, Modality, ModelId, Origin
 from clipsel.log import RunLog
 from clipsel.results import CacheInfo
 from clipsel.settings import DEFAULT_MODEL, Settings
@@ -23,27 +33,18 @@ class EmbeddingSpace:
     """The embedding space of a run, with the encoder that adds new items to it."""
 
     def __init__(
-        self, origins: Sequence[Origin], settings: Settings, log: RunLog, *, remember: bool = True
-    ) -> None:
-        self.origins = origins  # they agree
-        self.settings, self.log, self._remember = settings, log, remember
-        self._encoder: ItemEncoder | None = None
-        self._opening = threading.Lock()
-
-    @classmethod
-    def of(
-        cls,
+        self,
         origins: Sequence[Origin],
         settings: Settings,
         log: RunLog,
         *,
         embeds: bool,
         remember: bool = True,
-    ) -> Self:
+    ) -> None:
         """Refuse vectors of two models, before the slow work.
 
         `embeds`: some items have no vector yet. Without `remember`, nothing about the items is
-        cached, and threads may share the encoder.
+        cached, and threads may share the space.
         """
         if settings.device.startswith("cuda") and not settings.ray:
             resolve_device(settings.device)
@@ -56,7 +57,9 @@ class EmbeddingSpace:
                 _notes.warning(
                     "The vectors do not say their model: taking them to be from %s.", card.id.name
                 )
-        return cls(origins, settings, log, remember=remember)
+        self.origins, self.width = origins, origins[0].width
+        self.settings, self.log, self._remember = settings, log, remember
+        self._opening = threading.Lock()
 
     @property
     def model(self) -> ModelId | None:
@@ -66,18 +69,32 @@ class EmbeddingSpace:
             return None
         return next(filter(None, models), None)
 
-    @property
-    def width(self) -> int:
-        return self.origins[0].width
-
-    @property
-    def encoder(self) -> ItemEncoder:
+    def encode(self, items: Sequence[Item], log: RunLog) -> list[Encoded | str]:
+        """Return each item's vector, or why it has none."""
         with self._opening:
-            if self._encoder is None:
-                self._encoder = self._open_encoder()
-            return self._encoder
+            encoder, card = self._encoder
+        found: Outcomes = {}
+        contents: dict[Modality, dict[int, Content]] = defaultdict(dict)
+        for place, item in enumerate(items):
+            if item.modality == "image" and card.preprocess is None:
+                raise InputError(
+                    f"{item.name} is a picture, and model {card.id.name} reads only texts: "
+                    "use --model fast or accurate, or leave the pictures out"
+                )
+            try:
+                contents[item.modality][place] = content_of(item)
+            except Unreadable as error:
+                found[place] = str(error)
+        log.advance("Embedding", len(found))
+        for modality, own in contents.items():
+            places = list(own)
+            for outcomes in encoder.encode(modality, list(own.values())):
+                found |= {places[index]: outcome for index, outcome in outcomes.items()}
+                log.advance("Embedding", len(outcomes))
+        return [found[place] for place in range(len(items))]
 
-    def _open_encoder(self) -> ItemEncoder:
+    @cached_property
+    def _encoder(self) -> tuple[Encoder, ModelCard]:
         card = _find_card(self.origins, self.settings, self.log)
         encoder: Encoder
         if self.settings.ray:
@@ -88,7 +105,7 @@ class EmbeddingSpace:
             encoder = LocalEncoder(card, self.settings, self.log)
         if self._remember:
             encoder = CachedEncoder(encoder, card, self.settings, Cache())
-        return ItemEncoder(encoder, card)
+        return encoder, card
 
 
 def _find_card(origins: Sequence[Origin], settings: Settings, log: RunLog) -> ModelCard:

@@ -107,7 +107,7 @@ def _embedded(texts: Sequence[str], space: EmbeddingSpace) -> Vectors:
     space.log.expect(len(texts))
     items = [Item(text, "", "text", text=tidy(text)) for text in texts]
     vectors = []
-    for text, outcome in zip(texts, space.encoder.encode(items, space.log), strict=True):
+    for text, outcome in zip(texts, space.encode(items, space.log), strict=True):
         if isinstance(outcome, str):
             raise UnavailableError(f"cannot embed '{text}': {outcome}")
         vectors.append(outcome.vector)

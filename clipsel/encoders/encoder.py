@@ -2,9 +2,7 @@
 
 import hashlib
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -12,9 +10,8 @@ from msgspec import Struct
 
 from clipsel.decoding import RAW, RAW_SUFFIXES, Preprocess
 from clipsel.decoding.texts import read_text
-from clipsel.errors import InputError, Unreadable, cause
+from clipsel.errors import Unreadable, cause
 from clipsel.items import Item, Modality, ModelId, Vectors
-from clipsel.log import RunLog
 from clipsel.settings import DEFAULT_MODEL
 
 LOCAL_PREFIX = "local-dir:"
@@ -97,37 +94,7 @@ class Encoder(Protocol):
         """Yield one outcome for each content, in batches as they finish."""
 
 
-@dataclass(frozen=True)
-class ItemEncoder:
-    """An encoder for items of any modality, in any order."""
-
-    encoder: Encoder
-    card: ModelCard
-
-    def encode(self, items: Sequence[Item], log: RunLog) -> list[Encoded | str]:
-        """Return each item's vector, or why it has none."""
-        found: Outcomes = {}
-        contents: dict[Modality, dict[int, Content]] = defaultdict(dict)
-        for place, item in enumerate(items):
-            if item.modality == "image" and self.card.preprocess is None:
-                raise InputError(
-                    f"{item.name} is a picture, and model {self.card.id.name} reads only texts: "
-                    "use --model fast or accurate, or leave the pictures out"
-                )
-            try:
-                contents[item.modality][place] = _content_of(item)
-            except Unreadable as error:
-                found[place] = str(error)
-        log.advance("Embedding", len(found))
-        for modality, own in contents.items():
-            places = list(own)
-            for outcomes in self.encoder.encode(modality, list(own.values())):
-                found |= {places[index]: outcome for index, outcome in outcomes.items()}
-                log.advance("Embedding", len(outcomes))
-        return [found[place] for place in range(len(items))]
-
-
-def _content_of(item: Item) -> Content:
+def content_of(item: Item) -> Content:
     if item.modality == "text":
         return item.text or read_text(item.path or "")
     if item.picture is None:
