@@ -106,7 +106,8 @@ def test_right_label_words_help(monkeypatch, classes, count):
     words = np.stack([rows.mean(0) for rows in truth.values()])
     monkeypatch.setattr("clipsel.api.examples.word_vectors", lambda *_: words)
     monkeypatch.setattr(
-        "clipsel.api.compare.EmbeddingSpace.of", lambda *given, embeds: EmbeddingSpace(*given)
+        "clipsel.api.compare.EmbeddingSpace",
+        lambda *given, embeds: EmbeddingSpace(*given, embeds=False),
     )
     rows, labels = np.concatenate(list(truth.values())), np.repeat(list(truth), 500)
 
