@@ -150,7 +150,8 @@ class Dataset:
             return
         unlabelled, own = 0, self.splits[part.source]
         for chunk in chunks:
-            chunk = take(chunk, list(map(own.__contains__, chunk["splits"].tolist())))
+            if not own.issuperset(splits := chunk["splits"].tolist()):
+                chunk = take(chunk, [split in own for split in splits])
             labels = strings(chunk["labels"])
             chunk["labels"] = column(map(self.spellings.get, labels, labels))
             has_label = chunk["labels"] != ""

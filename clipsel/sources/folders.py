@@ -100,9 +100,10 @@ class Listing:
 
         top, seen = PurePath(os.path.realpath(self.root)), set[PurePath]()
         for folder, subfolders, names in os.walk(self.root, onerror=failed, followlinks=True):
-            yield from (os.path.join(folder, n) for n in names if not _CLUTTER.fullmatch(n))
+            start = os.path.join(folder, "")
+            yield from (start + name for name in names if not _CLUTTER.fullmatch(name))
             for name in sorted(subfolders):
-                real = PurePath(os.path.realpath(path := os.path.join(folder, name)))
+                real = PurePath(os.path.realpath(path := start + name))
                 is_hidden = any(part.startswith(".") for part in real.parts[len(top.parts) :])
                 is_walked = os.path.islink(path) and real.is_relative_to(top) and not is_hidden
                 if _CLUTTER.fullmatch(name):

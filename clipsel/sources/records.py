@@ -74,9 +74,11 @@ class Part:
     def checked(self, item: Item) -> Item | Skip:
         """Return a picture or a text as it is to be embedded, or why it cannot be."""
         try:
-            if item.text is not None:  # JSON can hold half of a surrogate pair
-                if not (text := tidy(item.text.encode(errors="replace").decode())):
+            if item.text is not None:
+                if not (text := tidy(item.text)):
                     raise Unreadable("holds no text")
+                if not text.isascii():  # JSON can hold half of a surrogate pair
+                    text = text.encode(errors="replace").decode()
                 return item if text == item.text else replace(item, text=text)
             if item.picture is not None or item.path is None:
                 return replace(item, path=None)
