@@ -10,7 +10,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import roc_auc_score
 
 from clipsel.api.space import EmbeddingSpace
-from clipsel.api.words import load_vocabulary
+from clipsel.api.words import load_vocabulary, word_vectors
 from clipsel.errors import InputError
 from clipsel.explaining.maps import project
 from clipsel.explaining.permutation import p_values
@@ -211,3 +211,9 @@ def test_the_map_is_the_first_two_principal_components(dimensions):
 def test_the_map_of_next_to_nothing_is_finite(count, dimensions):
     points = project(cloud(0, count), dimensions)
     assert points.shape == (count, 2) and np.abs(points).max() <= 1
+
+
+def test_a_label_that_is_too_long_is_reported_as_cut(tiny):
+    space = EmbeddingSpace([], Settings(model=tiny), log := RunLog(), embeds=True)
+    word_vectors(["a " * 1000], "text", space)
+    assert len(log.truncated) == 4

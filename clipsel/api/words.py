@@ -111,6 +111,8 @@ def _embedded(texts: Sequence[str], space: EmbeddingSpace) -> Vectors:
         if isinstance(outcome, str):
             raise UnavailableError(f"cannot embed '{text}': {outcome}")
         vectors.append(outcome.vector)
+        if outcome.cut:
+            space.log.truncated.append(text)
     return np.stack(vectors)
 
 
