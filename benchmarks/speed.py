@@ -31,8 +31,8 @@ def peers(model, has_photos, work):
     tried = product((16, 64), (0, 2) if has_photos else [0], [model], ["cpu"], ["pure_bf16"])
     exact = 32, 0, model, "cpu", "fp32"
     found = {"open_clip": (exact, [exact, *tried])}
-    if has_photos:
-        found["openvino"] = None, list(product((1, 4, 16), [model], [work]))
+    for batch in (1, 4, 16) if has_photos else ():  # too close to choose among on a few items
+        found[f"openvino {batch}"] = None, [(batch, model, work)]
     return found
 
 
@@ -67,7 +67,7 @@ def main():
             return uncached("embed", source, "-o", work / "clipsel.npy", "--model", model)
 
         def peer(name, source, settings):
-            script, output = PEERS / f"{name}_script.py", work / f"{name}.npy"
+            script, output = PEERS / f"{name.split()[0]}_script.py", work / f"{name}.npy"
             return run(sys.executable, script, source, output, *settings)
 
         print(f"clipsel's first run, which prepares the model: {ours(one)}")
