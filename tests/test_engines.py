@@ -1,5 +1,6 @@
 """Every engine against stock open_clip, on tiny models."""
 
+import errno
 import os
 import subprocess
 import sys
@@ -38,7 +39,7 @@ def test_fp32_is_stock_open_clip(variant, folders):
 
 @pytest.mark.parametrize("variant", ["plain", "siglip"])
 def test_int8_needs_no_openvino(variant, folders, monkeypatch):
-    monkeypatch.setitem(sys.modules, "openvino", None)
+    monkeypatch.setitem(sys.modules, "clipsel.encoders.openvino_tower", None)
     assert cosines(variant_model(variant), folders[0], device="cpu").min() > 0.998
     assert engines() == {("onnx", True)}
 
@@ -111,6 +112,14 @@ def test_an_export_that_raises_falls_to_torch(prepared, folders, monkeypatch):
     assert cosines(prepared[0], folders[0], device="cpu").min() > 0.99999
     assert engines() == {("torch", False)}
     assert not list(Path(".cache").rglob("weights.bin"))
+
+
+def test_no_room_for_a_graph_anywhere_costs_only_time(prepared, folders, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(preparation, "write_graph", full)
+    assert cosines(prepared[0], folders[0], device="cpu").min() > 0.99999
 
 
 def test_weights_cannot_saturate_a_cpu_without_vnni():

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -112,10 +111,10 @@ _FASTEST_FIRST = {
 
 def openvino_target() -> str | None:
     """Return what OpenVINO compiles for, if it is the faster runtime for pictures on this CPU."""
-    if not find_spec("openvino"):  # it is installed on x86 alone
+    try:
+        from clipsel.encoders.openvino_tower import compilation_target
+    except ImportError:  # it is installed on x86 alone
         return None
-    from clipsel.encoders.openvino_tower import compilation_target
-
     return compilation_target()
 
 
@@ -194,8 +193,10 @@ class LocalEncoder:
             return self._prepared(self._cache.engines / name, modality, tried)
         except OSError as error:
             _log.warning("Cannot keep the prepared model in the cache: %s.", cause(error))
-        try:
+        with suppress(OSError):
             return self._prepared(Path(self._scratch.name, name), modality, tried)
+        try:  # the model as loaded needs room only for a tokenizer
+            return self._prepared(Path(self._scratch.name, name), modality, tried=[])
         except OSError as error:
             raise UnavailableError(
                 f"cannot write the prepared model anywhere ({cause(error)}): "
