@@ -118,7 +118,7 @@ def test_no_room_for_a_graph_anywhere_costs_only_time(prepared, folders, monkeyp
     def full(*_, **__):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(preparation, "write_graph", full)
+    monkeypatch.setattr("clipsel.encoders.preparation.write_graph", full)
     assert cosines(prepared[0], folders[0], device="cpu").min() > 0.99999
 
 
