@@ -352,3 +352,8 @@ def test_without_names_the_delimiter_is_the_one_that_parts_every_row_alike():
 def test_an_empty_last_cell_of_a_table_without_a_header(text, label):
     write("t.tsv", text)
     assert rows(queries("t.tsv", label_column="2")) == [("a", label), ("b", "y")]
+
+
+def test_a_parquet_struct_is_no_label(cli):
+    save("t.parquet", ["text", "label"], [("a", {"name": "x"})])
+    assert cli("score", "t.parquet").refused("'label' of t.parquet holds several values")

@@ -108,13 +108,14 @@ def _assign(
         raise cannot_tell(path, header, "items", "--vector-column, --text-column or --path-column")
     else:
         found = roles.of_vectors(path, header, floats)
+    if found.get("paths") in pictures:
+        found["pictures"] = found.pop("paths")
+    nested = [name for name, kind in kinds.items() if pa.types.is_nested(kind)]
     for role, name in found.items():
         if role == "embeddings" and name not in lists:
             raise InputError(f"column '{name}' of {path} does not hold lists of numbers")
-        if role != "embeddings" and name in lists:
+        if role not in ("embeddings", "pictures") and name in nested:
             raise InputError(f"column '{name}' of {path} holds several values in a row, not one")
-    if found.get("paths") in pictures:
-        found["pictures"] = found.pop("paths")
     return found
 
 
