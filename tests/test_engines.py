@@ -124,7 +124,7 @@ def test_no_room_for_a_graph_anywhere_costs_only_time(prepared, folders, monkeyp
 
 def test_weights_cannot_saturate_a_cpu_without_vnni():
     weight = torch.randn(500, 64, generator=torch.Generator().manual_seed(0))
-    levels, step = graph.eight_bit_weights(weight)
+    levels, step = graph.eight_bit_weights(weight, vnni=False)
     assert 255 * levels.int().view(-1, 2).sum(1).abs().max() < 2**15
     assert ((levels * step[:, None] - weight).abs() <= 0.501 * step[:, None]).all()
     assert (step < weight.abs().amax(1) / 63).all()  # finer than 7 bits

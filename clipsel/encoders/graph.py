@@ -26,8 +26,7 @@ _WEIGHTS_FILE = "weights.bin"
 _PAGE = 4096  # aligned weights are mapped into memory, not copied
 _WEIGHT_LEVELS = _ROW_LEVELS = 127
 _ROW_ZERO, _ONE = np.array(128, np.uint8), np.float32(1)
-# A larger rotation spreads more, and costs more.
-_HIDDEN_ROTATION, _TOKEN_ROTATION, _WIDEST_ROTATION = 16, 32, 64
+_WIDEST_ROTATION = 64  # a wider one spreads more, and costs more
 
 
 def write_graph(network: Network, path: Path, *, quantised: bool, openvino: bool = False) -> None:
@@ -60,7 +59,7 @@ class _Graph:
     def __init__(self, weights: BinaryIO, *, quantised: bool, openvino: bool) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
-        self._weights, self.quantised, self._openvino = weights, quantised, openvino
+        self._weights, self.quantised, self.openvino = weights, quantised, openvino
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         """Add a node. An input is another node's name, or a constant."""
@@ -96,13 +95,14 @@ class _Graph:
         rows, scale = self._eight_bit_rows(x)
         outputs = []
         for layer in layers:
-            product = self.product(rows, scale, *eight_bit_weights(rotate(layer.weight, matrix)))
+            weights = eight_bit_weights(rotate(layer.weight, matrix), vnni=self.openvino)
+            product = self.product(rows, scale, *weights)
             outputs.append(self.op("Add", product, layer.bias) if layer.bias.any() else product)
         return outputs
 
     def product(self, rows: str, scale: Any, levels: Tensor, step: Tensor) -> str:
         """Multiply 8-bit rows and weights, in the one form that the runtime has a kernel for."""
-        if not self._openvino:
+        if not self.openvino:
             inputs = rows, levels.T, scale, step, _ROW_ZERO
             return self.op("MatMulIntegerToFloat", *inputs, domain=_RUNTIME)
         rows = self.op("DequantizeLinear", rows, _ONE, _ROW_ZERO)
@@ -114,7 +114,7 @@ class _Graph:
         low, high = (self.op(kind, x, [1]) for kind in ("ReduceMin", "ReduceMax"))
         peak = self.op("Max", self.op("Neg", low), high, np.float32(1e-20))
         scale = self.op("Div", peak, np.float32(_ROW_LEVELS))
-        if self._openvino:  # it quantises only by a constant
+        if self.openvino:  # it quantises only by a constant
             return self.op("QuantizeLinear", self.op("Div", x, scale), _ONE, _ROW_ZERO), scale
         flat = self.op("Reshape", scale, [-1])
         zeros = self.op("Expand", _ROW_ZERO, self.op("Shape", flat))
@@ -145,9 +145,9 @@ def _patches(graph: _Graph, patches: Patches, positions: Tensor) -> str:
     weight = patches.projection / patches.std
     if graph.quantised:
         # Pixels are 8-bit already. These weights need 16 bits, so a second product adds the rest.
-        levels, step = eight_bit_weights(weight)
-        parts = (levels, step), eight_bit_weights(weight - levels * step[:, None])
-        x = op("Add", *(graph.product(x, _ONE, *part) for part in parts))
+        levels, step = eight_bit_weights(weight, vnni=graph.openvino)
+        rest = eight_bit_weights(weight - levels * step[:, None], vnni=graph.openvino)
+        x = op("Add", graph.product(x, _ONE, levels, step), graph.product(x, _ONE, *rest))
     else:
         x = op("Sub", op("Cast", x, to=onnx.TensorProto.FLOAT), np.float32(_ROW_ZERO))
         x = op("MatMul", x, weight.T)
@@ -167,12 +167,14 @@ def _transformer(graph: _Graph, tokens: str, network: Network) -> str:
     """Run the blocks on tokens [B, L, W] as rows [B L, W]. A pooled token comes out alone."""
     op, width = graph.op, network.positions.shape[1]
     shape = op("Shape", tokens)
+    # In bfloat16 a rotation costs half as much.
+    token_rotation, hidden_rotation = (64, 32) if graph.openvino else (32, 16)
 
     def pool(rows: str) -> str:
         return op("Gather", op("Reshape", rows, shape), network.pooled_token, axis=1)
 
     def project(rows: str, *layers: Linear) -> list[str]:
-        return graph.linear(rows, *layers, rotation=_TOKEN_ROTATION)
+        return graph.linear(rows, *layers, rotation=token_rotation)
 
     if network.attention_bias is not None:
         lengths = op("Gather", shape, [1, 1])
@@ -209,7 +211,7 @@ def _transformer(graph: _Graph, tokens: str, network: Network) -> str:
             x = op("Add", residual, x)
         normed = graph.norm(x, block.mlp_norm)
         hidden = graph.activate(project(normed, block.up)[0], block.activation)
-        rotation = _WIDEST_ROTATION if sensitive else _HIDDEN_ROTATION
+        rotation = _WIDEST_ROTATION if sensitive else hidden_rotation
         [change] = graph.linear(hidden, block.down, rotation=rotation)
         x = op("Add", normed if network.post_norm else x, change)
     return x if network.pooling == "token" else op("Reshape", x, shape)
@@ -231,14 +233,15 @@ def _simplified(block: Block) -> Block:
     )
 
 
-def eight_bit_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
+def eight_bit_weights(weight: Tensor, *, vnni: bool) -> tuple[Tensor, Tensor]:
     """Round to levels [out, in], and return them with each row's step [out].
 
     Without VNNI a CPU adds the products of two neighbours in 16 bits. That holds 255 x 128, so
     their levels may add up to 128: one more than the bound here, for rounding.
     """
-    sums = weight.unflatten(1, (-1, 2)).sum(2)
-    peak = torch.maximum(weight.abs().amax(1), sums.abs().amax(1))
+    peak = weight.abs().amax(1)
+    if not vnni:
+        peak = peak.maximum(weight.unflatten(1, (-1, 2)).sum(2).abs().amax(1))
     step = peak.clamp_min(1e-20) / _WEIGHT_LEVELS
     return (weight / step[:, None]).round().to(torch.int8), step
 
