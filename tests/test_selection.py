@@ -139,7 +139,7 @@ def test_the_order_adds_most_distance_to_the_confused_pairs(monkeypatch, reweigh
             ([*kept, d] for d in range(24) if d not in kept), key=lambda k: weights @ distances(k)
         )
     given = (torch.tensor(each).float() for each in (means - means.mean(0), covariance))
-    assert ranking.conditional_order(*given, 12).tolist() == kept
+    assert ranking.conditional_order(*given, torch.zeros(24), 12).tolist() == kept
 
 
 def test_conditional_selection_does_not_keep_one_signal_twice():
@@ -156,6 +156,15 @@ def test_conditional_selection_does_not_keep_one_signal_twice():
     assert max(top.dimensions) < 8
     assert set(conditional.dimensions) > {8, 9, 10}
     assert conditional.fitted.accuracy > top.fitted.accuracy + 0.05
+
+
+@pytest.mark.parametrize(("gap", "is_kept"), [(1, False), (4, True)])
+def test_a_dimension_that_is_large_in_every_row_is_kept_only_if_it_tells_much(gap, is_kept):
+    rows = np.random.default_rng(0).normal(size=(2, 400, 200))
+    rows[1, :, :8] += 0.5
+    rows[:, :, 99] += [[20], [20 + gap]]
+    [found] = clipsel.score(*rows, k=8).results
+    assert (99 in found.dimensions) == is_kept
 
 
 @pytest.mark.parametrize("masks", [1, 3])

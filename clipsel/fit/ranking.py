@@ -9,6 +9,7 @@ from clipsel.fit.moments import Moments
 from clipsel.settings import Metric
 
 _MOST_PAIRS, _PAIRS_AT_ONCE = 2000, 250  # for a mean over the pairs
+_LOUD = 10  # times a dimension's even share of a unit row; one of ViT-B/32's has over 250
 _REWEIGHTINGS = 4  # each time that the mask doubles; each costs classes² x dimensions
 
 
@@ -50,19 +51,21 @@ def completed(order: Tensor, scores: Tensor) -> Tensor:
     return torch.cat([order, others])
 
 
-def conditional_order(offsets: Tensor, covariance: Tensor, length: int) -> Tensor:  # [length]
+def conditional_order(offsets: Tensor, covariance: Tensor, centre: Tensor, length: int) -> Tensor:
     """Keep the dimension with the highest RDD, regress it out of the others, and score again.
 
     With one pooled spread, RDD rises with difference² / variance. That is summed over the pairs
     of classes, each weighted by how much it is still confused. The sum is a quadratic form in the
     Laplacian of the weights, so no step visits the pairs one by one.
 
-    `offsets` [C, D] are the class means less their centre.
+    `offsets` [C, D] are the class means less their `centre` [D]. The order is [length].
     """
     # The steps are small, and numpy takes a third of torch's time to start one.
     within, means = covariance.numpy(), offsets.numpy().copy()
     variance = within.diagonal().copy()
     least_variance = 1e-4 * variance
+    # A dimension that is large in every row drowns the others in a cosine, so it must add more.
+    handicap = (centre.numpy() ** 2 * len(centre) / _LOUD).clip(min=1)
     factor = np.zeros((length, len(variance)), np.float32)  # a pivoted Cholesky factor
     positions = np.zeros((length, len(means)), np.float32)  # the means, whitened, as kept so far
     order, since = list[int](), 0
@@ -73,7 +76,7 @@ def conditional_order(offsets: Tensor, covariance: Tensor, length: int) -> Tenso
             numerators, since = np.einsum("cd,cd->d", pulls, means), step
             numerators[order] = -np.inf
             pulled = np.zeros_like(positions)
-        best = int((numerators / np.maximum(variance, least_variance)).argmax())
+        best = int((numerators / handicap / np.maximum(variance, least_variance)).argmax())
         order.append(best)
 
         spread, recent = max(variance[best], least_variance[best]) ** 0.5, slice(since, step)

@@ -162,8 +162,10 @@ class Fitter:
         if plan.rule == "spread" or not self._settings.conditional:
             return rank(self.scores)[:length]
         if len(self._orders.get(plan.word_weight, ())) < length:
-            offsets, covariance = self.training.offsets(plan.word_weight), self.training.covariance
-            self._orders[plan.word_weight] = conditional_order(offsets, covariance, length)
+            own = self.training
+            offsets, centre = own.offsets(plan.word_weight), own.moments.means.mean(0)
+            order = conditional_order(offsets, own.covariance, centre, length)
+            self._orders[plan.word_weight] = order
         return self._orders[plan.word_weight][:length]
 
 
