@@ -70,7 +70,7 @@ predict = clipsel.load("mask.json", device="cpu").predict
 predict(glob.glob("{first}/*") or ["{first}"])
 child = os.fork()
 signal.alarm(60)
-print(len(predict(glob.glob("blue/*"))), flush=True)
+os.write(1, b"%d " % len(predict(glob.glob("blue/*"))))  # one write, or the two would mingle
 sys.exit(child and os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"6", b"6"]
