@@ -1,6 +1,7 @@
 """One mask for all classes, and the rules beside the linear one."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,8 @@ from pytest import approx
 
 import clipsel
 from clipsel.fit.rules import RULES, fit_regression
+from clipsel.fit.selector import tune
+from clipsel.settings import Settings
 from tests.helpers import accuracy_of, cloud, clouds, examples_of, unit
 
 
@@ -162,8 +165,10 @@ def test_the_regression_is_calibrated_among_many_classes(monkeypatch):
 
 
 @pytest.mark.parametrize(("classes", "rule"), [(10, "discriminant"), (11, "regression")])
-def test_where_rules_do_equally_well_many_classes_get_the_regression(classes, rule):
-    assert clipsel.score(clouds(classes, 8, 0.05)).overall[0].fitted_rule == rule
+def test_with_label_words_many_classes_start_from_the_regression(classes, rule):
+    examples = examples_of(clouds(classes, 8, 2))
+    with_words = replace(examples, words=examples.training.moments.means)
+    assert tune(with_words, Settings()).plans[0].rule == rule
 
 
 def test_suspects_come_surest_first():

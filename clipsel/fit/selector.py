@@ -32,7 +32,7 @@ SIZES = (512, 256, 128, 64, 32, 16)  # under 16 dimensions a mask is brittle
 _LONGEST_PAIR_MASK = 128  # unless --k asks for more: two classes gain little past it
 _TOLERANCE = 0.005  # the accuracy that a shorter mask may cost
 _CLEAR_GAIN, _CLEAR_ERRORS = 0.04, 3  # in accuracy and standard errors, to replace the first rule
-_FEW_CLASSES = 10  # with more, the regression is mostly the better rule
+_FEW_CLASSES = 10  # with more, the regression makes better use of label words
 _WORD_WEIGHTS = (1, 1 / 3, 1 / 10, 0)
 _FOLDS = 4
 _FULL_SET_GAIN = 1.1  # a rule from all the examples is surer than those from three quarters
@@ -72,7 +72,7 @@ def tune(
     repeats, width = 1 if for_folds else examples.repeats, examples.width
     search = _Search(_splits(examples, settings, repeats))
     sizes = _sizes(2 if settings.shared is False else len(examples.classes), width, settings)
-    best = search.best_rule(_rules(len(examples.classes), width, settings), sizes[0])
+    best = search.best_rule(_rules(examples, settings), sizes[0])
     if settings.shared is False:
         pairs = map(search.of_pair, all_pairs(len(examples.classes)))
         plans = [pair.calibrated(pair.best_size(best, sizes)[0]) for pair in pairs]
@@ -94,13 +94,14 @@ def _sizes(classes: int, width: int, settings: Settings) -> list[int]:
     return [size for size in (width, *(s for s in SIZES if s < width)) if size <= longest]
 
 
-def _rules(classes: int, width: int, settings: Settings) -> list[str]:
+def _rules(examples: Examples, settings: Settings) -> list[str]:
     """List the rules to try, the likeliest winner first."""
     rules = ["discriminant"]
     if settings.shared is False:
         return rules
-    if width <= _WIDEST_REGRESSION:
-        rules.insert(0 if classes > _FEW_CLASSES else 1, "regression")
+    if examples.width <= _WIDEST_REGRESSION:
+        leads = examples.words is not None and len(examples.classes) > _FEW_CLASSES
+        rules.insert(0 if leads else 1, "regression")
     # The dimensions of the spread rule are no use to a cosine.
     return rules if settings.rule == "cosine" else [*rules, "spread"]
 
@@ -221,7 +222,8 @@ class _Search:
     def best_rule(self, rules: Sequence[str], size: int) -> Plan:
         """Keep the first rule unless another clearly beats it.
 
-        With more classes the others win more often, so they need less: down to one standard error.
+        With more classes the others win more often, so they need less evidence. But the weights
+        of label words make many candidates, and one of those may gain a standard error by luck.
         """
         first, *others = (
             Plan(rule, weight, size)
@@ -233,7 +235,8 @@ class _Search:
             return first
         best = max(others, key=self.accuracy)
         gains = self._weights * (np.sign(self._margins(best)) - np.sign(self._margins(first))) / 2
-        noise = max(1, _CLEAR_ERRORS / rivals**0.5) * np.linalg.norm(gains)
+        errors = max(_CLEAR_ERRORS / rivals**0.5, 1 if first.word_weight else 0)
+        noise = errors * np.linalg.norm(gains)
         return best if gains.sum() > max(_CLEAR_GAIN / rivals, noise) else first
 
     def best_size(self, plan: Plan, sizes: list[int]) -> tuple[Plan, Shorter | None]:
