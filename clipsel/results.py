@@ -13,6 +13,8 @@ from clipsel.settings import Rule
 UNDECIDED, UNRELATED = "undecided", "unrelated"
 MOST_TABLE_CLASSES = 200  # past this, a result lists no number for every class or pair
 
+NOTABLE_DIFFERENCE = 0.05  # in accuracy, between holding out groups and single items
+
 Basis = Literal["mask", "few examples", "labels"]  # only a mask's probabilities are calibrated
 Verdict = Literal["helps", "no difference", "hurts", "indistinguishable"]
 ShortcutKind = Literal[
@@ -274,6 +276,14 @@ class Overall(Figures, frozen=True, kw_only=True):
     def gated_accuracy(self, rule: Rule) -> float:
         ungrouped = self.ungrouped_accuracy
         return self.accuracy(rule) if ungrouped is None else min(self.accuracy(rule), ungrouped)
+
+    @property
+    def has_skill(self) -> bool:
+        """Whether it beats chance, or would with more groups: holding them out costs nothing."""
+        is_level = self.ungrouped_accuracy is not None and (
+            self.fitted.accuracy >= self.ungrouped_accuracy - NOTABLE_DIFFERENCE
+        )
+        return self.verdict != "indistinguishable" or is_level
 
     def unmasked_accuracy(self, rule: Rule) -> float:
         return self.fitted_all.accuracy if rule == "fitted" else self.before.accuracy

@@ -227,6 +227,13 @@ def test_a_few_groups_that_are_all_answered_rightly_also_get_the_figure_for_thei
     assert (found.groups, found.fitted.accuracy, found.ungrouped_accuracy) == (6, 1, 1)
 
 
+def test_a_wrong_label_is_named_where_only_the_number_of_groups_leaves_doubt(cli):
+    np.save("a.npy", np.concatenate([views(0, 3, 4, count=12), cloud(1, 1, 4, 128, seed=5)]))
+    np.save("b.npy", views(1, 3, 4, count=12))
+    done = cli("score", "a.npy", "b.npy")
+    assert "cannot show that it beats chance" in done.out and "may be wrong: a.npy:36" in done.out
+
+
 def test_the_items_of_a_tight_class_are_no_copies_of_each_other():
     tight = np.concatenate([cloud(1, 3), cloud(1, 1, seed=1) + cloud(2, 40, 0) * 0.2])
     assert clipsel.score(cloud(0), tight).overall[0].copies == 0

@@ -25,6 +25,7 @@ from clipsel.predict.statistics import (
     wilson_interval,
 )
 from clipsel.results import (
+    NOTABLE_DIFFERENCE,
     CosineFigures,
     Dimension,
     FittedFigures,
@@ -40,7 +41,6 @@ from clipsel.settings import Settings
 _DIGITS = 6
 _VERDICT_P_VALUE = 0.01  # the test leaves out the noise of the training sets
 _LEAST_DIFFERENCE = 0.005  # in accuracy: less is not worth a verdict, however sure
-_NOTABLE_DIFFERENCE = 0.05  # in accuracy, between holding out groups and single items
 _TOP_DIMENSIONS, _MOST_LISTED_SUSPECTS, _MOST_SHARED_PAIRS = 5, 200, 15
 
 
@@ -167,12 +167,12 @@ class Assessment:
         """
         examples, grouped = self.examples, self.in_use.accuracy
         has_skill = _beats_chance(grouped, examples)
-        if not examples.has_look_alikes or (has_skill and grouped > 1 - _NOTABLE_DIFFERENCE):
+        if not examples.has_look_alikes or (has_skill and grouped > 1 - NOTABLE_DIFFERENCE):
             return None
         validation = cross_validate(examples, self._settings, whole_groups=False)
         accuracy = validation.in_use(self._settings.rule).accuracy
         is_first_skill = not has_skill and _beats_chance(accuracy, examples.ungrouped())
-        is_telling = is_first_skill or accuracy - grouped >= _NOTABLE_DIFFERENCE
+        is_telling = is_first_skill or accuracy - grouped >= NOTABLE_DIFFERENCE
         return round(accuracy, _DIGITS) if is_telling else None
 
 

@@ -96,7 +96,7 @@ def actions(result: results.Score) -> list[str]:
     for shortcut in (each.shortcuts[0] for each in result.overall if each.shortcuts):
         lines.append(f"{shortcut_question(shortcut)} clipsel explain looks further.")
     for each in result.overall:
-        if each.suspects and each.verdict != "indistinguishable":
+        if each.suspects and each.has_skill:
             lines.append(
                 f"{counted(each.suspect_count, 'label')} may be wrong: {mistake(each.suspects[0])}."
                 " --suspects FILE.csv lists them for you to correct."
