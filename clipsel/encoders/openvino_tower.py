@@ -51,7 +51,9 @@ class OpenVinoTower(Tower):
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,  # two runs would take the same cores
         }
-        model = openvino.Core().import_model(self._file, "CPU", options)
+        core = openvino.Core()
+        core.set_property({"FORCE_TBB_TERMINATE": True})  # a fork must find no idle threads
+        model = core.import_model(self._file, "CPU", options)
         requests: SimpleQueue[Any] = SimpleQueue()
         for _ in range(self._streams):  # made later, a request would wait for a running batch
             requests.put(model.create_infer_request())
