@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clipsel.encoders.tower import GRAPH_FILE, Tower
+from clipsel.hardware import thread_pool
 
 # On being imported, OpenVINO reports its use. Without this module, it takes a silent stand-in.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -37,7 +38,8 @@ class OpenVinoTower(Tower):
 
     def run(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
         with self._loading:
-            idle = self._idle = self._idle or self._load()
+            # A lasting thread holds OpenVINO's pool open: a forked process would abort closing it.
+            idle = self._idle = self._idle or thread_pool(1).submit(self._load).result()
         request = idle.get()
         try:
             return np.asarray(request.infer(inputs)[0])
@@ -51,9 +53,7 @@ class OpenVinoTower(Tower):
             "ENABLE_HYPER_THREADING": True,
             "ENABLE_CPU_PINNING": False,  # two runs would take the same cores
         }
-        core = openvino.Core()
-        core.set_property({"FORCE_TBB_TERMINATE": True})  # a fork must find no idle threads
-        model = core.import_model(self._file, "CPU", options)
+        model = openvino.Core().import_model(self._file, "CPU", options)
         requests: SimpleQueue[Any] = SimpleQueue()
         for _ in range(self._streams):  # made later, a request would wait for a running batch
             requests.put(model.create_infer_request())
