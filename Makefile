@@ -61,6 +61,7 @@ bench-speed: .venv/.bench
 	$(BIN)/python -m benchmarks.find --speed 5000 100000 1000000
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.limits
+	$(BIN)/python -m benchmarks.fit_time $(firstword $(DATA)) --examples 32
 
 bench-cuda: .venv/.bench
 	$(BIN)/pytest tests/test_devices.py
