@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any, Unpack
+from typing import Unpack
 
 from clipsel.api.batches import read_batches
 from clipsel.api.copying import Copier
-from clipsel.api.examples import can_hold_out, read_examples, usable
+from clipsel.api.examples import as_sources, can_hold_out, read_examples, usable
 from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predictors_of
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import (
@@ -64,7 +64,7 @@ def compare(
     """
     settings = resolve_settings(options, CompareOptions)
     texts = [texts] if isinstance(texts, str) else texts
-    labels, examples = given_labels(labels, settings), _as_sources(examples)
+    labels, examples = given_labels(labels, settings), as_sources(examples)
     if (mask is None) != bool(examples or labels):
         raise InputError("give either --mask, or --examples, --label or both of those")
     if mask is not None:
@@ -148,11 +148,6 @@ def _refuse_fit_options(options: Mapping[str, object]) -> None:
                 f"--{name.replace('_', '-')} shapes a new mask, so it does nothing beside --mask: "
                 "give it to clipsel score. To hold back unsure answers, use --min-probability"
             )
-
-
-def _as_sources(examples: Any) -> list[Given]:
-    several = isinstance(examples, Sequence) and not isinstance(examples, str | bytes)
-    return list(examples) if several else [examples]
 
 
 def _grounds(

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from clipsel.api.batches import read_batches
 from clipsel.api.space import EmbeddingSpace
@@ -13,7 +13,7 @@ from clipsel.hardware import limit_torch_threads
 from clipsel.items import MODALITIES, Batch, Modality, Skip
 from clipsel.log import RunLog
 from clipsel.settings import LEAST_EXAMPLES, MAX_CLASSES
-from clipsel.sources.dataset import Dataset
+from clipsel.sources.dataset import Dataset, Given
 
 if TYPE_CHECKING:
     from clipsel.fit.examples import Examples
@@ -24,6 +24,12 @@ _LEAST_BATCH_ROWS = 2048
 _MOST_CLASS_VALUES = MAX_CLASSES * 768  # classes x dimensions
 
 _notes = logging.getLogger(__name__)
+
+
+def as_sources(examples: Any) -> list[Given]:
+    """Take one source of examples, or a sequence of them, as a list."""
+    several = isinstance(examples, Sequence) and not isinstance(examples, str | bytes)
+    return list(examples) if several else [examples]
 
 
 def read_examples(

@@ -13,6 +13,7 @@ import numpy as np
 
 from clipsel.api.batches import read_batches
 from clipsel.api.copying import Copier
+from clipsel.api.examples import as_sources
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import background_vectors, given_labels, word_vectors
 from clipsel.errors import InputError
@@ -76,8 +77,7 @@ def find(
     settings = resolve_settings(options, FindOptions)
     named = [label.partition("=") for label in given_labels(labels, settings)]
     words = [(own or name).strip() for name, _, own in named]
-    several = isinstance(examples, Sequence) and not isinstance(examples, str | bytes)
-    sources: list[Given] = list(examples) if several else [examples]  # type: ignore[arg-type]
+    sources = as_sources(examples)
     refusals = {
         "nothing to search: give a folder, a table or a file of vectors": not pile,
         "say what to find, with --label, --examples or both": not (words or sources or answers),
