@@ -24,7 +24,7 @@ from clipsel.items import Modality
 from clipsel.log import RunLog
 from clipsel.settings import Settings
 
-_VERSION = 6  # of the prepared files and the check
+_VERSION = 7  # of the prepared files and the check
 _MANIFEST = "manifest.json"
 _SAMPLES = {"image": b"P5 1 1 255 \0", "text": "a"}  # a PGM file of one pixel
 _MOST_CORES_FOR_ONE = 4

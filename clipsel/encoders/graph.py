@@ -109,6 +109,20 @@ class _Graph:
         weights = self.op("DequantizeLinear", levels.T, step, axis=1)
         return self.op("Mul", self.op("MatMul", rows, weights), scale)
 
+    def attention(self, inputs: list[str], heads: int, width: int, *, causal: bool) -> str:
+        """Mix values by how scaled queries fit keys. Each is [B, L, W]; a bias may follow them."""
+        op = self.op
+        if not self.openvino:
+            options = {"num_heads": heads, "unidirectional": int(causal), "scale": 1.0}
+            return op("MultiHeadAttention", *inputs, domain=_RUNTIME, **options)
+        # Only pictures come here. From the fused operator, OpenVINO transposes the keys slowly.
+        query, key, value = (
+            op("Transpose", op("Reshape", each, [0, 0, heads, width // heads]), perm=[0, 2, 1, 3])
+            for each in inputs
+        )  # [B, heads, L, W / heads]
+        logits = op("FusedMatMul", query, key, transB=1, domain=_RUNTIME)
+        return op("Transpose", op("MatMul", op("Softmax", logits), value), perm=[0, 2, 1, 3])
+
     def _eight_bit_rows(self, x: str) -> tuple[str, str]:
         """Each row has its own scale [R, 1], so no vector depends on its batch-mates."""
         low, high = (self.op(kind, x, [1]) for kind in ("ReduceMin", "ReduceMax"))
@@ -194,12 +208,11 @@ def _transformer(graph: _Graph, tokens: str, network: Network) -> str:
         else:
             query, key, value = project(normed, block.query, block.key, block.value)
             query = op("Reshape", query, shape)
-        heads = [query, op("Reshape", key, shape), op("Reshape", value, shape)]
+        inputs = [query, op("Reshape", key, shape), op("Reshape", value, shape)]
         if network.attention_bias is not None:
             bias = op("Gather", biases, [network.pooled_token], axis=2) if last else biases
-            heads += "", "", bias
-        options = {"num_heads": block.heads, "unidirectional": int(network.causal and not last)}
-        mixed = op("MultiHeadAttention", *heads, domain=_RUNTIME, **options)
+            inputs += "", "", bias
+        mixed = graph.attention(inputs, block.heads, width, causal=network.causal and not last)
         mixed = op("Reshape", mixed, [-1, width])
 
         # With attention pooling, as in SigLIP, the first block and the pooling would make over a
@@ -227,10 +240,17 @@ def _simplified(block: Block) -> Block:
     rotation = hadamard(math.gcd(head_width, _WIDEST_ROTATION))
     return replace(
         block,
+        query=_scaled(block.query, head_width**-0.5),
         key=Linear(key.weight, no_bias),
         value=Linear(rotate(value.weight.T, rotation).T, no_bias),
         output=Linear(rotate(output.weight, rotation), bias),
     )
+
+
+def _scaled(query: Linear | Tensor, factor: float) -> Linear | Tensor:
+    if isinstance(query, Tensor):
+        return query * factor
+    return Linear(query.weight * factor, query.bias * factor)
 
 
 def eight_bit_weights(weight: Tensor, *, vnni: bool) -> tuple[Tensor, Tensor]:
