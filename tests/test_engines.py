@@ -90,7 +90,7 @@ def test_the_gpus_engine_on_the_cpu(variant, folders, monkeypatch):
 
 
 def test_an_engine_that_fails_the_check_is_not_used(prepared, folders, monkeypatch):
-    monkeypatch.setattr(graph, "_WEIGHT_LEVELS", 1)
+    monkeypatch.setattr(graph, "_WEIGHT_LEVELS", 2)
     assert cosines(prepared[0], folders[0], device="cpu").min() > 0.99999
     assert engines() == {("onnx", False)}
 
@@ -128,6 +128,17 @@ def test_weights_cannot_saturate_a_cpu_without_vnni():
     assert 255 * levels.int().view(-1, 2).sum(1).abs().max() < 2**15
     assert ((levels * step[:, None] - weight).abs() <= 0.501 * step[:, None]).all()
     assert (step < weight.abs().amax(1) / 63).all()  # finer than 7 bits
+
+
+@pytest.mark.parametrize("vnni", [False, True])
+def test_the_rounding_of_a_patchs_weights_cancels_on_smooth_pixels(vnni):
+    weight = torch.randn(200, 16, 16, 3, generator=torch.Generator().manual_seed(0))
+    levels, step = graph.eight_bit_weights(weight, vnni=vnni)
+    errors = levels - weight.flatten(1) / step[:, None]
+    ramp = torch.linspace(0, 1, 16)[:, None, None].expand(16, 16, 3).flatten()
+    assert errors.abs().max() <= 4  # so no level has wrapped around
+    assert (errors @ ramp).abs().max() < 1  # rounded one by one, some would reach 12
+    assert vnni or 255 * levels.int().view(-1, 2).sum(1).abs().max() < 2**15
 
 
 def test_a_vector_does_not_depend_on_its_batch_mates(tiny, folders):

@@ -24,7 +24,7 @@ from clipsel.encoders.network import (
 _RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
 _WEIGHTS_FILE = "weights.bin"
 _PAGE = 4096  # aligned weights are mapped into memory, not copied
-_WEIGHT_LEVELS = _ROW_LEVELS = 127
+_WEIGHT_LEVELS, _ROW_LEVELS = 128, 127
 _ROW_ZERO, _ONE = np.array(128, np.uint8), np.float32(1)
 _WIDEST_ROTATION = 64  # a wider one spreads more, and costs more
 
@@ -158,16 +158,16 @@ def _patches(graph: _Graph, patches: Patches, positions: Tensor) -> str:
     x = op("Reshape", x, [-1, down * across, high * wide * 3])
     weight = patches.projection / patches.std
     if graph.quantised:
-        # Pixels are 8-bit already. These weights need 16 bits, so a second product adds the rest.
-        levels, step = eight_bit_weights(weight, vnni=graph.openvino)
-        rest = eight_bit_weights(weight - levels * step[:, None], vnni=graph.openvino)
-        x = op("Add", graph.product(x, _ONE, levels, step), graph.product(x, _ONE, *rest))
+        by_pixel = weight.reshape(-1, high, wide, 3)  # pixels are 8-bit already
+        x = graph.product(x, _ONE, *eight_bit_weights(by_pixel, vnni=graph.openvino))
     else:
         x = op("Sub", op("Cast", x, to=onnx.TensorProto.FLOAT), np.float32(_ROW_ZERO))
         x = op("MatMul", x, weight.T)
     class_tokens, offsets = len(positions) - down * across, positions.clone()
     offsets[class_tokens:] += weight @ (int(_ROW_ZERO) - patches.mean)
-    return op("Add", op("Pad", x, [0, class_tokens, 0, 0, 0, 0]), offsets)
+    # Without a spare row between them, OpenVINO rounds the product before it has centred it.
+    x = op("Slice", op("Pad", x, [0, class_tokens + 1, 0, 0, 0, 0]), [1], [2**31], [1])
+    return op("Add", x, offsets)
 
 
 def _words(graph: _Graph, table: Tensor, positions: Tensor) -> str:
@@ -254,16 +254,27 @@ def _scaled(query: Linear | Tensor, factor: float) -> Linear | Tensor:
 
 
 def eight_bit_weights(weight: Tensor, *, vnni: bool) -> tuple[Tensor, Tensor]:
-    """Round to levels [out, in], and return them with each row's step [out].
+    """Round weights [out, in] or [out, H, W, 3] to levels [out, in], with each row's step [out].
+
+    Neighbouring pixels are alike, so the rounding errors of their weights must cancel: these are
+    rounded as running sums.
 
     Without VNNI a CPU adds the products of two neighbours in 16 bits. That holds 255 x 128, so
-    their levels may add up to 128: one more than the bound here, for rounding.
+    their levels may add up to 128.
     """
-    peak = weight.abs().amax(1)
+    axes, flat = range(1, weight.ndim) if weight.ndim > 2 else (), weight.flatten(1)
+    peak = flat.abs().amax(1)
     if not vnni:
-        peak = peak.maximum(weight.unflatten(1, (-1, 2)).sum(2).abs().amax(1))
-    step = peak.clamp_min(1e-20) / _WEIGHT_LEVELS
-    return (weight / step[:, None]).round().to(torch.int8), step
+        peak = peak.maximum(flat.unflatten(1, (-1, 2)).sum(2).abs().amax(1))
+    room = 2 ** len(axes)  # for the rounding of two neighbours
+    step = peak.clamp_min(1e-20) / (_WEIGHT_LEVELS - room)
+    levels = (flat / step[:, None]).reshape(weight.shape)
+    for axis in axes:
+        levels = levels.double().cumsum(axis)
+    levels = levels.round()
+    for axis in axes:
+        levels = levels.diff(dim=axis, prepend=torch.zeros_like(levels.narrow(axis, 0, 1)))
+    return levels.flatten(1).to(torch.int8), step
 
 
 def hadamard(size: int) -> Tensor:
