@@ -68,27 +68,32 @@ def conditional_order(offsets: Tensor, covariance: Tensor, centre: Tensor, lengt
     handicap = (centre.numpy() ** 2 * len(centre) / _LOUD).clip(min=1)
     factor = np.zeros((length, len(variance)), np.float32)  # a pivoted Cholesky factor
     positions = np.zeros((length, len(means)), np.float32)  # the means, whitened, as kept so far
-    order, since = list[int](), 0
+    order, since, is_pair = np.zeros(length, np.intp), 0, len(means) == 2
+    difference = means[0] - means[1]
     for step in range(length):
-        if step % max(1, 2 ** step.bit_length() // (2 * _REWEIGHTINGS)) == 0:
+        if is_pair:  # one pair needs no weights, which halves the time
+            numerators = difference * difference
+        elif step % max(1, 2 ** step.bit_length() // (2 * _REWEIGHTINGS)) == 0:
             means -= positions[since:step].T @ factor[since:step]  # what the kept ones leave
             pulls = _laplacian(positions[:step].T) @ means  # [C, D]
             numerators, since = np.einsum("cd,cd->d", pulls, means), step
-            numerators[order] = -np.inf
             pulled = np.zeros_like(positions)
-        best = int((numerators / handicap / np.maximum(variance, least_variance)).argmax())
-        order.append(best)
+        gains = numerators / (handicap * np.maximum(variance, least_variance))
+        gains[order[:step]] = -np.inf
+        best = order[step] = gains.argmax()
 
         spread, recent = max(variance[best], least_variance[best]) ** 0.5, slice(since, step)
         row = factor[step] = (within[best] - factor[:step, best] @ factor[:step]) / spread
+        variance -= row * row
+        if is_pair:
+            difference -= difference[best] / spread * row
+            continue
         overlap = factor[recent, best]
         position = positions[step] = (means[:, best] - overlap @ positions[recent]) / spread
         pull = pulled[step] = (pulls[:, best] - overlap @ pulled[recent]) / spread
         shared = pull @ means - (positions[recent] @ pull) @ factor[recent]  # [D]
         numerators += row * (row * (pull @ position) - 2 * shared)
-        numerators[best] = -np.inf
-        variance -= row * row
-    return torch.tensor(order)
+    return torch.from_numpy(order)
 
 
 def _laplacian(positions: np.ndarray) -> np.ndarray:
