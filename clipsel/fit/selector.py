@@ -80,7 +80,10 @@ def tune(
     else:
         plan, shorter = search.best_size(best, sizes)
         plans = [search.calibrated(plan)]
-    unmasked = search.calibrated(replace(best, size=width)) if for_folds else None
+    unmasked = None
+    if for_folds:
+        keeps_all = [plan.size for plan in plans] == [width]
+        unmasked = plans[0] if keeps_all else search.calibrated(replace(best, size=width))
     plotted = [size for size in (width, *SIZES, 8, 4) if size <= width and with_curve]
     curve = {size: search.accuracy(replace(best, size=size)) for size in plotted}
     return Tuning(plans, unmasked, shorter, curve)

@@ -55,15 +55,22 @@ def cross_validate(
     random = np.random.default_rng(settings.seed)
     held_out = {name: HeldOut(examples, "cosine") for name in ("before", "after", "random")}
     held_out |= {name: HeldOut(examples, "fitted") for name in ("fitted", "fitted_all")}
+    folds = []
     for repeat in range(examples.repeats):
         numbers = grouped.split(examples.most_folds, settings.seed, repeat)
-        folds = fit_folds(examples, settings, numbers)
-        for rows, _, masked, unmasked in folds:
-            held_out["fitted"].add(masked, rows)
-            held_out["fitted_all"].add(unmasked, rows)
-            for name, keep in compared_masks(masked.keep, random).items():
-                held_out[name].add(masked.keeping(keep), rows)
-    return Validation(held_out, len(folds))
+        folds += fit_folds(examples, settings, numbers)
+    drops_any = any(fold.masked is not fold.unmasked for fold in folds)
+    if not drops_any:  # the answers would be the same, and many classes make them slow
+        held_out["after"] = held_out["random"] = held_out["before"]
+        held_out["fitted_all"] = held_out["fitted"]
+    for rows, _, masked, unmasked in folds:
+        answering = {
+            name: masked.keeping(k) for name, k in compared_masks(masked.keep, random).items()
+        }
+        answering |= {"fitted": masked, "fitted_all": unmasked}
+        for name in answering if drops_any else ("before", "fitted"):
+            held_out[name].add(answering[name], rows)
+    return Validation(held_out, len(folds) // examples.repeats)
 
 
 def fit_folds(examples: Examples, settings: Settings, folds: Tensor) -> list[Fold]:
