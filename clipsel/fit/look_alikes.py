@@ -154,8 +154,9 @@ def _nearest(
     A cluster is its mean [M, D] and the mean squared length of its rows [M].
     """
     distances, places = [], []
+    buffer = means.new_empty(min(_BLOCK_ROWS, len(means)), len(means))  # fresh pages are slow
     for block in (torch.arange(len(means)) if of is None else of).split(_BLOCK_ROWS):
-        table = torch.addmm(squares, means[block], means.T, alpha=-2)
+        table = torch.addmm(squares, means[block], means.T, alpha=-2, out=buffer[: len(block)])
         table[torch.arange(len(block)), block] = torch.inf
         found = table.topk(min(count, len(means)), largest=False)
         distances.append(found.values + squares[block, None])
