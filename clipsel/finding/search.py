@@ -14,7 +14,7 @@ Floats: TypeAlias = NDArray[np.floating]
 
 PAGE = 20  # questions at a time, and matches before there is a cut
 
-_BLOCK_ROWS = 2048
+_BLOCK_ROWS, _BAND_COLUMNS = 2048, 128
 _COVARIANCE_ROWS = 20_000
 _SHRINKAGE = 0.75  # of the pile's covariance, toward a multiple of the identity
 _WORD_TEMPERATURE = 50.0
@@ -52,8 +52,7 @@ class Pile:
         target = np.eye(len(covariance)) * (covariance.diagonal().mean() or 1)
         root = np.linalg.cholesky((1 - _SHRINKAGE) * covariance + _SHRINKAGE * target)
         self._whitening = np.linalg.inv(root).T.astype(np.float32)
-        whitened = ((block - self._mean) @ self._whitening for _, block in self._blocks())
-        squares = np.concatenate([np.vecdot(block, block) for block in whitened])
+        squares = np.concatenate([self._squared_lengths(block) for _, block in self._blocks()])
         self._lengths = np.sqrt(squares).clip(min=1e-6)[:, None]
 
     def take(self, rows: Sequence[int] | Indices) -> Vectors:
@@ -93,6 +92,15 @@ class Pile:
     def standardised(self, scores: Floats) -> Floats:
         own = scores[self.distinct].astype(float)
         return np.asarray((scores - own.mean()) / (own.std() or 1))
+
+    def _squared_lengths(self, rows: Vectors) -> Vectors:
+        """The whitening is triangular, so a band of its columns needs only the leading rows."""
+        centred, squares = rows - self._mean, np.zeros(len(rows), np.float32)
+        for start in range(0, rows.shape[1], _BAND_COLUMNS):
+            end = start + _BAND_COLUMNS
+            band = centred[:, :end] @ self._whitening[:end, start:end]
+            squares += np.vecdot(band, band)
+        return squares
 
     def _blocks(self, rows: Indices | None = None) -> Iterator[tuple[Indices | slice, Vectors]]:
         """Yield some or all rows in blocks. Each is mapped anew, which lets go of the last one."""
