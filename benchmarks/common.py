@@ -13,10 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import clipsel
-from clipsel.api.batches import read_batches
 from clipsel.api.space import EmbeddingSpace
 from clipsel.items import Batch
-from clipsel.log import RunLog
 from clipsel.settings import Settings
 from clipsel.sources.dataset import open_examples
 
@@ -50,9 +48,8 @@ def load_splits(folder, **options):
 
 
 def _by_class(dataset, settings):
-    log = RunLog()
-    space = EmbeddingSpace(dataset.origins, settings, log, embeds=dataset.needs_encoder)
-    batch = Batch.join(list(read_batches(dataset, space, log)))
+    space = EmbeddingSpace.of([dataset], settings, None)
+    batch = Batch.join(list(space.read(dataset)))
     return {label: part.vectors for label, part in batch.split_by("label")}
 
 

@@ -12,7 +12,6 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.common import print_table
-from clipsel.api.batches import embed_items
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import load_vocabulary
 from clipsel.explaining.shortcuts import find_shortcuts
@@ -47,7 +46,7 @@ class Bench:
 
     def embedded(self, paths):
         items = [Item(str(path), path.parent.name, "image", str(path)) for path in paths]
-        return Batch.join(list(embed_items(items, self.space, RunLog())))
+        return Batch.join(list(self.space.embed(items, RunLog())))
 
     def drawn(self, batch, count):
         return batch.take(self.random.permutation(len(batch.items))[:count].tolist())

@@ -105,10 +105,8 @@ def test_right_label_words_help(monkeypatch, classes, count):
     truth = clouds(classes, 500, 0.25, seed=5)
     words = np.stack([rows.mean(0) for rows in truth.values()])
     monkeypatch.setattr("clipsel.api.examples.word_vectors", lambda *_: words)
-    monkeypatch.setattr(
-        "clipsel.api.compare.EmbeddingSpace",
-        lambda *given, embeds: EmbeddingSpace(*given, embeds=False),
-    )
+    without_model = EmbeddingSpace.of
+    monkeypatch.setattr(EmbeddingSpace, "of", lambda *given, embeds: without_model(*given))
     rows, labels = np.concatenate(list(truth.values())), np.repeat(list(truth), 500)
 
     def accuracy(**options):

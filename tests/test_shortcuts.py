@@ -9,7 +9,6 @@ import pytest
 from PIL import ExifTags, Image
 from sklearn.metrics import roc_auc_score
 
-from clipsel.api.batches import embed_items
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import load_vocabulary
 from clipsel.explaining.shortcuts import find_shortcuts
@@ -149,7 +148,7 @@ def test_the_real_model_names_the_subject_and_a_stamp():
     space = EmbeddingSpace([], Settings(), RunLog(), embeds=True)
     vocabulary, paths = load_vocabulary(space), sorted(SAMPLES.glob("pets/*/*.png"))
     items = [Item(str(path), path.parent.name, "image", str(path)) for path in paths]
-    batch, groups = Batch.join(list(embed_items(items, space, RunLog()))), np.arange(len(items))
+    batch, groups = Batch.join(list(space.embed(items, RunLog()))), np.arange(len(items))
     [pair] = explain_pairs(batch, groups, [("cat", "dog")], vocabulary, 0)
     assert pair.words["cat"][0].word == "cat"
     assert "watermark" not in [each.kind for each in find_shortcuts(batch, groups, vocabulary, 0)]
@@ -160,6 +159,6 @@ def test_the_real_model_names_the_subject_and_a_stamp():
             f"{number}.jpg"
         )
         items.append(Item("", "a" if number < 15 else "b", "image", f"{number}.jpg"))
-    batch = Batch.join(list(embed_items(items, space, RunLog())))
+    batch = Batch.join(list(space.embed(items, RunLog())))
     found = find_shortcuts(batch, np.arange(30), vocabulary, 0)
     assert [(each.kind, each.label) for each in found] == [("watermark", "a")]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Unpack
 
-from clipsel.api.batches import read_batches
 from clipsel.api.copying import Copier
 from clipsel.api.examples import as_sources, can_hold_out, read_examples, usable
 from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predictors_of
@@ -20,7 +19,7 @@ from clipsel.api.words import (
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs
 from clipsel.items import Modality, SeenKeys, Skip
-from clipsel.log import Progress, RunLog
+from clipsel.log import Progress
 from clipsel.predict.answers import Answerer, Predictors, Scored
 from clipsel.predict.label_next import LabelCandidates
 from clipsel.predict.novelty import Background
@@ -79,8 +78,8 @@ def compare(
     )
     copier = None if copy_to is None else Copier(copy_to, [*queries, *examples])
 
-    log = RunLog(progress, strict=settings.strict)
-    answerer, basis, space, seen = _grounds(mask, taught, labels, asked, settings, log)
+    answerer, basis, space, seen = _grounds(mask, taught, labels, asked, settings, progress)
+    log = space.log
     if settings.expect not in (None, answerer.names[answerer.unrelated], *answerer.classes):
         listed = ", ".join(answerer.classes)
         raise InputError(f"--expect {settings.expect} is none of the classes: {listed}")
@@ -97,7 +96,7 @@ def compare(
     skipped_examples, log.on_skip = len(log.skipped), on_unanswered
 
     def scored() -> Iterator[Scored]:
-        for batch in read_batches(answerable(asked, answerer.predictors), space, log):
+        for batch in space.read(answerable(asked, answerer.predictors)):
             scores = answerer.score(batch, with_cosines=True)
             if settings.label_next:
                 candidates.add(scores, batch.vectors)
@@ -156,25 +155,23 @@ def _grounds(
     labels: Sequence[str],
     asked: Dataset,
     settings: Settings,
-    log: RunLog,
+    progress: Progress | None,
 ) -> tuple[Answerer, Basis, EmbeddingSpace, list[SeenKeys]]:
     """Prepare to answer from a mask, words or examples. Also give the keys of the examples."""
     if mask is not None:
         mask = load_mask(mask)
-        embeds = answerable(asked, mask.examples).needs_encoder
-        space = EmbeddingSpace([mask.origin, *asked.origins], settings, log, embeds=embeds)
+        space = EmbeddingSpace.of([answerable(asked, mask.examples)], settings, progress, mask)
         return Answerer(predictors_of(mask), settings, mask.shares), "mask", space, []
     if taught is None:
         words = words_alone(labels)
-        space = EmbeddingSpace(asked.origins, settings, log, embeds=True)
+        space = EmbeddingSpace.of([asked], settings, progress, embeds=True)
         return Answerer(_predictors_by_words(words, space), settings), "labels", space, []
 
     taught, words = usable(taught, 1), words_by_class(labels, taught.classes, settings)
-    embeds = taught.needs_encoder or asked.needs_encoder or bool(words)
-    space = EmbeddingSpace([*taught.origins, *asked.origins], settings, log, embeds=embeds)
+    space = EmbeddingSpace.of([taught, asked], settings, progress, embeds=bool(words))
     from clipsel.fit.masks import fit_few, fit_mask  # this imports torch
 
-    modalities = read_examples(taught, words, 1, space, log)
+    modalities = read_examples(taught, words, 1, space)
     predictors: dict[Modality, Predictor] = {}
     basis: Basis = "mask"
     for examples in modalities:

@@ -5,7 +5,6 @@ from typing import Unpack
 
 import numpy as np
 
-from clipsel.api.batches import read_batches
 from clipsel.api.masks import GivenMask, load_mask, mask_file
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import vocabulary_at_hand
@@ -13,7 +12,7 @@ from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs, printable_path
 from clipsel.hardware import limit_torch_threads
 from clipsel.items import Batch, Modality, group_numbers, plain_numbers
-from clipsel.log import Progress, RunLog
+from clipsel.log import Progress
 from clipsel.mask import Mask
 from clipsel.predict.answers import answering_modality
 from clipsel.results import Drift, Influence
@@ -53,11 +52,7 @@ def drift(
     inputs = chain([settings.config, mask_file(mask)], *(side.files() for side in sides))
     check_outputs({"report": report}, inputs)
     used_mask = None if mask is None else load_mask(mask)
-    origins = [used_mask.origin] if used_mask else []
-    origins += [origin for side in sides for origin in side.origins]
-    log = RunLog(progress, strict=settings.strict)
-    embeds = any(side.needs_encoder for side in sides)
-    space = EmbeddingSpace(origins, settings, log, embeds=embeds)
+    space = EmbeddingSpace.of(sides, settings, progress, used_mask)
 
     # These import torch, which takes seconds: so only once the request is known to be good.
     from clipsel.explaining.words import describe_change
@@ -95,8 +90,8 @@ def drift(
         changes=changes,
         dimensions=describe(moved, shift.scores, shift.sides),
         items=list(map(Influence, [item.name for item in items], influences)),
-        skipped=log.skipped,
-        truncated=log.truncated,
+        skipped=space.log.skipped,
+        truncated=space.log.truncated,
     )
     if report is not None:
         from clipsel.api.reports import write_report
@@ -114,7 +109,7 @@ def _samples(sides: list[Dataset], space: EmbeddingSpace) -> tuple[list[Batch], 
     for side in sides:
         sampler, random = Sampler(), np.random.default_rng(settings.seed)
         count, skipped_before = 0, len(log.skipped)
-        for batch in read_batches(side, space, log):
+        for batch in space.read(side):
             for modality, part in batch.split_by("modality"):
                 if settings.modality in (None, modality):
                     modalities.add(modality)

@@ -7,7 +7,6 @@ from typing import Unpack
 import numpy as np
 from msgspec.structs import replace
 
-from clipsel.api.batches import read_batches
 from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predictors_of
 from clipsel.api.space import EmbeddingSpace
 from clipsel.errors import InputError
@@ -55,8 +54,7 @@ def evaluate(
     for flag, limits in (("precision", settings.min_precision), ("recall", settings.min_recall)):
         by_class(limits or (), mask.classes, f"--min-{flag}")  # refused before the slow work
 
-    log = RunLog(progress, strict=settings.strict)
-    card = _answer(dataset, mask, settings, log)
+    card, log = _answer(dataset, mask, settings, progress)
     result = card.evaluation()
     read = summarise_reading(None, 0, dataset, result.count + result.copies)
     result = replace(result, read=read, skipped=log.skipped, truncated=log.truncated)
@@ -73,24 +71,26 @@ def evaluate(
 
 
 def _answer(
-    dataset: Dataset, mask: Mask, settings: Settings, log: RunLog, only: Set[str] | None = None
-) -> Scorecard:
+    dataset: Dataset,
+    mask: Mask,
+    settings: Settings,
+    progress: Progress | None,
+    only: Set[str] | None = None,
+) -> tuple[Scorecard, RunLog]:
     """Answer the items that the mask has a selection for, or only those of some modalities."""
     if only is not None:
         dataset = dataset.without({kind: "not shared" for kind in MODALITIES if kind not in only})
     dataset = answerable(dataset, mask.examples)
-    space = EmbeddingSpace(
-        [mask.origin, *dataset.origins], settings, log, embeds=dataset.needs_encoder
-    )
-    batches = read_batches(dataset, space, log)
+    space = EmbeddingSpace.of([dataset], settings, progress, mask)
+    batches = space.read(dataset)
     if only is not None:
         batches = (
             own for each in batches for kind, own in each.split_by("modality") if kind in only
         )
     card = Scorecard(Answerer(predictors_of(mask), settings, mask.shares), batches)
-    if card.is_empty and (faults := [skip for skip in log.skipped if not skip.harmless]):
+    if card.is_empty and (faults := [skip for skip in space.log.skipped if not skip.harmless]):
         raise InputError(f"no item could be scored. {faults[0].item}: {faults[0].reason}")
-    return card
+    return card, space.log
 
 
 def _against(
@@ -102,14 +102,15 @@ def _against(
     progress: Progress | None,
 ) -> Baseline:
     """Set the two masks against each other on the items and classes that both can answer."""
+    settings = replace(settings, strict=False)  # what only one of them can answer is no fault
     # Each mask brings its own model, so a change of model can be gated too.
     own_settings = replace(settings, model=None) if baseline.model else settings
-    former = _answer(dataset, baseline, own_settings, RunLog(progress))
+    former, _ = _answer(dataset, baseline, own_settings, progress)
     shared = card.modalities & former.modalities
     lost_modalities = former.modalities - card.modalities
     if card.modalities != former.modalities:
-        card = _answer(dataset, mask, settings, RunLog(progress), shared)
-        former = _answer(dataset, baseline, own_settings, RunLog(progress), shared)
+        card, _ = _answer(dataset, mask, settings, progress, shared)
+        former, _ = _answer(dataset, baseline, own_settings, progress, shared)
 
     now, then = (
         {c.label: c for c in each.evaluation().classes if c.count} for each in (card, former)

@@ -5,13 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from clipsel.api.batches import read_batches
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import word_vectors
 from clipsel.errors import InputError
 from clipsel.hardware import limit_torch_threads
 from clipsel.items import MODALITIES, Batch, Modality, Skip
-from clipsel.log import RunLog
 from clipsel.settings import LEAST_EXAMPLES, MAX_CLASSES
 from clipsel.sources.dataset import Dataset, Given
 
@@ -33,7 +31,7 @@ def as_sources(examples: Any) -> list[Given]:
 
 
 def read_examples(
-    dataset: Dataset, words: Mapping[str, str], least: int, space: EmbeddingSpace, log: RunLog
+    dataset: Dataset, words: Mapping[str, str], least: int, space: EmbeddingSpace
 ) -> list["Examples"]:
     """Read each modality of which the classes have `least` items. All keep the same classes."""
     if len(dataset.classes) * space.width > _MOST_CLASS_VALUES:
@@ -41,7 +39,7 @@ def read_examples(
             f"{len(dataset.classes):,} classes of {space.width:,} dimensions are over the limit: "
             f"at this width, give at most {_MOST_CLASS_VALUES // space.width:,} classes"
         )
-    found = _by_modality(dataset, space, log)
+    found, log = _by_modality(dataset, space), space.log
     sizes = {kind: examples.independent_counts for kind, examples in found.items()}
     lacks = {
         kind: _lack_of(kind, sizes[kind], dataset.classes, least, examples.counts)
@@ -70,19 +68,17 @@ def can_hold_out(examples: "Examples") -> bool:
     return not lack
 
 
-def _by_modality(
-    dataset: Dataset, space: EmbeddingSpace, log: RunLog
-) -> dict[Modality, "Examples"]:
+def _by_modality(dataset: Dataset, space: EmbeddingSpace) -> dict[Modality, "Examples"]:
     from clipsel.fit.accumulator import Accumulator  # these import torch
     from clipsel.fit.examples import Examples
 
     limit_torch_threads()
     settings, streams = space.settings, dict[str, Accumulator]()
     device = "cpu" if settings.ray else settings.device
-    for batch in _enlarged(read_batches(dataset, space, log)):
+    for batch in _enlarged(space.read(dataset)):
         for kind, part in batch.split_by("modality"):
             streams.setdefault(kind, Accumulator(settings.seed, device)).add(part)
-    log.begin("Grouping the examples")
+    space.log.begin("Grouping the examples")
     return {kind: Examples.of(kind, streams[kind]) for kind in MODALITIES if kind in streams}
 
 

@@ -8,7 +8,7 @@ from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import load_vocabulary
 from clipsel.decoding.texts import tidy
 from clipsel.errors import InputError
-from clipsel.log import Progress, RunLog
+from clipsel.log import Progress
 from clipsel.results import Explanation
 from clipsel.settings import LEAST_EXAMPLES, ReadingOptions, lists_options, resolve_settings
 from clipsel.sources.dataset import Given, open_examples
@@ -38,8 +38,7 @@ def explain(
     if "" in words:
         raise InputError("--words is empty: give a word or phrase")
     dataset = usable(open_examples(sources, settings)[0], LEAST_EXAMPLES)
-    log = RunLog(progress, strict=settings.strict)
-    space = EmbeddingSpace(dataset.origins, settings, log, embeds=dataset.needs_encoder)
+    space = EmbeddingSpace.of([dataset], settings, progress)
 
     # These import torch, which takes seconds: so only once the request is known to be good.
     from clipsel.explaining.shortcuts import find_shortcuts
@@ -47,11 +46,11 @@ def explain(
     from clipsel.fit.summary import confused_pairs
 
     pairs, shortcuts = [], []
-    for examples in read_examples(dataset, {}, LEAST_EXAMPLES, space, log):
+    for examples in read_examples(dataset, {}, LEAST_EXAMPLES, space):
         groups = examples.shuffled_groups
         vocabulary = None if examples.modality == "text" else load_vocabulary(space, words)
-        log.begin("Testing words and shortcuts")
+        space.log.begin("Testing words and shortcuts")
         chosen = confused_pairs(examples, settings.seed)[:_MOST_PAIRS]
         pairs += explain_pairs(examples.batch, groups, chosen, vocabulary, settings.seed, words)
         shortcuts += find_shortcuts(examples.batch, groups, vocabulary, settings.seed)
-    return Explanation(pairs, shortcuts, log.skipped, log.truncated)
+    return Explanation(pairs, shortcuts, space.log.skipped, space.log.truncated)

@@ -6,14 +6,13 @@ from typing import Unpack
 
 import numpy as np
 
-from clipsel.api.batches import read_batches
 from clipsel.api.masks import GivenMask, load_mask, mask_file
 from clipsel.api.space import EmbeddingSpace
 from clipsel.encoders.encoder import digest_of
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs, printable_path
 from clipsel.items import Batch, ModelId, Skip, unit_rows
-from clipsel.log import Progress, RunLog
+from clipsel.log import Progress
 from clipsel.mask import Mask
 from clipsel.predict.answers import answering_modality
 from clipsel.results import Export
@@ -46,10 +45,8 @@ def embed(
     settings = resolve_settings(options, EmbedOptions)
     opened = open_items(sources, settings)
     _check_output(output, opened, settings.config)
-    log = RunLog(progress, strict=settings.strict)
-    embeds = opened.needs_encoder or not opened.origins
-    space = EmbeddingSpace(opened.origins, settings, log, embeds=embeds)
-    chunks = map(_as_columns, read_batches(opened, space, log))
+    space = EmbeddingSpace.of([opened], settings, progress, embeds=not opened.origins)
+    chunks = map(_as_columns, space.read(opened))
     return _export(chunks, output, space, space.model)
 
 
@@ -79,14 +76,13 @@ def apply(
     if opened.needs_encoder or not opened.origins:
         raise InputError(f"{opened.name} holds no stored vectors: make some with clipsel embed")
     _check_output(output, opened, settings.config, mask_file(mask))
-    log = RunLog(progress, strict=settings.strict)
     mask = load_mask(mask)
     selection = _selection(mask, pair, settings)
-    space = EmbeddingSpace([mask.origin, *opened.origins], settings, log, embeds=False)
+    space = EmbeddingSpace.of([opened], settings, progress, mask)
     # Cut vectors get an identity of their own, so that no mask takes them for whole ones.
     base, kept = mask.model or ModelId("bare vectors", ""), selection.dimensions
     model = ModelId(f"{base.name}, masked", digest_of(f"{base.fingerprint}{kept}".encode()).hex())
-    chunks = (_cut(own, kept) for own in _of_modality(opened, selection.modality, log, settings))
+    chunks = (_cut(own, kept) for own in _of_modality(opened, selection.modality, space))
     return _export(chunks, output, space, model)
 
 
@@ -105,11 +101,9 @@ def _selection(mask: Mask, pair: Sequence[str] | None, settings: Settings) -> Se
     return found[0]
 
 
-def _of_modality(
-    source: Dataset, modality: str, log: RunLog, settings: Settings
-) -> Iterator[Columns]:
+def _of_modality(source: Dataset, modality: str, space: EmbeddingSpace) -> Iterator[Columns]:
     """Rows of another modality are dropped only if the caller named the one to keep."""
-    dropped = 0
+    settings, log, dropped = space.settings, space.log, 0
     if modality == "vector":  # such a mask does not know what its examples were
         modality = settings.modality or modality
     for chunk in source.chunks(1, log):

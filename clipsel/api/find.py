@@ -11,7 +11,6 @@ from typing import IO, Unpack, cast
 import msgspec
 import numpy as np
 
-from clipsel.api.batches import read_batches
 from clipsel.api.copying import Copier
 from clipsel.api.examples import as_sources
 from clipsel.api.space import EmbeddingSpace
@@ -21,7 +20,7 @@ from clipsel.files import StrPath, check_outputs
 from clipsel.finding.review import Session, serve
 from clipsel.finding.search import Floats, Pile, spread
 from clipsel.items import Batch, Item, Modality, Skip
-from clipsel.log import Progress, RunLog
+from clipsel.log import Progress
 from clipsel.mask import Mask
 from clipsel.render.wording import NOUNS, TEXT_MODEL_ADVICE
 from clipsel.results import UNDECIDED, UNRELATED, Found
@@ -102,11 +101,8 @@ def find(
     check_outputs({"labels": answers if ask or review else None}, ())  # it may lie in the pile
     copier = None if copy_to is None else Copier(copy_to, [*pile, *sources])
 
-    log = RunLog(progress, strict=settings.strict)
-    embeds = bool(words) or any(each.needs_encoder for each in datasets)
-    space = EmbeddingSpace(
-        [o for each in datasets for o in each.origins], settings, log, embeds=embeds
-    )
+    space = EmbeddingSpace.of(datasets, settings, progress, embeds=bool(words))
+    log = space.log
     stems = [Path(each).stem for each in sources if isinstance(each, str | Path)]
     name = next(filter(None, [*(name.strip() for name, *_ in named), *stems]), "wanted")
     with tempfile.TemporaryFile() as spool:
@@ -147,7 +143,7 @@ def _session(
         nonlocal modality
         listed, is_empty = dataset.listed_counts() or {}, True
         commonest = sorted(listed, key=lambda kind: -listed[kind].total())[:1]
-        for batch in read_batches(dataset, space, space.log):
+        for batch in space.read(dataset):
             for kind, own in batch.split_by("modality"):
                 if modality is None and kind != "vector":
                     modality = cast(Modality, [*commonest, kind][0])

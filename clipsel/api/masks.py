@@ -6,7 +6,6 @@ from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 
-from clipsel.api.batches import embed_items
 from clipsel.api.space import EmbeddingSpace
 from clipsel.errors import InputError
 from clipsel.files import StrPath, printable_path
@@ -108,7 +107,7 @@ class Classifier:
         for item in items:
             self._answerer.predictor_of(item)  # a refusal comes before the model is loaded
         log = RunLog()
-        batches = list(embed_items(items, self._space, log))
+        batches = list(self._space.embed(items, log))
         if log.skipped:
             raise InputError(f"cannot read item {log.skipped[0].item}: {log.skipped[0].reason}")
         return np.concatenate([batch.vectors for batch in batches])

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Unpack
 
 from msgspec.structs import asdict, replace
 
-from clipsel.api.batches import read_batches
 from clipsel.api.examples import read_examples, usable
 from clipsel.api.masks import answerable, predictors_of
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import given_labels, words_by_class
 from clipsel.files import Kind, StrPath, check_outputs, printable_path
 from clipsel.items import Batch, content_keys, split
-from clipsel.log import Progress, RunLog
+from clipsel.log import Progress
 from clipsel.mask import Mask, default_mask_path
 from clipsel.predict.answers import Answerer
 from clipsel.predict.scorecard import Scorecard
@@ -81,18 +80,15 @@ def score(
     training = usable(training, LEAST_EXAMPLES)
     words = words_by_class(given_labels(labels, settings), training.classes, settings)
     datasets = [training, testing] if testing else [training]
-    log = RunLog(progress, strict=settings.strict)
-    embeds = bool(words) or any(each.needs_encoder for each in datasets)
-    space = EmbeddingSpace(
-        [o for each in datasets for o in each.origins], settings, log, embeds=embeds
-    )
+    space = EmbeddingSpace.of(datasets, settings, progress, embeds=bool(words))
+    log = space.log
 
     # These import torch, which takes seconds: so only once the request is known to be good.
     from clipsel.explaining.shortcuts import find_shortcuts
     from clipsel.fit.masks import fit_mask
     from clipsel.fit.summary import Assessment
 
-    modalities = read_examples(training, words, LEAST_EXAMPLES, space, log)
+    modalities = read_examples(training, words, LEAST_EXAMPLES, space)
     masks, assessments, overall = [], [], []
     for examples in modalities:
         log.begin("Selecting dimensions")
@@ -157,7 +153,7 @@ def _judge_on_test(
 
     def searched_for_leaks() -> Iterator[Batch]:
         rows = 0
-        for batch in read_batches(answerable(dataset, mask.examples), space, space.log):
+        for batch in space.read(answerable(dataset, mask.examples)):
             for examples in modalities:
                 leaks.extend(
                     _leaks(batch, examples, settings.seed, near=rows < _MOST_SEARCHED_ROWS)

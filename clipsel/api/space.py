@@ -1,11 +1,14 @@
-"""Finds the one model that all of a run's vectors come from, and looks after its cache."""
+"""Finds the one model that all of a run's vectors come from, and turns its items into vectors."""
 
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from typing import Self
+
+import numpy as np
 
 from clipsel.encoders.cache import Cache, CachedEncoder
 from clipsel.encoders.encoder import (
@@ -21,10 +24,16 @@ from clipsel.encoders.encoder import (
 from clipsel.encoders.engines import LocalEncoder, locate
 from clipsel.errors import ClipselError, InputError, Unreadable
 from clipsel.hardware import resolve_device
-from clipsel.items import Item, Modality, ModelId, Origin
-from clipsel.log import RunLog
+from clipsel.items import Batch, Item, Modality, ModelId, Origin, Skip, Vectors, split
+from clipsel.log import Progress, RunLog
+from clipsel.mask import Mask
 from clipsel.results import CacheInfo
 from clipsel.settings import DEFAULT_MODEL, Settings
+from clipsel.sources.dataset import Dataset
+from clipsel.sources.records import as_items
+
+_CHUNK_ITEMS = 8192  # the cores and the GPU wait for each other at the end of a chunk
+_CLUSTER_CHUNK_ITEMS = 2**18  # each chunk is one Ray job, which starts its workers anew
 
 _notes = logging.getLogger(__name__)
 
@@ -61,6 +70,22 @@ class EmbeddingSpace:
         self.settings, self.log, self._remember = settings, log, remember
         self._opening = threading.Lock()
 
+    @classmethod
+    def of(
+        cls,
+        datasets: Sequence[Dataset],
+        settings: Settings,
+        progress: Progress | None,
+        mask: Mask | None = None,
+        *,
+        embeds: bool = False,
+    ) -> Self:
+        """Start a run on these data sets. `embeds`: it also has label words to embed."""
+        origins = [mask.origin] if mask else []
+        origins += [origin for each in datasets for origin in each.origins]
+        embeds = embeds or any(each.needs_encoder for each in datasets)
+        return cls(origins, settings, RunLog(progress, strict=settings.strict), embeds=embeds)
+
     @property
     def model(self) -> ModelId | None:
         """Return the model, or None where some vectors are of unknown origin."""
@@ -68,6 +93,37 @@ class EmbeddingSpace:
         if None in models and not self.settings.model:
             return None
         return next(filter(None, models), None)
+
+    def read(self, dataset: Dataset) -> Iterator[Batch]:
+        """Yield all items that can be read, in their order. Stored vectors need no encoder."""
+        step = _CLUSTER_CHUNK_ITEMS if self.settings.ray else _CHUNK_ITEMS
+        for chunk in dataset.chunks(step, self.log):
+            if isinstance(chunk, list):
+                yield from self.embed(chunk, self.log)
+            else:
+                yield Batch(as_items(chunk), chunk["embeddings"])
+
+    def embed(self, entries: Sequence[Item | Skip], log: RunLog) -> Iterator[Batch]:
+        """Embed the items, and log those that fail. A skip that is passed on overtakes no item."""
+        items = [entry for entry in entries if isinstance(entry, Item)]
+        outcomes = iter(self.encode(items, log) if items else ())
+        kept: list[Item] = []
+        vectors: list[Vectors] = []
+        for entry in entries:
+            if isinstance(entry, Item):
+                outcome = next(outcomes)
+                if not isinstance(outcome, str):
+                    kept.append(entry)
+                    vectors.append(outcome.vector)
+                    if outcome.cut:
+                        log.truncated.append(entry.name)
+                    continue
+                entry = Skip(entry.name, outcome, entry.label)
+            if log.on_skip:
+                yield from _batches(kept, vectors)
+                kept, vectors = [], []
+            log.skip([entry])
+        yield from _batches(kept, vectors)
 
     def encode(self, items: Sequence[Item], log: RunLog) -> list[Encoded | str]:
         """Return each item's vector, or why it has none."""
@@ -106,6 +162,12 @@ class EmbeddingSpace:
         if self._remember:
             encoder = CachedEncoder(encoder, card, self.settings, Cache())
         return encoder, card
+
+
+def _batches(items: list[Item], vectors: list[Vectors]) -> Iterator[Batch]:
+    # The same batches with or without a cluster, so that sums round alike.
+    for own, rows in zip(split(items, _CHUNK_ITEMS), split(vectors, _CHUNK_ITEMS), strict=True):
+        yield Batch(own, np.stack(rows))
 
 
 def _find_card(origins: Sequence[Origin], settings: Settings, log: RunLog) -> ModelCard:
