@@ -16,7 +16,7 @@ import clipsel
 from clipsel.api.space import EmbeddingSpace
 from clipsel.items import Batch
 from clipsel.settings import Settings
-from clipsel.sources.dataset import open_examples
+from clipsel.sources.splits import open_examples
 
 # Each peer is shown at whichever strength does best on the test rows, which favours the peer.
 STRENGTHS = (0.003, 0.01, 0.03, 0.1, 1.0)

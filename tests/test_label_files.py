@@ -14,7 +14,7 @@ from clipsel.errors import InputError
 from clipsel.items import Item
 from clipsel.sources.label_files import LabelFile
 from tests.helpers import cloud
-from tests.test_datasets import examples, files, items, queries
+from tests.reading import examples, files, items, queries
 from tests.test_tables import rows
 
 

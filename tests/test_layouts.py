@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 
 from clipsel.errors import InputError
 from clipsel.settings import Settings
-from clipsel.sources.dataset import open_labelled, summarise_reading
+from clipsel.sources.splits import open_labelled, summarise_reading
 from tests.helpers import cloud
-from tests.test_datasets import examples, files, items, labels, queries, skips, two_classes, write
+from tests.reading import examples, files, items, labels, queries, skips, two_classes, write
 from tests.test_tables import rows, save
 
 SPLIT_NAMES = [

@@ -12,7 +12,7 @@ from clipsel.api import copying
 from clipsel.api.copying import Copier
 from clipsel.errors import InputError
 from clipsel.items import Item
-from tests.test_datasets import write
+from tests.reading import write
 from tests.test_tables import save
 
 

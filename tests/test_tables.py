@@ -13,8 +13,8 @@ import pytest
 import clipsel
 from clipsel.log import RunLog
 from clipsel.settings import Settings
-from clipsel.sources.dataset import open_labelled
-from tests.test_datasets import examples, files, items, labels, queries, skips, write
+from clipsel.sources.splits import open_labelled
+from tests.reading import examples, files, items, labels, queries, skips, write
 
 ROWS = [
     ("Where, and when?", "007"),

@@ -10,7 +10,7 @@ from pytest import approx
 
 import clipsel
 from tests.helpers import cloud, picture_folder, unit
-from tests.test_datasets import examples, items, queries, skips
+from tests.reading import examples, items, queries, skips
 
 
 @pytest.fixture(autouse=True)

@@ -26,7 +26,8 @@ from clipsel.predict.novelty import Background
 from clipsel.predict.predictor import Predictor
 from clipsel.results import Answer, Basis, Comparison
 from clipsel.settings import CompareOptions, FitOptions, Settings, lists_options, resolve_settings
-from clipsel.sources.dataset import Dataset, Given, open_examples, open_items
+from clipsel.sources.dataset import Dataset, Given, open_items
+from clipsel.sources.splits import open_examples
 
 
 @lists_options

@@ -20,7 +20,8 @@ from clipsel.predict.shares import by_class
 from clipsel.render.wording import some
 from clipsel.results import Baseline, Evaluation
 from clipsel.settings import EvaluateOptions, Settings, lists_options, resolve_settings
-from clipsel.sources.dataset import Dataset, Given, open_labelled, summarise_reading
+from clipsel.sources.dataset import Dataset, Given
+from clipsel.sources.splits import open_labelled, summarise_reading
 
 
 @lists_options

@@ -11,7 +11,8 @@ from clipsel.errors import InputError
 from clipsel.log import Progress
 from clipsel.results import Explanation
 from clipsel.settings import LEAST_EXAMPLES, ReadingOptions, lists_options, resolve_settings
-from clipsel.sources.dataset import Given, open_examples
+from clipsel.sources.dataset import Given
+from clipsel.sources.splits import open_examples
 
 _MOST_PAIRS = 5
 

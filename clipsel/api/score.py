@@ -27,8 +27,9 @@ from clipsel.settings import (
     lists_options,
     resolve_settings,
 )
-from clipsel.sources.dataset import Dataset, Given, open_examples, summarise_reading
+from clipsel.sources.dataset import Dataset, Given
 from clipsel.sources.label_files import LabelFile
+from clipsel.sources.splits import open_examples, summarise_reading
 
 if TYPE_CHECKING:
     from clipsel.fit.examples import Examples

@@ -1,0 +1,249 @@
+"""Decides which labelled items are fitted on and which are tested on, under which labels."""
+
+import logging
+import os
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+
+from clipsel.errors import InputError
+from clipsel.files import StrPath
+from clipsel.items import Item, Skip
+from clipsel.log import Reading, RunLog
+from clipsel.settings import Settings
+from clipsel.sources.dataset import Dataset, Given
+from clipsel.sources.folders import HELD_OUT, TRAIN, VALIDATION, split_in
+from clipsel.sources.label_files import DIGEST, LabelFile
+from clipsel.sources.layout import find_parts
+from clipsel.sources.records import Kind, Part, as_items
+from clipsel.sources.tables import (
+    Roles,
+    Table,
+    cannot_tell,
+    listed,
+    plain_name,
+    strings,
+    take,
+)
+
+_GAP = re.compile(r"[\s,;|+]+")  # between the labels of a mixture
+_LEAST_WORD = 3  # letters and symbols such as a and A, or C and C., may well be two classes
+
+_notes = logging.getLogger(__name__)
+
+
+def open_examples(
+    given: Sequence[Given],
+    settings: Settings,
+    test: Given | None = None,
+    relabel: Sequence[StrPath] | StrPath | None = None,
+) -> tuple[Dataset, Dataset | None]:
+    """Open the labelled items to fit on, and those to test on, if there are any."""
+    sources = _Labelled(given, settings)
+    sides, held_out = [sources.training(has_test=test is not None)], sources.held_out
+    if not sides[0].classes and sources.splits:
+        raise sources.lack_of_split("labelled training rows", "fit on")
+    if test is not None:
+        if held_out and all(split != held_out for split, _, _ in sides[0].strata):
+            _notes.warning("The %s split of %s is left out.", held_out, sources.name)
+        sides.append(open_labelled([test], settings))
+    elif held_out and not sources.named_split:
+        if held_out == VALIDATION:
+            _notes.warning("%s has no labelled test split: testing on validation.", sources.name)
+        sides.append(sources.testing())
+    sides = _spelled_alike(sides)
+    if paths := [relabel] if isinstance(relabel, str | os.PathLike) else relabel:
+        sides = _corrected(sides, list(map(LabelFile, paths)))
+    if len(sides[0].classes) < 2:
+        raise sources.too_few_classes(sides[0].classes)
+    if unseen := [label for label in sides[-1].classes if label not in sides[0].classes]:
+        _notes.warning("These classes stand only among the test items: %s.", listed(unseen))
+    return sides[0], sides[1] if len(sides) > 1 else None
+
+
+def open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
+    """Open the labelled items to judge a mask on: the held-out split, where there are splits."""
+    sources = _Labelled(given, settings)
+    if sources.splits and not (sources.held_out or sources.named_split):
+        raise sources.lack_of_split("labelled test or validation split", "judge")
+    return _spelled_alike([sources.testing() if sources.held_out else sources.training()])[0]
+
+
+def summarise_reading(
+    training: Dataset | None, fitted: int, testing: Dataset | None, tested: int
+) -> Reading:
+    """Account for all that the sources hold, given how many items were fitted and tested on."""
+    sides = [side for side in (training, testing) if side]
+    parts = dict.fromkeys(part for side in sides for part in side.parts)
+    total = sum(part.survey.total() + part.excluded for part in parts)
+    total += sum(not skip.harmless for part in parts for skip in part.skipped)
+    used = [_splits_of(side.strata if side else ()) for side in (training, testing)]
+    found = _splits_of(kind for part in parts for kind in part.survey)
+    left_out = [split for split in found if split not in used[0] + used[1]]
+    tables = [part.table for side in sides for part in side.used_parts]
+    names = [name for table in tables for name in table.roles.values() if name]
+    columns = list(dict.fromkeys(names))
+    return Reading(fitted, tested, total - fitted - tested, used[0], used[1], left_out, columns)
+
+
+class _Labelled:
+    """Labelled sources with all their splits. Labels that cannot be meant are refused at once."""
+
+    def __init__(self, given: Sequence[Given], settings: Settings) -> None:
+        self.name, self._parts = find_parts(given, Roles(settings, labelled=True), live=False)
+        self._whole = whole = Dataset(self.name, self._parts, settings, [])
+        self.splits = _splits_of(whole.strata)
+        self._labels = defaultdict[str, set[str]](set)  # by split
+        for split, _, label in (kind for kind in whole.strata if kind[2]):
+            self._labels[split].add(_number_in(label).casefold())
+        known = self._labels[TRAIN] | self._labels[""]
+        for split in HELD_OUT:  # a lone label such as -1 or images only fills the place
+            if known and len(self._labels[split]) == 1:
+                self._labels[split] &= known
+        self.held_out = next((split for split in HELD_OUT if self._labels[split]), "")
+        own = split_in(os.path.basename(os.path.abspath(self.name)))[0]  # as with test.csv
+        self.named_split = own if self.splits == [own] and not self._labels[""] else ""
+
+        bare = self._table_without_labels()
+        if not whole.classes or (len(whole.classes) == 1 and bare and not bare.origin):
+            raise self.too_few_classes(whole.classes)
+        matches = (chunk["groups"].any() for _, chunk in whole.records(RunLog(), content=False))
+        if (pattern := settings.group_from_name) is not None and not any(matches):
+            raise InputError(f"--group-from-name '{pattern}' matches no item's stem")
+        for split in (each for each in self.splits if each in HELD_OUT and not self._labels[each]):
+            _notes.warning("The %s split of %s has no labels, and is left out.", split, self.name)
+        _note_doubts(whole.classes)
+
+    def training(self, *, has_test: bool = False) -> Dataset:
+        """Keep the rows that are known to be for training, and list the splits that are not known.
+
+        Those are train; the rows of no split, where their source has no train; a split that the
+        user named; and, beside --test, a source that holds only validation rows.
+        """
+        sizes = {part.source: Counter[str]() for part in self._parts}
+        for part in self._parts:
+            for (split, _, _), count in part.survey.items():
+                sizes[part.source][split] += count
+        kept, unknown = {}, []
+        for source, own in sizes.items():
+            kept[source] = {TRAIN, self.named_split or TRAIN, TRAIN if own[TRAIN] else ""}
+            if has_test and list(own) == [VALIDATION]:
+                kept[source].add(VALIDATION)
+            for split in sorted(own.keys() - {*kept[source], *HELD_OUT}):
+                where = f"'{split}', which is no split that clipsel knows" if split else "no split"
+                unknown.append(Skip(self.name, f"{own[split]:,} item(s) in {where}"))
+        parts = [p for p in self._parts if p.split in kept[p.source] or p.split not in HELD_OUT]
+        return replace(self._whole, splits=kept, skipped=_skips_of(parts) + unknown)
+
+    def testing(self) -> Dataset:
+        kept = {part.source: {self.held_out} for part in self._parts}
+        skipped = _skips_of(part for part in self._parts if part.split == self.held_out)
+        return replace(self._whole, splits=kept, skipped=skipped)
+
+    def lack_of_split(self, what: str, verb: str) -> InputError:
+        way_out = "Call them train, validation and test"
+        if any(split in self.splits and not self._labels[split] for split in (TRAIN, *HELD_OUT)):
+            way_out = "Give each item its label in a column, or by its folder"
+        if columns := [p.table.roles["splits"] for p in self._parts if "splits" in p.table.roles]:
+            way_out += f"; or, to {verb} all rows, rename the column '{columns[0]}'"
+        else:
+            way_out += f"; or, to {verb} one of them all the same, name its own folder or file"
+        splits = listed(self.splits)
+        return InputError(f"{self.name} has no {what}: its splits are [{splits}]. {way_out}")
+
+    def too_few_classes(self, classes: list[str]) -> InputError:
+        if table := self._table_without_labels():
+            flags = "--label-column, or give a source for each class"
+            return cannot_tell(table.name, table.header, "labels", flags)
+        if not self._whole.strata:
+            way_out = "it holds no items"
+        elif (pattern := self._whole.settings.label_from_name) is not None:
+            way_out = f"--label-from-name '{pattern}' must match the files' stems"
+        elif self.held_out and len(self._labels[self.held_out]) > 1:
+            way_out = f"its {self.held_out} split has more, so name that split's own folder or file"
+        else:
+            way_out = (
+                "give a source for each (such as FOLDER/*.txt), a folder with a subfolder for "
+                "each, a table or vector file with labels, or --label-from-name"
+            )
+        if faults := [skip for skip in _skips_of(self._parts) if not skip.harmless]:
+            way_out += f". Skipped {faults[0].item}: {faults[0].reason}"
+        if classes:
+            way_out += ". To get one thing out of a pile, use clipsel find PILE --examples FOLDER"
+        found = f"only '{classes[0]}'" if classes else "none"
+        return InputError(f"two or more classes are needed, and {self.name} has {found}: {way_out}")
+
+    def _table_without_labels(self) -> Table | None:
+        """Find a table that has columns to choose the labels from."""
+        by_name = self._whole.settings.label_from_name is not None
+        tables = (part.table for part in self._parts if not (part.is_class or by_name))
+        return next((t for t in tables if t.spare_columns and "labels" not in t.roles), None)
+
+
+def _splits_of(found: Iterable[Kind]) -> list[str]:
+    return list(dict.fromkeys(split for split, _, _ in found if split))
+
+
+def _skips_of(parts: Iterable[Part]) -> list[Skip]:
+    """List the skips. One that says how to read its file is most likely the data: it leads."""
+    skipped = (skip for part in parts for skip in part.skipped)
+    return sorted(skipped, key=lambda s: ("--" not in s.reason, "as the source" not in s.reason))
+
+
+def _number_in(label: str) -> str:
+    """Return 1 for 1.0, which pandas writes once a column has had an empty cell."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
+
+
+def _spelled_alike(sides: list[Dataset]) -> list[Dataset]:
+    """Let a number be one class where the sources spell it in two ways."""
+    labels = {label for side in sides for label in side.classes}
+    spellings = {label: _number_in(label) for label in labels if _number_in(label) in labels}
+    return [replace(side, spellings={**side.spellings, **spellings}) for side in sides]
+
+
+def _note_doubts(classes: list[str]) -> None:
+    """Point out labels that are spelled alike, and those that look like several."""
+    words = {c: plain_name(unicodedata.normalize("NFKC", c)).rstrip(".") for c in classes}
+    uses = Counter(word for word in words.values() if len(word) >= _LEAST_WORD)
+    if alike := [label for label, word in words.items() if uses[word] > 1]:
+        _notes.warning("These are separate classes, though spelled alike: %s.", listed(alike))
+    mixed = [f"'{c}'" for c in classes if any(p != c and p in words for p in _GAP.split(c))]
+    if len(mixed) > 1 and 3 * len(mixed) >= len(classes):
+        _notes.warning("Each mixture of labels is a class of its own: %s.", listed(mixed))
+
+
+def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
+    """Apply corrected labels. A name that both sides have stands for the training item."""
+    wanted = {name for file in files for name in file.names}
+    content = any(DIGEST.match(row.text) for file in files for row in file.rows)
+    rows, items, vectors = [], list[Item](), list[Any]()
+    for side in sides:
+        whole = replace(side, settings=structs.replace(side.settings, max_per_class=None))
+        for part, chunk in whole.records(RunLog(), content=content):
+            chunk = take(chunk, [name in wanted for name in strings(chunk["items"])])
+            rows += [(part, number) for number in chunk["numbers"].tolist()]
+            for item in as_items(chunk):
+                items.append(new if isinstance(new := part.checked(item), Item) else item)
+            is_read = content and part.table.origin
+            vectors += list(chunk["embeddings"]) if is_read else [None] * len(chunk["items"])
+        wanted -= {item.name for item in items}
+    classes = {"", *sides[0].classes, *sides[-1].classes}
+    corrections: dict[Part, dict[int, str]] = defaultdict(dict)
+    for file in files:
+        labels = []
+        for place, row in file.match(items, vectors).items():
+            part, number = rows[place]
+            if corrections[part].setdefault(number, row.label) != row.label:
+                raise file.error(row, f"an earlier file gives '{row.item}' another label")
+            labels.append(row.label)
+        if unknown := sorted(set(labels) - classes):
+            _notes.warning("%s brings new classes: %s.", file.path, listed(unknown))
+        if "" in labels:
+            _notes.warning("%s leaves out %d item(s).", file.path, labels.count(""))
+    return [replace(side, corrections=corrections) for side in sides]
