@@ -20,8 +20,7 @@ from clipsel.fit import ranking, rules
 from clipsel.fit.held_out import HeldOut
 from clipsel.fit.moments import ClassMoments
 from clipsel.fit.separation import mean_cosines
-from clipsel.predict.predictor import Predictor
-from clipsel.predict.rules import Pairs
+from clipsel.predict.predictor import Pairs, Predictor
 from clipsel.sklearn import RDDSelector
 from tests.helpers import cloud, examples_of, unit
 

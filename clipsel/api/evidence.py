@@ -18,7 +18,7 @@ from clipsel.explaining.words import explain_pairs
 from clipsel.fit.examples import Examples
 from clipsel.fit.summary import Assessment
 from clipsel.items import Flags, Indices, Vectors, unit_rows
-from clipsel.predict.rules import Pairs
+from clipsel.predict.predictor import Pairs
 from clipsel.results import PairResult, PairWords, Score, Shortcut
 
 _SHOWN_PAIRS, _SHOWN_SUSPECTS = 3, 12

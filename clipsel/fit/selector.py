@@ -22,7 +22,7 @@ from clipsel.fit.examples import Examples
 from clipsel.fit.ranking import all_pairs, completed, conditional_order, mean_scores, rank
 from clipsel.fit.rules import RULES, TrainingSet
 from clipsel.items import Indices, Vectors
-from clipsel.predict.rules import kept_as_mask, masked_cosines
+from clipsel.predict.predictor import kept_as_mask, masked_cosines
 from clipsel.predict.statistics import balanced_weights
 from clipsel.results import Shorter
 from clipsel.selection import COSINE_TEMPERATURE, AnySelection, SharedSelection

@@ -14,7 +14,7 @@ from clipsel.fit.moments import sum_by_label
 from clipsel.fit.selector import Fitter, Plan
 from clipsel.fit.validation import compared_masks, side_by_side, torch_alone
 from clipsel.items import Vectors
-from clipsel.predict.rules import Pairs, kept_as_mask
+from clipsel.predict.predictor import Pairs, kept_as_mask
 from clipsel.settings import Settings
 
 

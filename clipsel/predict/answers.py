@@ -12,8 +12,8 @@ from msgspec.structs import astuple
 from clipsel.errors import InputError
 from clipsel.items import Batch, Flags, Indices, Item, Modality, Vectors
 from clipsel.predict.predictor import Predictor
-from clipsel.predict.rules import best_two
 from clipsel.predict.shares import Shares, given_shares
+from clipsel.predict.statistics import best_two
 from clipsel.results import MOST_TABLE_CLASSES, UNDECIDED, UNRELATED, Answer, Estimate
 from clipsel.settings import Settings
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from clipsel.items import Indices, Item, SeenKeys, Vectors, content_keys, unit_rows
 from clipsel.predict.answers import Answerer, Scored
-from clipsel.predict.rules import best_two
+from clipsel.predict.statistics import best_two
 from clipsel.results import Suggestion
 from clipsel.settings import Settings
 

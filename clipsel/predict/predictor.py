@@ -12,13 +12,7 @@ from clipsel.errors import InputError
 from clipsel.items import Flags, Indices, Modality, Vectors, unit_rows
 from clipsel.mask import Mask
 from clipsel.predict.novelty import Novelty, Radii, WhitenedCosine
-from clipsel.predict.rules import (
-    Pairs,
-    best_two,
-    kept_as_mask,
-    log_sum_exp,
-    masked_cosines,
-)
+from clipsel.predict.statistics import best_two, log_sum_exp
 from clipsel.selection import (
     COSINE_TEMPERATURE,
     AnySelection,
@@ -28,6 +22,44 @@ from clipsel.selection import (
 from clipsel.settings import Rule
 
 _VALUES_AT_ONCE = 2**22
+_TINY = 1e-30  # a row may be zero on all of a mask's dimensions
+
+
+def kept_as_mask(kept: Sequence[Sequence[int]], width: int) -> Vectors:
+    """Turn P lists of dimensions into 0/1 masks [P, D]."""
+    keep = np.zeros((len(kept), width), np.float32)
+    for row, dimensions in zip(keep, kept, strict=True):
+        row[dimensions] = 1
+    return keep
+
+
+def masked_cosines(rows: Vectors, centres: Vectors, keep: Vectors) -> Vectors:
+    """Give the cosines [N, P] of rows [N, D] to centres [P, D], under 0/1 masks [P or 1, D]."""
+    cut = centres * keep
+    centre_lengths = np.linalg.norm(cut, axis=1).clip(min=_TINY**0.5)
+    row_lengths = np.sqrt((rows**2 @ keep.T).clip(min=_TINY))
+    return np.asarray((rows @ cut.T / centre_lengths / row_lengths).clip(-1, 1))
+
+
+class Pairs:
+    """Numbers the P pairs of C classes, in the order of a mask's selections."""
+
+    def __init__(self, classes: int) -> None:
+        self.first, self.second = np.triu_indices(classes, 1)  # [P] each
+        # Both [C, C]: which pair two classes form, and 1 or -1 as the row's is its first or second.
+        self.index = np.zeros((classes, classes), np.intp)
+        self.index[self.first, self.second] = np.arange(len(self.first))
+        self.index += self.index.T
+        numbers = np.arange(classes, dtype=np.float32)
+        self.side = np.sign(numbers - numbers[:, None])
+
+    def couple(self, log_odds: Vectors) -> Vectors:
+        """Turn each pair's log-odds [N, P] into class scores [N, C], as Price et al. (1995) do.
+
+        A class's probability is in proportion to 1 / (1 + the odds of each rival against it).
+        """
+        against = -log_odds[:, self.index] * self.side  # [N, C, C]; the diagonal is the 1
+        return -log_sum_exp(against)
 
 
 @dataclass(frozen=True)

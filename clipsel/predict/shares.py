@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from clipsel.errors import InputError
 from clipsel.items import Vectors
-from clipsel.predict.rules import log_sum_exp
-from clipsel.predict.statistics import wilson_interval
+from clipsel.predict.statistics import log_sum_exp, wilson_interval
 
 Floats = NDArray[np.float64]
 

@@ -15,6 +15,19 @@ _MOST_FLIPPED_GROUPS = 500  # the smallest others count together, as a normal
 _MOST_CONFUSIONS = 50
 
 
+def best_two(scores: Vectors) -> Indices:
+    """Find each row's best class and its runner-up, from scores [N, C]: [N, 2]."""
+    best, others = scores.argmax(1), scores.copy()
+    others[np.arange(len(scores)), best] = -np.inf
+    return np.stack([best, others.argmax(1)], 1)
+
+
+def log_sum_exp(values: Vectors) -> Vectors:
+    """Take the logarithm of the sum of exponentials along the last axis."""
+    largest = values.max(-1)
+    return np.asarray(largest + np.log(np.exp(values - largest[..., None]).sum(-1)))
+
+
 def balanced_weights(labels: Indices) -> NDArray[np.float64]:
     """Weigh each row so that every class that is present counts equally. They sum to 1."""
     counts = np.bincount(labels)
