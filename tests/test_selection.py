@@ -17,9 +17,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import clipsel
 from clipsel.fit import ranking, rules
-from clipsel.fit.held_out import HeldOut
 from clipsel.fit.moments import ClassMoments
 from clipsel.fit.separation import mean_cosines
+from clipsel.fit.validation import HeldOut
 from clipsel.predict.predictor import Pairs, Predictor
 from clipsel.sklearn import RDDSelector
 from tests.helpers import cloud, examples_of, unit
