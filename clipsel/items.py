@@ -31,6 +31,11 @@ class Item(Struct, frozen=True, gc=False):
     group: str | None = None  # known to be related to the other items of this group
     split: str | None = None  # an export keeps it
 
+    @property
+    def picture_source(self) -> Any:
+        """Return what this run itself read as a picture: never a file that a vector file names."""
+        return (self.picture or self.path) if self.modality == "image" else None
+
 
 class Skip(Struct, frozen=True, rename={"label": "class"}):
     """Something found but not used. A harmless one, like a README, was never meant as an item."""

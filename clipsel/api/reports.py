@@ -97,11 +97,9 @@ def _along(dimension: int, sides: Sequence[Batch]) -> tuple[list[Any], list[Item
 
 
 def _data_url(item: Item) -> Markup | None:
-    """Only files that this run read itself are shown, never one that a vector file names."""
-    picture = item.path if item.picture is None else item.picture
-    if item.modality == "image" and picture is not None:
+    if item.picture_source:
         with suppress(Unreadable):
-            jpeg = b64encode(thumbnail(picture, _THUMBNAIL_SIDE))
+            jpeg = b64encode(thumbnail(item.picture_source, _THUMBNAIL_SIDE))
             return Markup("data:image/jpeg;base64," + jpeg.decode())
     return None
 

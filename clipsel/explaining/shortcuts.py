@@ -117,9 +117,9 @@ def _traits(batch: Batch, vocabulary: Vocabulary | None, decode: bool) -> list[T
 
 
 def _header(item: Item) -> _Header:
-    if item.modality != "image" or (item.path is None and item.picture is None):
+    if item.picture_source is None:
         return _Header()
-    with suppress(Unreadable), opened(item.path or item.picture) as image:
+    with suppress(Unreadable), opened(item.picture_source) as image:
         width, height = image.size
         with suppress(Exception):  # damaged EXIF leaves the size as it is stored
             # Without the first test Pillow decodes a whole PNG to look for EXIF.
@@ -164,7 +164,7 @@ def _pixel_traits(items: Sequence[Item], headers: Sequence[_Header]) -> list[Tra
 
 def _measured(item: Item, side: int) -> tuple[float, float, float, float]:
     try:
-        image = as_seen(item.path or item.picture, side)
+        image = as_seen(item.picture_source, side)
     except Unreadable:
         return np.nan, np.nan, np.nan, np.nan
     tones = np.asarray(image.convert("L"), np.float32)  # [H, W]

@@ -122,7 +122,7 @@ def serve(session: Session, wanted: str, result: Callable[[], Found], tell: obje
     def state() -> dict[str, Any]:
         questions = [
             {"row": row, "name": plain(item.name), "label": session.labels.get(row, "")}
-            | {"text": session.text(row), "picture": _picture(item) is not None}
+            | {"text": session.text(row), "picture": item.picture_source is not None}
             for row, item in ((row, session.items[row]) for row in page)
         ]
         return {"wanted": wanted, "questions": questions, "undoable": bool(history)}
@@ -144,7 +144,7 @@ def serve(session: Session, wanted: str, result: Callable[[], Found], tell: obje
 
     @app.get(root + "item/<int:row>")
     def picture(row: int) -> flask.Response:
-        source = _picture(session.items[row]) if row < len(session.items) else None
+        source = session.items[row].picture_source if row < len(session.items) else None
         try:
             side = 1600 if "large" in flask.request.args else 400
             jpeg = flask.abort(404) if source is None else thumbnail(source, side)
@@ -191,8 +191,3 @@ def serve(session: Session, wanted: str, result: Callable[[], Found], tell: obje
         print(_INVITATION.format(address=address, port=server.port), file=sys.stderr, flush=True)
     server.serve_forever(poll_interval=0.05)
     changing.acquire()  # waits for a save that is under way, and lets no other begin
-
-
-def _picture(item: Item) -> Any:
-    """Return what this run itself read as a picture, and never a file that a vector file names."""
-    return (item.picture or item.path) if item.modality == "image" else None
