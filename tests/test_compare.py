@@ -66,6 +66,13 @@ def test_table_csv_json_and_examples_agree(cli, mask, queries, monkeypatch):
         ]
 
 
+def test_no_answer_is_shown_as_certain(cli, mask, queries):
+    table = cli("compare", "q.npy", "-m", mask, "--report", "r.html").out
+    assert ">99.9%" in table and "<0.1%" in table and "100.0%" not in table
+    page = Path("r.html").read_text()
+    assert "&gt;99.9%" in page and "100.0%" not in page
+
+
 def test_few_examples_use_all_dimensions_and_say_so(cli, queries):
     examples = [cloud(label, 3) for label in (0, 1)]
     np.save("a.npy", examples[0])

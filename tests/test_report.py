@@ -177,7 +177,7 @@ def test_compare_shows_unrelated_items_and_the_runner_up(report, mask):
     assert "And 60 more." in section(page, "Answers")
     cells = page.locator(".answers tr").nth(1).locator("td").all_inner_texts()
     assert [cell.split()[0] for cell in cells] == [first["item"], "a", "a", "b"]
-    assert f"{first['runner_up_probability']:.1%}" in cells[3]
+    assert first["runner_up_probability"] < 0.001 and "<0.1%" in cells[3]
 
 
 def test_drift_says_what_changed(report, tiny):

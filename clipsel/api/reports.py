@@ -45,6 +45,7 @@ def write_report(path: StrPath, command: str, **values: Any) -> None:
     templates.filters.update(
         picture=_data_url,
         text=lambda item: "" if item.modality == "image" else text_of(item),
+        chance=wording.chance,
         percent="{:.1%}".format,
         thousands="{:,}".format,
         short=lambda name: "/".join(name.split("/")[-2:]),

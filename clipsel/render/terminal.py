@@ -81,13 +81,17 @@ def table_rows(answers: list[results.Answer], *, first: bool) -> str:
     for each in answers:
         probability, other = "", " " * (width + 7)
         if each.answer == each.nearest:
-            probability = f"{each.probability:.1%}"
-            other = f"{_padded(each.runner_up, width)} {each.runner_up_probability:6.1%}"
+            probability = wording.chance(each.probability)
+            other = _class_and_chance(each.runner_up, each.runner_up_probability, width)
         elif UNDECIDED in each.answer:
-            other = f"{_padded(each.nearest, width)} {each.probability:6.1%}"
+            other = _class_and_chance(each.nearest, each.probability, width)
         item = plain(wording.named(each.item, each.text))
         lines.append(f"{_padded(each.answer, width)}  {probability:>11}  {other}  {item}")
     return "\n".join(lines) + "\n"
+
+
+def _class_and_chance(name: str, probability: float, width: int) -> str:
+    return f"{_padded(name, width)} {wording.chance(probability):>6}"
 
 
 @lru_cache(4096)

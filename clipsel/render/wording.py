@@ -174,7 +174,7 @@ def class_rows(classes: Sequence[results.ClassResult]) -> list[list[str]]:
 
 def mistake(found: results.Mistake) -> str:
     shown = found.item if found.text is None else f'{found.item} "{found.text[:_SHOWN_CHARACTERS]}"'
-    return f"{shown} in {found.label} looks like {found.answer} ({found.probability:.0%})"
+    return f"{shown} in {found.label} looks like {found.answer} ({chance(found.probability)})"
 
 
 def confusion_rows(confused: Sequence[results.Confusion]) -> list[list[str]]:
@@ -268,12 +268,19 @@ def found_summary(found: results.Found) -> list[str]:
     return [*lines, f"This rests on {answers}. {more}."]
 
 
+def chance(probability: float) -> str:
+    """Give a probability in percent. No answer is certain, so none is rounded to 0 or 100."""
+    if probability > 0.999:
+        return ">99.9%"
+    return "<0.1%" if probability < 0.001 else f"{probability:.1%}"
+
+
 def standing(match: results.Match) -> str:
     """Give a match's probability, or its score until there is one."""
     if match.checked:
         return "checked"
-    chance = match.probability
-    return f"{match.score:.1f}" if chance is None else f"{min(chance, 0.99):.0%}"
+    probability = match.probability
+    return f"{match.score:.1f}" if probability is None else f"{min(probability, 0.99):.0%}"
 
 
 def counted(number: int, one: str, many: str = "") -> str:
