@@ -30,7 +30,7 @@ from clipsel.predict.shares import Shares
 # With more near-copies in the sample, the stream's moments would be of other data than the folds'.
 _MOST_STRAY_COPIES = 0.01
 _MOST_REPEATS, _REPEATED_VALUES = 3, 2**20  # rows x dimensions x repeats
-_LEAST_FOLDS, _MOST_FOLDS = 4, 10
+_LEAST_FOLDS, _MOST_FOLDS = 4, 10  # with more, a fold's mask is nearer to the final one, and slower
 _MOST_PAIR_FOLDS = 8  # two classes lose less by each row that is held out
 _MOST_FOLD_WORK = 2 * 10**11  # folds x rows x dimensions²: it binds only for very wide vectors
 _NOTABLY_GROUPED = 0.1  # of the rows: fewer in groups could hardly change a figure

@@ -20,7 +20,7 @@ _COMMON, _COMMON_IN_A_CLASS = 0.25, 0.6  # shares of the rows that lie in isolat
 _STRAY = 0.1  # with a smaller share of the rows alone, those are odd views of their nearest row
 _LINKAGE_STEPS = (0.5, 0.75, 1, 1, 1, 1, 1, 1)  # near clusters merge before farther ones
 ENOUGH_GROUPS = 8  # on a side of a permutation test: with fewer, they count as kinds of item
-_NEIGHBOURS = 4
+_NEIGHBOURS = 4  # links of each row: a larger group joins up through its members
 _BLOCK_ROWS = 1024
 
 

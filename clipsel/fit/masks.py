@@ -14,7 +14,7 @@ from clipsel.predict.predictor import Predictor
 from clipsel.selection import AnySelection
 from clipsel.settings import LEAST_EXAMPLES, Settings
 
-_NOVELTY_FOLDS = 4
+_NOVELTY_FOLDS = 4  # the bound must hold for unseen rows
 _TYPICAL_TEMPERATURE = 2.0  # of the regression, where no held-out row can calibrate it
 
 

@@ -22,11 +22,11 @@ _PRIOR_ROWS = 1  # for each dimension, toward no correlation
 _WORD_ROWS = 8.0  # what label words are worth to the discriminant, in rows of each class
 _SPREAD_NOISE_FACTOR = 2.0  # a difference in spread must be this clear of its noise
 
-_BETWEEN_SHARE = 0.05
-_RIDGE = 0.6
+_BETWEEN_SHARE = 0.05  # of the means' scatter, in the covariance that is whitened
+_RIDGE = 0.6  # in rows: the features are about one long, so it needs no search
 _OUTPUT_NOISE = 0.07  # larger outputs of the regression count by their logarithm
 _ANCHOR_WEIGHT = 2.5  # of the anchors' features, beside the whitened row's
-_MOST_ANCHORS, _MOST_CLASS_ANCHORS = 480, 8
+_MOST_ANCHORS, _MOST_CLASS_ANCHORS = 480, 8  # each adds a feature to the fit, and to the file
 _ANCHOR_ROWS = 4  # at least: a mask must not give away an example
 _WORD_STRENGTH = 3.5  # over the root of the examples in a class
 _ZERO_SHOT_WEIGHT = 5.0  # of a picture's plain cosines to the words, beside that

@@ -33,12 +33,12 @@ _LONGEST_PAIR_MASK = 128  # unless --k asks for more: two classes gain little pa
 _TOLERANCE = 0.005  # the accuracy that a shorter mask may cost
 _CLEAR_GAIN, _CLEAR_ERRORS = 0.04, 3  # in accuracy and standard errors, to replace the first rule
 _FEW_CLASSES = 10  # with more, the regression makes better use of label words
-_WORD_WEIGHTS = (1, 1 / 3, 1 / 10, 0)
-_FOLDS = 4
+_WORD_WEIGHTS = (1, 1 / 3, 1 / 10, 0)  # down to none, as the words may be wrong
+_FOLDS = 4  # few, since every candidate is fitted on each
 _FULL_SET_GAIN = 1.1  # a rule from all the examples is surer than those from three quarters
 _ENOUGH_ROWS = 2000  # held out: more would hardly change a choice
 _WIDEST_REGRESSION = 1024  # its whitening matrix is part of the mask
-_LONGEST_ORDER = 1024
+_LONGEST_ORDER = 1024  # its time grows with the square of its length
 _MOST_PAIR_WORK = 5 * 10**10  # pairs x size² x dimensions
 
 

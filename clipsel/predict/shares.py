@@ -25,7 +25,7 @@ _AMPLE_EXAMPLES = 600  # past this many, the trust grows quickly
 # How far a mask's boundary may lie off, in log-odds: always, and for classes of one example.
 _LEAST_BOUNDARY_ERROR, _BOUNDARY_ERROR = 0.55, 2.0
 _TAIL_ERROR = 0.12  # the share of a class of one example that may pass for other classes
-_STEPS = 100
+_STEPS = 100  # of the EM algorithm
 
 
 @dataclass(frozen=True)
