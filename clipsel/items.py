@@ -45,6 +45,9 @@ class Skip(Struct, frozen=True, rename={"label": "class"}):
     label: str = ""
     harmless: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.item}: {self.reason}"
+
 
 class ModelId(Struct, frozen=True):
     """A model's name, and a hash of its architecture, weights and preprocessing."""

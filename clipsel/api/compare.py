@@ -119,7 +119,7 @@ def compare(
 
     unanswered = [skip for skip in log.skipped[skipped_examples:] if not skip.harmless]
     if not tally.total():
-        why = f"{unanswered[0].item}: {unanswered[0].reason}" if unanswered else "none was found"
+        why = unanswered[0] if unanswered else "none was found"
         raise InputError(f"no query could be answered. {why}")
     result = Comparison(
         classes=answerer.classes,

@@ -122,7 +122,7 @@ def _samples(sides: list[Dataset], space: EmbeddingSpace) -> tuple[list[Batch], 
                     "choose or declare one with --modality"
                 )
         if not count:
-            why = "".join(f". {s.item}: {s.reason}" for s in log.skipped[skipped_before:][:1])
+            why = "".join(f". {s}" for s in log.skipped[skipped_before:][:1])
             raise InputError(f"{side.name} holds nothing to compare{why}")
         samples.append(sampler.sample()[0])
         counts.append(count)

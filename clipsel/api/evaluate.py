@@ -90,7 +90,7 @@ def _answer(
         )
     card = Scorecard(Answerer(predictors_of(mask), settings, mask.shares), batches)
     if card.is_empty and (faults := [skip for skip in space.log.skipped if not skip.harmless]):
-        raise InputError(f"no item could be scored. {faults[0].item}: {faults[0].reason}")
+        raise InputError(f"no item could be scored. {faults[0]}")
     return card, space.log
 
 

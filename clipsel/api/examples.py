@@ -148,6 +148,6 @@ def _nothing_left(
     if len(lacks) > 1:
         message += " (pictures, texts and bare vectors are never pooled)"
     if faults := [s for s in skipped if not s.harmless and not s.reason.startswith(_LEFT_OUT)]:
-        message += f". Skipped {len(faults)}, first {faults[0].item}: {faults[0].reason}"
+        message += f". Skipped {len(faults)}, first {faults[0]}"
     way_out = "Add items, or use compare --examples" if least > 1 else "Add items"
     return InputError(f"{message}. {way_out}")

@@ -154,7 +154,7 @@ def _export(
             shapes.append(chunk["embeddings"].shape)
             yield chunk
         if not shapes:
-            why = "".join(f". {skip.item}: {skip.reason}" for skip in log.skipped[:1])
+            why = "".join(f". {skip}" for skip in log.skipped[:1])
             raise InputError(f"found no pictures, texts or vectors to use{why}")
 
     shapes, log, path, batch = list[tuple[int, ...]](), space.log, None, None

@@ -154,7 +154,7 @@ def _session(
                     reason = f"this search is among {NOUNS[str(modality)]} (see --modality)"
                     space.log.skip([Skip(item.name, reason) for item in own.items])
         if is_empty:
-            why = "".join(f". {skip.item}: {skip.reason}" for skip in space.log.skipped[-1:])
+            why = "".join(f". {skip}" for skip in space.log.skipped[-1:])
             raise InputError(f"nothing usable is in {what}{why}")
 
     examples = [b.vectors for each in given[1:] for b in batches(each, "--examples")]

@@ -109,7 +109,7 @@ class Classifier:
         log = RunLog()
         batches = list(self._space.embed(items, log))
         if log.skipped:
-            raise InputError(f"cannot read item {log.skipped[0].item}: {log.skipped[0].reason}")
+            raise InputError(f"cannot read item {log.skipped[0]}")
         return np.concatenate([batch.vectors for batch in batches])
 
 

@@ -96,7 +96,7 @@ def compare(queries: Queries = None, **options: Any) -> None:
     if result.unanswered:
         first = result.unanswered[0]
         raise InputError(
-            f"{len(result.unanswered)} could not be answered, first {first.item}: {first.reason}"
+            f"{len(result.unanswered)} could not be answered, first {first}"
         )
     _check_gates(result.failed_gates)
 

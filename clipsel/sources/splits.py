@@ -172,7 +172,7 @@ class _Labelled:
                 "each, a table or vector file with labels, or --label-from-name"
             )
         if faults := [skip for skip in _skips_of(self._parts) if not skip.harmless]:
-            way_out += f". Skipped {faults[0].item}: {faults[0].reason}"
+            way_out += f". Skipped {faults[0]}"
         if classes:
             way_out += ". To get one thing out of a pile, use clipsel find PILE --examples FOLDER"
         found = f"only '{classes[0]}'" if classes else "none"
