@@ -1,6 +1,7 @@
 """The things that get embedded, and the vectors they stay with."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -94,6 +95,11 @@ class Batch:
             return batches[0]
         items = [item for batch in batches for item in batch.items]
         return cls(items, np.concatenate([batch.vectors for batch in batches]))
+
+
+def plain_label(label: str) -> str:
+    """Return 1 for 1.0, which pandas writes once a column has had an empty cell."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
 
 
 def split(rows: Sequence[Any] | NDArray[Any], size: int) -> list[Any]:

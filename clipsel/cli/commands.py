@@ -95,9 +95,7 @@ def compare(queries: Queries = None, **options: Any) -> None:
     note(notes)
     if result.unanswered:
         first = result.unanswered[0]
-        raise InputError(
-            f"{len(result.unanswered)} could not be answered, first {first}"
-        )
+        raise InputError(f"{len(result.unanswered)} could not be answered, first {first}")
     _check_gates(result.failed_gates)
 
 

@@ -1,6 +1,5 @@
 """Counts what `compare` would answer for labelled items."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from clipsel.errors import InputError
-from clipsel.items import Batch, Indices, Item, SeenKeys, content_keys
+from clipsel.items import Batch, Indices, Item, SeenKeys, content_keys, plain_label
 from clipsel.predict.answers import Answerer, Decided, Scored
 from clipsel.predict.statistics import (
     class_results,
@@ -132,4 +131,4 @@ class _ClassNumbers(dict[str, int]):
 
 def _spelling(label: str) -> str:
     """Set aside letter case, Unicode form, and the zero of a number such as 1.0."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", label).casefold())
+    return plain_label(unicodedata.normalize("NFC", label).casefold())

@@ -13,7 +13,7 @@ from msgspec import structs
 
 from clipsel.errors import InputError
 from clipsel.files import StrPath
-from clipsel.items import Item, Skip
+from clipsel.items import Item, Skip, plain_label
 from clipsel.log import Reading, RunLog
 from clipsel.settings import Settings
 from clipsel.sources.dataset import Dataset, Given
@@ -100,7 +100,7 @@ class _Labelled:
         self.splits = _splits_of(whole.strata)
         self._labels = defaultdict[str, set[str]](set)  # by split
         for split, _, label in (kind for kind in whole.strata if kind[2]):
-            self._labels[split].add(_number_in(label).casefold())
+            self._labels[split].add(plain_label(label).casefold())
         known = self._labels[TRAIN] | self._labels[""]
         for split in HELD_OUT:  # a lone label such as -1 or images only fills the place
             if known and len(self._labels[split]) == 1:
@@ -195,15 +195,10 @@ def _skips_of(parts: Iterable[Part]) -> list[Skip]:
     return sorted(skipped, key=lambda s: ("--" not in s.reason, "as the source" not in s.reason))
 
 
-def _number_in(label: str) -> str:
-    """Return 1 for 1.0, which pandas writes once a column has had an empty cell."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
-
-
 def _spelled_alike(sides: list[Dataset]) -> list[Dataset]:
     """Let a number be one class where the sources spell it in two ways."""
     labels = {label for side in sides for label in side.classes}
-    spellings = {label: _number_in(label) for label in labels if _number_in(label) in labels}
+    spellings = {label: plain_label(label) for label in labels if plain_label(label) in labels}
     return [replace(side, spellings={**side.spellings, **spellings}) for side in sides]
 
 
