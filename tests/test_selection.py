@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import clipsel
 from clipsel.fit import ranking, rules
-from clipsel.fit.moments import ClassMoments
+from clipsel.fit.moments import ClassMoments, gram_matrix
 from clipsel.fit.separation import mean_cosines
 from clipsel.fit.validation import HeldOut
 from clipsel.predict.predictor import Pairs, Predictor
@@ -56,6 +56,12 @@ def fitted(rule, rows, labels, moments):
         "vector", classes, torch.tensor(rows), torch.tensor(labels), moments, None
     )
     return rule(training, torch.arange(rows.shape[1]), 0)
+
+
+@pytest.mark.parametrize("width", [1, 5, 64, 100])
+def test_the_gram_matrix_from_bands_is_the_whole_product(width):
+    rows = np.random.default_rng(0).normal(size=(300, width))
+    assert gram_matrix(torch.from_numpy(rows)).numpy() == approx(rows.T @ rows)
 
 
 def test_the_discriminant_is_scikit_learns_on_the_shrunk_covariance():

@@ -1,5 +1,6 @@
 """Counts, means, variances and covariances, which can be built in chunks and merged."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 _CHUNK_VALUES = 2**19  # a float32 chunk stays in the CPU's cache between its passes
+_BANDS, _LEAST_BANDED_ROWS = 8, 256  # with fewer rows, mirroring costs more than it saves
 _SMALLEST_FLOAT32_VARIANCE = 1e-25
 _VARIANCE_PRIOR_ROWS = 8  # toward the mean variance of all dimensions
 _LEAST_SHRINKAGE = 1e-3  # keeps float32 factorisations stable
@@ -111,7 +113,7 @@ class ClassMoments:
     def of(cls, rows: Tensor, labels: Tensor, classes: int) -> Self:
         moments = Moments.by_label(rows, labels, classes)
         residuals = rows - moments.mean.to(rows.dtype)[labels]
-        return cls(moments, residuals.T @ residuals, _freedom(moments))
+        return cls(moments, gram_matrix(residuals), _freedom(moments))
 
     def merge(self, other: Self) -> Self:
         """Join the moments of two sets of rows that list the same classes."""
@@ -163,6 +165,19 @@ class ClassMoments:
     def shrinkage(self, prior_rows: float) -> float:
         """Give the share of a prior that is worth this many rows. It fades as examples come in."""
         return max(_LEAST_SHRINKAGE, prior_rows / (prior_rows + self.freedom))
+
+
+def gram_matrix(rows: Tensor) -> Tensor:
+    """Give rows.T @ rows, [D, D]. It is symmetric, so bands of its upper half save two fifths."""
+    count, width = rows.shape
+    if count < _LEAST_BANDED_ROWS:
+        return rows.T @ rows
+    gram, step = rows.new_empty(width, width), math.ceil(width / _BANDS)
+    for start in range(0, width, step):
+        band = slice(start, start + step)
+        products = rows[:, band].T @ rows[:, start:]
+        gram[band, start:], gram[start:, band] = products, products.T
+    return gram
 
 
 def sum_by_label(values: Tensor, labels: Tensor, count: int) -> Tensor:

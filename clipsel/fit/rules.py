@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from clipsel.fit.moments import ClassMoments, ranks_within, submatrix, sum_by_label
+from clipsel.fit.moments import ClassMoments, gram_matrix, ranks_within, submatrix, sum_by_label
 from clipsel.items import Modality
 from clipsel.selection import (
     DiscriminantSelection,
@@ -209,7 +209,7 @@ def _balanced_ridge(features: Tensor, labels: Tensor, counts: Tensor) -> tuple[T
     class_means = sum_by_label(features, labels, len(counts)) / counts[:, None]
     centre = class_means.mean(0)
     weighted = (features - centre) * (size / counts[labels, None]).sqrt()
-    gram = weighted.T @ weighted
+    gram = gram_matrix(weighted)
     gram.diagonal().add_(_RIDGE)
     weights = _solve(gram, size * (class_means - centre))
     return weights, -weights @ centre
