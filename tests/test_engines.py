@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 import clipsel
-from clipsel.decoding import pictures
+from clipsel.decoding import Preprocess, pictures
 from clipsel.encoders import graph, tower
 from clipsel.encoders.engines import openvino_target
 from tests.architectures import (
@@ -147,6 +147,19 @@ def test_a_vector_does_not_depend_on_its_batch_mates(tiny, folders):
     assert clipsel.embed(*folders, model=tiny, batch_size=1).batch.vectors == pytest.approx(
         together, abs=1e-4
     )
+
+
+@pytest.mark.parametrize(("count", "sizes"), [(0, []), (3, [1, 2]), (12, [3] * 4), (16, [4] * 4)])
+def test_two_cores_get_as_many_batches_as_each_other(count, sizes):
+    class Counting(tower.Tower):
+        def run(self, inputs):
+            found.append(len(inputs))
+            return np.ones((len(inputs), 2), np.float32)
+
+    found, contents = [], [b"P5 1 1 255 \0"] * count
+    preprocess = Preprocess((8, 8), (0, 0, 0), (1, 1, 1), "bicubic", "squash", 0)
+    list(tower.encode(Counting(Path(), draft=True), "image", contents, preprocess, threads=2))
+    assert sorted(found) == sizes
 
 
 def test_a_long_text_is_the_mean_of_its_windows(prepared):
