@@ -215,8 +215,8 @@ def _transformer(graph: _Graph, tokens: str, network: Network) -> str:
         mixed = graph.attention(inputs, block.heads, width, causal=network.causal and not last)
         mixed = op("Reshape", mixed, [-1, width])
 
-        # With attention pooling, as in SigLIP, the first block and the pooling would make over a
-        # third of the whole rounding error.
+        # With attention pooling, as in SigLIP, what the first block and the pooling write back
+        # would make about a third of the whole rounding error.
         pools = isinstance(network.blocks[-1].query, Tensor)
         sensitive = pools and index in (0, len(network.blocks) - 1)
         [x] = graph.linear(mixed, block.output, exact=sensitive)
@@ -224,8 +224,7 @@ def _transformer(graph: _Graph, tokens: str, network: Network) -> str:
             x = op("Add", residual, x)
         normed = graph.norm(x, block.mlp_norm)
         hidden = graph.activate(project(normed, block.up)[0], block.activation)
-        rotation = _WIDEST_ROTATION if sensitive else hidden_rotation
-        [change] = graph.linear(hidden, block.down, rotation=rotation)
+        [change] = graph.linear(hidden, block.down, rotation=hidden_rotation, exact=sensitive)
         x = op("Add", normed if network.post_norm else x, change)
     return x if network.pooling == "token" else op("Reshape", x, shape)
 
