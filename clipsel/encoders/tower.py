@@ -94,8 +94,9 @@ def encode(
         # A GPU takes one batch at a time, and the texts need no more work.
         return _on_threads(partial(_run, tower), batches, 1 if tower.on_gpu else threads)
     # Each core gets as many batches as the others, so that none idles at the end.
-    turns = 1 if tower.on_gpu else math.ceil(len(contents) / (threads * tower.batch_pictures)) or 1
-    size = batch_size or min(tower.batch_pictures, math.ceil(len(contents) / threads / turns)) or 1
+    per_core = max(1, math.ceil(len(contents) / threads))
+    turns = 1 if tower.on_gpu else math.ceil(per_core / tower.batch_pictures)
+    size = batch_size or min(tower.batch_pictures, math.ceil(per_core / turns))
     parts = [dict(part) for part in split(list(enumerate(contents)), size)]
     decode = partial(picture_inputs, preprocess=preprocess, draft=tower.draft)
     if tower.on_gpu and len(contents) >= _LEAST_PICTURES_FOR_PROCESSES:
