@@ -80,7 +80,7 @@ class EmbeddingSpace:
         *,
         embeds: bool = False,
     ) -> Self:
-        """Start a run on these data sets. `embeds`: it also has label words to embed."""
+        """Start a run on these data sets. `embeds`: it needs the model even if they do not."""
         origins = [mask.origin] if mask else []
         origins += [origin for each in datasets for origin in each.origins]
         embeds = embeds or any(each.needs_encoder for each in datasets)

@@ -23,7 +23,7 @@ _WORD_ROWS = 8.0  # what label words are worth to the discriminant, in rows of e
 _SPREAD_NOISE_FACTOR = 2.0  # a difference in spread must be this clear of its noise
 
 _BETWEEN_SHARE = 0.05  # of the means' scatter, in the covariance that is whitened
-_RIDGE = 0.6  # in rows: the features are about one long, so it needs no search
+_RIDGE = 0.6  # added to the Gram matrix's diagonal, so it fades as examples come in
 _OUTPUT_NOISE = 0.07  # larger outputs of the regression count by their logarithm
 _ANCHOR_WEIGHT = 2.5  # of the anchors' features, beside the whitened row's
 _MOST_ANCHORS, _MOST_CLASS_ANCHORS = 480, 8  # each adds a feature to the fit, and to the file
