@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from clipsel.api.compare import compare as compare
-    from clipsel.api.drift import drift as drift
-    from clipsel.api.evaluate import evaluate as evaluate
-    from clipsel.api.explain import explain as explain
-    from clipsel.api.export import apply as apply
-    from clipsel.api.export import embed as embed
-    from clipsel.api.find import find as find
+    from clipsel.api.commands.compare import compare as compare
+    from clipsel.api.commands.drift import drift as drift
+    from clipsel.api.commands.evaluate import evaluate as evaluate
+    from clipsel.api.commands.explain import explain as explain
+    from clipsel.api.commands.export import apply as apply
+    from clipsel.api.commands.export import embed as embed
+    from clipsel.api.commands.find import find as find
     from clipsel.api.masks import Classifier as Classifier
     from clipsel.api.masks import load as load
-    from clipsel.api.score import score as score
+    from clipsel.api.commands.score import score as score
     from clipsel.api.space import cache_clear as cache_clear
     from clipsel.api.space import cache_info as cache_info
     from clipsel.errors import ClipselError as ClipselError
@@ -24,15 +24,15 @@ if TYPE_CHECKING:
 __version__ = "0.3.0"
 
 _HOMES = {
-    "score": "api.score",
-    "compare": "api.compare",
-    "find": "api.find",
-    "evaluate": "api.evaluate",
-    "explain": "api.explain",
+    "score": "api.commands.score",
+    "compare": "api.commands.compare",
+    "find": "api.commands.find",
+    "evaluate": "api.commands.evaluate",
+    "explain": "api.commands.explain",
     "load": "api.masks",
-    "drift": "api.drift",
-    "embed": "api.export",
-    "apply": "api.export",
+    "drift": "api.commands.drift",
+    "embed": "api.commands.export",
+    "apply": "api.commands.export",
     "cache_info": "api.space",
     "cache_clear": "api.space",
     "Classifier": "api.masks",

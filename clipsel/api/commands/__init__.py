@@ -1,0 +1,1 @@
+"""One module for each command. What they share lies in the package above."""
