@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from clipsel.api.commands.export import apply as apply
     from clipsel.api.commands.export import embed as embed
     from clipsel.api.commands.find import find as find
+    from clipsel.api.commands.score import score as score
     from clipsel.api.masks import Classifier as Classifier
     from clipsel.api.masks import load as load
-    from clipsel.api.commands.score import score as score
     from clipsel.api.space import cache_clear as cache_clear
     from clipsel.api.space import cache_info as cache_info
     from clipsel.errors import ClipselError as ClipselError

@@ -20,9 +20,6 @@ Verdict = Literal["helps", "no difference", "hurts", "indistinguishable"]
 ShortcutKind = Literal[
     "watermark", "colour", "brightness", "blur", "border", "size", "shape", "format", "length"
 ]
-# What a search's answers support so far: no claim, a cut, a cut that more answers would hardly
-# move, or that the pile does not hold the thing.
-Stage = Literal["ranked", "cut", "settled", "absent"]
 
 
 class CosineFigures(Struct, frozen=True):
@@ -171,32 +168,6 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     skipped: list[Skip] = []
     truncated: list[str] = []
     failed_gates: list[str] = []
-
-
-class Match(Struct, frozen=True, gc=False):
-    """One item that a search returns."""
-
-    item: str
-    score: float  # in standard deviations above the pile's mean
-    probability: float | None  # that it is wanted
-    checked: bool  # it, or an exact copy of it, has an answer or is an example
-    text: str | None
-
-
-@dataclass(frozen=True)
-class Found:
-    """The matches, best first. An estimate is None until answers can support it."""
-
-    stage: Stage
-    searched: int
-    checked: int  # how many answers there are
-    count: Estimate | None  # of the wanted items in the pile
-    precision: Estimate | None  # the share of the matches that are wanted
-    matches: list[Match]
-    skipped: list[Skip]
-    truncated: list[str]
-    asked: int = 0  # how many rows this run added to the answers file
-    mask: Mask | None = None
 
 
 class Word(Struct, frozen=True):

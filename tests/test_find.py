@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 import clipsel
 from benchmarks.find import answered, honesty, peer, session_of
 from clipsel.finding import search
-from clipsel.render.wording import found_summary
+from clipsel.render.piles import found_summary
 from tests.helpers import SAMPLES, picture_folder, unit
 
 

@@ -19,7 +19,7 @@ from clipsel.explaining.vocabulary import text_of
 from clipsel.files import StrPath, plain, replacing
 from clipsel.items import Batch, Item
 from clipsel.predict.answers import Decided
-from clipsel.render import plots, wording
+from clipsel.render import piles, plots, wording
 from clipsel.results import Answer
 
 _FIRST_ANSWERS, _LEAST_SURE, _SUREST, _HISTOGRAM_BINS = 200, 24, 6, 20
@@ -41,7 +41,9 @@ def write_report(path: StrPath, command: str, **values: Any) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(plots=plots, wording=wording, zip=zip, comb=comb, along=_along)
+    templates.globals.update(
+        piles=piles, plots=plots, wording=wording, zip=zip, comb=comb, along=_along
+    )
     templates.filters.update(
         picture=_data_url,
         text=lambda item: "" if item.modality == "image" else text_of(item),

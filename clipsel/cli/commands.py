@@ -9,26 +9,33 @@ from typer import Argument, Option
 
 import clipsel
 from clipsel import settings
-from clipsel.cli.options import GroupedCommand, flag, paths, takes
+from clipsel.cli import piles
+from clipsel.cli.options import (
+    CSV,
+    ITEMS,
+    REPORT,
+    GroupedCommand,
+    Items,
+    flag,
+    paths,
+    pop_form,
+    takes,
+)
 from clipsel.cli.streams import answer_in_lines, answer_whole, emit, note, working
 from clipsel.errors import InputError
 from clipsel.render import documents, terminal, wording
 
 _PLAIN: dict[str, Any] = {"rich_markup_mode": None, "no_args_is_help": True}
-_ITEMS = "Pictures, folders, tables, files of lines or vectors"
 
 Classes = Annotated[list[str], paths("A folder or file for each class, or one that has them all.")]
-Items = Annotated[list[str], paths(f"{_ITEMS}.")]
-Queries = Annotated[list[str] | None, paths(f"{_ITEMS}; - for paths on stdin.")]
+Queries = Annotated[list[str] | None, paths(f"{ITEMS}; - for paths on stdin.")]
 VectorOutput = Annotated[
     str, Option("--output", "-o", metavar="FILE", help="A .npz, .npy or .parquet file.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
-_CSV = flag("--csv", "Print CSV.", bool)
 _LABELS = flag("--label -l [CLASS=]WORDS", "Words for a class; one for each.", list[str])
 _MASK = flag("--mask -m FILE", "A mask from score.")
-_REPORT = flag("--report FILE.html", "Also write a report page.")
 
 app = typer.Typer(
     pretty_exceptions_enable=False,
@@ -60,7 +67,7 @@ def _main(version: Annotated[bool, Option("--version", help="Show the version.")
     test=flag("--test SOURCE", "Labelled items to judge the mask on as well."),
     suspects=flag("--suspects FILE.csv", "Write every label that looks wrong."),
     relabel=flag("--relabel FILE.csv", "Take the labels of such a file, corrected.", list[str]),
-    report=_REPORT,
+    report=REPORT,
 )
 def score(sources: Classes, **options: Any) -> None:
     """Make a mask from examples, and say how often it is right."""
@@ -75,13 +82,13 @@ def score(sources: Classes, **options: Any) -> None:
     labels=_LABELS,
     texts=flag("--text -t TEXT", "A query typed in place.", list[str]),
     copy_to=flag("--copy-to DIR", "Copy each file into a subfolder for its answer."),
-    report=_REPORT,
-    csv=_CSV,
+    report=REPORT,
+    csv=CSV,
     jsonl=flag("--jsonl", "Print each answer at once, as a line of JSON.", bool),
 )
 def compare(queries: Queries = None, **options: Any) -> None:
     """Answer "kitten or puppy?" from a mask, examples or labels."""
-    form, quiet = _pop_form(options), options.pop("quiet", False)
+    form, quiet = pop_form(options), options.pop("quiet", False)
     ask = partial(clipsel.compare, *queries or (), **options)
     if form == "jsonl":
         only_prints = options.keys().isdisjoint(["copy_to", "report", "expect", "config"])
@@ -99,46 +106,14 @@ def compare(queries: Queries = None, **options: Any) -> None:
     _check_gates(result.failed_gates)
 
 
-@app.command(cls=GroupedCommand, epilog='pile/ --label "a metal can" --answers a.csv --review')
-@takes(
-    settings.FindOptions,
-    labels=flag("--label -l [NAME=]WORDS", "What you want.", list[str]),
-    examples=flag("--examples -e SOURCE", "Items that you want.", list[str]),
-    answers=flag("--answers FILE.csv", "Your yes or no for some of the items."),
-    review=flag("--review", "Ask in a page on this machine.", bool),
-    ask=flag("--ask", "Add N rows to the answers, to fill in.", int),
-    top=flag("--top", "Return the N best items.", int),
-    min_precision=flag("--min-precision", "Cut where this share (0 to 1) should be right.", float),
-    copy_to=flag("--copy-to DIR", "Copy the matches here."),
-    output=flag("--output -o FILE", "Write a mask for new items."),
-    report=_REPORT,
-    csv=_CSV,
-)
-def find(pile: Items, *, quiet: bool = False, **options: Any) -> None:
-    """Get one thing out of an unsorted pile, by words or examples."""
-    form, answers = _pop_form(options), options.get("answers")
-    with working(quiet) as progress:
-        found = clipsel.find(*pile, progress=progress, **options)
-    steps = [f"Wrote the mask {options['output']}."] if found.mask else []
-    if options.get("ask"):
-        added = f"Added {wording.counted(found.asked, 'question')} to {answers}."
-        steps.append(f"{added} Write yes or no as each label, and run this again.")
-    elif found.stage in ("ranked", "cut"):
-        flags = "--review" if answers else "--answers answers.csv --review"
-        steps.append(f"To answer some questions in your browser, run this with {flags}.")
-    if form == "csv":
-        emit(documents.matches_csv(found.matches))
-        note([*wording.found_summary(found), *steps])
-    else:
-        emit(documents.document("find", found) if form == "json" else terminal.found(found, steps))
-    note(wording.omissions(found.skipped, found.truncated))
+app.command(cls=GroupedCommand, epilog=piles.FIND_EXAMPLE)(piles.find)
 
 
 @app.command(cls=GroupedCommand, epilog="test_photos/ --mask mask.json --min-recall 0.9")
 @takes(
     settings.EvaluateOptions,
     baseline=flag("--baseline FILE", "Another mask to measure on the same items."),
-    report=_REPORT,
+    report=REPORT,
 )
 def evaluate(
     sources: Classes,
@@ -184,7 +159,7 @@ def apply(
 
 
 @app.command(cls=GroupedCommand, epilog="last_week/ this_week/")
-@takes(settings.DriftOptions, mask=_MASK, report=_REPORT)
+@takes(settings.DriftOptions, mask=_MASK, report=REPORT)
 def drift(
     reference: Annotated[str, Argument(help="The data as it was.")],
     new: Annotated[str, Argument(help="The data as it is now.")],
@@ -221,14 +196,6 @@ def _run(function: Callable[..., Any], *inputs: Any, **options: Any) -> Any:
 
 def _show(command: str, result: Any, json: bool) -> None:
     emit(documents.document(command, result) if json else terminal.text(result))
-
-
-def _pop_form(options: dict[str, Any]) -> str:
-    """Take the choice of what to print out of the options."""
-    forms = [name for name in ("json", "jsonl", "csv") if options.pop(name, False)]
-    if len(forms) > 1:
-        raise InputError(f"--{forms[0]} and --{forms[1]} both go to stdout: give one of them")
-    return forms[0] if forms else "table"
 
 
 def _check_gates(failed: list[str]) -> None:

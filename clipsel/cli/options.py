@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from clipsel.errors import InputError
 from clipsel.settings import HELP, KINDS, FitOptions, ReadingOptions, Settings
 
 Command = Callable[..., None]
@@ -94,3 +95,17 @@ def _setting(name: str) -> Any:
     if default is not None and default is not False:
         text += f" [default: {default}]"
     return flag("".join(usage), text, str if name == "k" else KINDS[name])  # typer takes no union
+
+
+def pop_form(options: dict[str, Any]) -> str:
+    """Take the choice of what to print out of the options."""
+    forms = [name for name in ("json", "jsonl", "csv") if options.pop(name, False)]
+    if len(forms) > 1:
+        raise InputError(f"--{forms[0]} and --{forms[1]} both go to stdout: give one of them")
+    return forms[0] if forms else "table"
+
+
+ITEMS = "Pictures, folders, tables, files of lines or vectors"
+Items = Annotated[list[str], paths(f"{ITEMS}.")]
+CSV = flag("--csv", "Print CSV.", bool)
+REPORT = flag("--report FILE.html", "Also write a report page.")

@@ -14,8 +14,8 @@ from clipsel.files import plain
 from clipsel.finding.search import PAGE, Floats, Pile, Search
 from clipsel.items import Indices, Item
 from clipsel.log import RunLog
-from clipsel.render.wording import found_summary
-from clipsel.results import Found, Match
+from clipsel.pile_results import Found, Match
+from clipsel.render.piles import found_summary
 from clipsel.sources.label_files import LabelFile
 
 _SPELLINGS = {

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from clipsel.items import Flags, Indices, Vectors, content_keys
+from clipsel.pile_results import Stage
 from clipsel.predict.label_next import COPY_COSINE, doubtful_and_varied
-from clipsel.results import Estimate, Stage
+from clipsel.results import Estimate
 
 Floats: TypeAlias = NDArray[np.floating]
 

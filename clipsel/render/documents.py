@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from clipsel.files import csv_text, guarded
-from clipsel.results import Answer, Comparison, Match, Score
+from clipsel.results import Answer, Comparison, Score
 
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")  # JSON allows these raw; terminals act on them
 _ONLY_IN_PYTHON = "mask", "mask_path", "batch", "answers"
@@ -56,10 +56,3 @@ def csv_rows(answers: list[Answer], *, first: bool) -> bytes:
         for a in answers
     ]
     return csv_text([_ANSWER_COLUMNS.split() + cosines, *rows] if first else rows).encode()
-
-
-def matches_csv(matches: list[Match]) -> bytes:
-    rows = [
-        [guarded(m.item), m.score, m.probability, m.checked, guarded(m.text or "")] for m in matches
-    ]
-    return csv_text([Match.__struct_fields__, *rows]).encode()

@@ -18,7 +18,7 @@ Parts = Iterator[str | tuple[str, str] | Rows]  # a tuple is a line and its styl
 
 _BAR_CELLS = 10
 _SHOWN, _SHOWN_DIMENSIONS, _MOST_ACTIONS = 5, 3, 3
-_MOST_TABLE_CLASSES, _SCREEN_LINES = 12, 30
+_MOST_TABLE_CLASSES = 12
 
 
 def text(result: Any) -> str:
@@ -32,7 +32,7 @@ def text(result: Any) -> str:
         results.Export: _export,
         results.CacheInfo: _cache,
     }
-    return "".join(map(_printed, shows[type(result)](result)))
+    return "".join(map(printed, shows[type(result)](result)))
 
 
 def _score(result: results.Score) -> Parts:
@@ -104,18 +104,6 @@ def _comparison(result: results.Comparison) -> Parts:
         yield from ["", "Label these next, as they would teach most:"]
         yield from (f"  {wording.named(each.item, each.text)}" for each in result.label_next)
     yield from ["", wording.tally(result), " ".join(wording.share_notes(result))]
-
-
-def found(result: results.Found, steps: Sequence[str]) -> str:
-    """List a search's matches, between its summary and the next steps."""
-    lines = wording.found_summary(result)
-    # The first lines of a long list will have scrolled away.
-    ending = [*(lines if len(result.matches) > _SCREEN_LINES else []), *steps]
-    if result.matches:
-        lines += ["", f"{'score' if result.stage == 'ranked' else 'probability':>11}  item"]
-    for each in result.matches:
-        lines.append(f"{wording.standing(each):>11}  {wording.named(each.item, each.text)}")
-    return "".join(map(_printed, [*lines, "", *ending] if ending else lines))
 
 
 def _evaluation(result: results.Evaluation) -> Parts:
@@ -199,7 +187,7 @@ def _bar(start: float, stop: float, low: float, high: float) -> str:
     return ("." * first + block * max(1, last - first)).ljust(_BAR_CELLS, ".")
 
 
-def _printed(part: str | tuple[str, str] | Rows) -> str:
+def printed(part: str | tuple[str, str] | Rows) -> str:
     """Turn one part into text. Users' words go to rich as Text, which is never read as markup."""
     if isinstance(part, str):
         return plain(part) + "\n"

@@ -1,6 +1,5 @@
 """The sentences that the terminal and the HTML report share."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -227,7 +226,7 @@ def share_notes(result: results.Comparison) -> list[str]:
         notes = [f"Probabilities allow for these shares: {listed}."]
     else:
         rarest = sorted(result.counts.items(), key=lambda each: each[1].estimate)
-        listed = some([_about(count, name) for name, count in rarest], most=_TALLIED_CLASSES)
+        listed = some([about(count, name) for name, count in rarest], most=_TALLIED_CLASSES)
         notes = [f"The classes are uneven: the batch holds about {listed}."]
     if shares and result.tally.get(UNDECIDED) and UNDECIDED not in result.classes:
         commonest = max(shares, key=shares.__getitem__)
@@ -237,35 +236,8 @@ def share_notes(result: results.Comparison) -> list[str]:
     return notes
 
 
-def _about(count: results.Estimate, what: str) -> str:
+def about(count: results.Estimate, what: str) -> str:
     return "{:,} {} ({:,} to {:,})".format(count.estimate, what, *count.interval)
-
-
-def found_summary(found: results.Found) -> list[str]:
-    """Say what a search found, the most important sentence first."""
-    pile, answers = counted(found.searched, "item"), counted(found.checked, "answer")
-    if found.stage == "absent":
-        return [
-            f"The thing seems to be absent from these {pile}: none of {answers} is yes.",
-            "If you know that it is there, try other words or examples.",
-        ]
-    if found.stage == "ranked":
-        return [
-            f"The best {len(found.matches):,} of {pile}, which may be wrong.",
-            "It takes ten or more answers, both yes and no, to tell how many are right.",
-        ]
-    lines = [f"{counted(len(found.matches), 'match', 'matches')} among {pile}."]
-    if found.precision:
-        low, high = found.precision.interval
-        span = f"{math.floor(round(100 * low, 2))}% to {math.ceil(round(100 * high, 2))}%"
-        about = f"About {found.precision.estimate:.0%} of them are right ({span})."
-        lines[0] += " All are right by your answers." if low == 1 else f" {about}"
-    if found.count:
-        low, high = found.count.interval
-        about = f"about {_about(found.count, 'of what you want')}"
-        lines.append(f"The pile holds {about if low < high else f'{low:,} of what you want'}.")
-    more = "More would add little" if found.stage == "settled" else "More would improve it"
-    return [*lines, f"This rests on {answers}. {more}."]
 
 
 def chance(probability: float) -> str:
@@ -273,14 +245,6 @@ def chance(probability: float) -> str:
     if probability > 0.999:
         return ">99.9%"
     return "<0.1%" if probability < 0.001 else f"{probability:.1%}"
-
-
-def standing(match: results.Match) -> str:
-    """Give a match's probability, or its score until there is one."""
-    if match.checked:
-        return "checked"
-    probability = match.probability
-    return f"{match.score:.1f}" if probability is None else f"{min(probability, 0.99):.0%}"
 
 
 def counted(number: int, one: str, many: str = "") -> str:

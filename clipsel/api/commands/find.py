@@ -22,8 +22,9 @@ from clipsel.finding.search import Floats, Pile, spread
 from clipsel.items import Batch, Item, Modality, Skip
 from clipsel.log import Progress
 from clipsel.mask import Mask
+from clipsel.pile_results import Found
 from clipsel.render.wording import NOUNS, TEXT_MODEL_ADVICE
-from clipsel.results import UNDECIDED, UNRELATED, Found
+from clipsel.results import UNDECIDED, UNRELATED
 from clipsel.settings import (
     DEFAULT_MODEL,
     LEAST_EXAMPLES,
