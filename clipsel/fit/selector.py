@@ -18,6 +18,7 @@ from torch import Tensor
 
 from clipsel.errors import InputError
 from clipsel.fit.accumulator import sample_quota
+from clipsel.fit.calibration import fit_temperature, own_margins, small_class_bonus
 from clipsel.fit.examples import Examples
 from clipsel.fit.ranking import all_pairs, completed, conditional_order, mean_scores, rank
 from clipsel.fit.rules import RULES, TrainingSet
@@ -31,14 +32,15 @@ from clipsel.settings import Settings
 SIZES = (512, 256, 128, 64, 32, 16)  # under 16 dimensions a mask is brittle
 _LONGEST_PAIR_MASK = 128  # unless --k asks for more: two classes gain little past it
 _TOLERANCE = 0.005  # the accuracy that a shorter mask may cost
-_CLEAR_GAIN, _CLEAR_ERRORS = 0.04, 3  # in accuracy and standard errors, to replace the first rule
+_CLEAR_GAIN = 0.04  # in accuracy, to replace the first rule: less is often luck in the folds
+_CLEAR_ERRORS = 3  # the same in standard errors
 _FEW_CLASSES = 10  # with more, the regression makes better use of label words
 _WORD_WEIGHTS = (1, 1 / 3, 1 / 10, 0)  # down to none, as the words may be wrong
 _FOLDS = 4  # few, since every candidate is fitted on each
-_FULL_SET_GAIN = 1.1  # a rule from all the examples is surer than those from three quarters
 _ENOUGH_ROWS = 2000  # held out: more would hardly change a choice
 _WIDEST_REGRESSION = 1024  # its whitening matrix is part of the mask
 _LONGEST_ORDER = 1024  # its time grows with the square of its length
+_PLOTTED_SIZES = (*SIZES, 8, 4)  # a report also shows where the accuracy falls off
 _MOST_PAIR_WORK = 5 * 10**10  # pairs x size² x dimensions
 
 
@@ -69,23 +71,32 @@ def tune(
     A tuning `for_folds` is itself repeated, and also plans the same rule on all dimensions.
     """
     _check_size(examples, settings)
-    repeats, width = 1 if for_folds else examples.repeats, examples.width
+    width = examples.width
+    is_per_pair = settings.shared is False
+    repeats = 1 if for_folds else examples.repeats
     search = _Search(_splits(examples, settings, repeats))
-    sizes = _sizes(2 if settings.shared is False else len(examples.classes), width, settings)
+    sizes = _sizes(2 if is_per_pair else len(examples.classes), width, settings)
     best = search.best_rule(_rules(examples, settings), sizes[0])
-    if settings.shared is False:
-        pairs = map(search.of_pair, all_pairs(len(examples.classes)))
-        plans = [pair.calibrated(pair.best_size(best, sizes)[0]) for pair in pairs]
-        shorter = None
+
+    plans = []
+    shorter = None
+    if is_per_pair:
+        for pair in all_pairs(len(examples.classes)):
+            pair_search = search.of_pair(pair)
+            plan, _ = pair_search.best_size(best, sizes)
+            plans.append(pair_search.calibrated(plan))
     else:
         plan, shorter = search.best_size(best, sizes)
-        plans = [search.calibrated(plan)]
+        plans.append(search.calibrated(plan))
+
     unmasked = None
     if for_folds:
         keeps_all = [plan.size for plan in plans] == [width]
         unmasked = plans[0] if keeps_all else search.calibrated(replace(best, size=width))
-    plotted = [size for size in (width, *SIZES, 8, 4) if size <= width and with_curve]
-    curve = {size: search.accuracy(replace(best, size=size)) for size in plotted}
+    curve = {}
+    if with_curve:
+        plotted = [size for size in (width, *_PLOTTED_SIZES) if size <= width]
+        curve = {size: search.accuracy(replace(best, size=size)) for size in plotted}
     return Tuning(plans, unmasked, shorter, curve)
 
 
@@ -93,8 +104,12 @@ def _sizes(classes: int, width: int, settings: Settings) -> list[int]:
     """List the sizes to try, the longest first."""
     if settings.k != "auto" or settings.threshold is not None:
         return [0 if settings.k == "auto" else settings.k]
-    longest = width if classes > 2 else min(_LONGEST_PAIR_MASK, max(width // 2, SIZES[-1]))
-    return [size for size in (width, *(s for s in SIZES if s < width)) if size <= longest]
+    longest = width
+    if classes == 2:
+        half = max(width // 2, SIZES[-1])
+        longest = min(_LONGEST_PAIR_MASK, half)
+    shorter = [size for size in SIZES if size < width]
+    return [size for size in (width, *shorter) if size <= longest]
 
 
 def _rules(examples: Examples, settings: Settings) -> list[str]:
@@ -113,13 +128,16 @@ class Fitter:
     """Fits selections on one training set, and remembers the orders of its dimensions."""
 
     def __init__(self, training: TrainingSet, settings: Settings) -> None:
-        self.training, self._settings = training, settings
+        self.training = training
+        self._settings = settings
         self._orders: dict[float, Tensor] = {}
 
     def for_each(self, plans: Sequence[Plan]) -> Iterator[tuple[Self, Plan]]:
         """Pair each plan with its fitter: this one, or one for each pair of classes."""
+        if len(plans) == 1:
+            return zip([self], plans, strict=True)
         pairs = all_pairs(len(self.training.classes))
-        return zip([self] if len(plans) == 1 else map(self.of_pair, pairs), plans, strict=True)
+        return zip(map(self.of_pair, pairs), plans, strict=True)
 
     def of_pair(self, pair: Tensor) -> Self:
         return type(self)(self.training.of_pair(pair), self._settings)
@@ -148,12 +166,14 @@ class Fitter:
         """List the mask's dimensions in their order, even if it keeps them all."""
         if plan.size < self.training.rows.shape[1]:
             return self.kept(plan)
-        return completed(self._order(plan, min(plan.size, _LONGEST_PAIR_MASK)), self.scores)
+        leading = self._order(plan, min(plan.size, _LONGEST_PAIR_MASK))
+        return completed(leading, self.scores)
 
     @cached_property
     def scores(self) -> Tensor:  # [D]
-        own = self.training
-        return mean_scores(self._settings.metric, own.moments.classes, own.rows, own.labels)
+        training = self.training
+        by_class = training.moments.classes
+        return mean_scores(self._settings.metric, by_class, training.rows, training.labels)
 
     @property
     def smallness(self) -> Vectors:  # [C]
@@ -166,9 +186,9 @@ class Fitter:
         if plan.rule == "spread" or not self._settings.conditional:
             return rank(self.scores)[:length]
         if len(self._orders.get(plan.word_weight, ())) < length:
-            own = self.training
-            offsets, centre = own.offsets(plan.word_weight), own.moments.means.mean(0)
-            order = conditional_order(offsets, own.covariance, centre, length)
+            offsets = self.training.offsets(plan.word_weight)
+            centre = self.training.moments.means.mean(0)
+            order = conditional_order(offsets, self.training.covariance, centre, length)
             self._orders[plan.word_weight] = order
         return self._orders[plan.word_weight][:length]
 
@@ -182,9 +202,9 @@ class _Split(NamedTuple):
     whole_groups: bool  # no held-out row has a look-alike in the training set
 
     def of_pair(self, pair: Tensor) -> Self:
-        own = np.isin(self.labels, pair.numpy())
-        labels = (self.labels[own] == int(pair[1])).astype(np.intp)
-        return type(self)(self.fitter.of_pair(pair), self.rows[own], labels, self.whole_groups)
+        in_pair = np.isin(self.labels, pair.numpy())
+        labels = (self.labels[in_pair] == int(pair[1])).astype(np.intp)
+        return type(self)(self.fitter.of_pair(pair), self.rows[in_pair], labels, self.whole_groups)
 
 
 def _splits(examples: Examples, settings: Settings, repeats: int) -> list[_Split]:
@@ -197,13 +217,16 @@ def _splits(examples: Examples, settings: Settings, repeats: int) -> list[_Split
     smallest = max(1, int(examples.labels.bincount().min()))
     enough = min(_ENOUGH_ROWS, sample_quota(2, examples.width) / 2)  # wide rows are sampled thinly
     share = enough / len(examples.classes) / smallest
+    needed_repeats = min(repeats, math.ceil(share))
+    needed_folds = math.ceil(share * _FOLDS)
     splits = []
-    for view, repeat in product(views, range(min(repeats, math.ceil(share)))):
+    for view, repeat in product(views, range(needed_repeats)):
         folds = view.split(_FOLDS, settings.seed, repeat)
-        for fold in folds.unique()[: math.ceil(share * _FOLDS)]:
+        for fold in folds.unique()[:needed_folds]:
             held_out = folds == fold
             fitter = Fitter(view.subset(~held_out).training, settings)
-            rows, labels = view.rows[held_out].numpy(), view.labels[held_out].numpy()
+            rows = view.rows[held_out].numpy()
+            labels = view.labels[held_out].numpy()
             splits.append(_Split(fitter, rows, labels, view is examples))
     return splits
 
@@ -212,8 +235,9 @@ class _Search:
     """Judges plans by their answers to the held-out rows of some splits."""
 
     def __init__(self, splits: Sequence[_Split]) -> None:
-        self._splits, training = splits, splits[0].fitter.training
-        self._classes, self._width = len(training.classes), training.rows.shape[1]
+        training = splits[0].fitter.training
+        self._splits = splits
+        self._classes = len(training.classes)
         self._word_weights = _WORD_WEIGHTS if training.words is not None else (0,)
         self._labels = np.concatenate([split.labels for split in splits])
         self._weights = balanced_weights(self._labels)
@@ -228,16 +252,17 @@ class _Search:
         With more classes the others win more often, so they need less evidence. But the weights
         of label words make many candidates, and one of those may gain a standard error by luck.
         """
-        first, *others = (
-            Plan(rule, weight, size)
-            for rule in rules
-            for weight in (self._word_weights if rule != "spread" else (0,))
-        )
+        candidates = []
+        for rule in rules:
+            word_weights = (0,) if rule == "spread" else self._word_weights
+            candidates += [Plan(rule, weight, size) for weight in word_weights]
+        first, *others = candidates
         rivals = self._classes - 1
         if not others or self.accuracy(first) > 1 - _CLEAR_GAIN / rivals:
             return first
         best = max(others, key=self.accuracy)
-        gains = self._weights * (np.sign(self._margins(best)) - np.sign(self._margins(first))) / 2
+        changes = np.sign(self._margins(best)) - np.sign(self._margins(first))
+        gains = self._weights * changes / 2
         errors = max(_CLEAR_ERRORS / rivals**0.5, 1 if first.word_weight else 0)
         noise = errors * np.linalg.norm(gains)
         return best if gains.sum() > max(_CLEAR_GAIN / rivals, noise) else first
@@ -249,7 +274,8 @@ class _Search:
             accuracies[size] = self._smooth_accuracy(replace(plan, size=size))
             if accuracies[size] < max(accuracies.values()) - _TOLERANCE:
                 break
-        costs = {size: max(accuracies.values()) - own for size, own in accuracies.items()}
+        best = max(accuracies.values())
+        costs = {size: best - accuracy for size, accuracy in accuracies.items()}
         tolerance = _TOLERANCE / (self._classes - 1)  # an item can lose to any of its rivals
         chosen = min(size for size, cost in costs.items() if cost <= tolerance)
         shorter = (Shorter(size, round(cost, 4)) for size, cost in costs.items() if size < chosen)
@@ -274,23 +300,31 @@ class _Search:
         """Count a near miss in part, which takes noise out of the comparison of two sizes."""
         margins = torch.from_numpy(self._margins(plan))
         softness = margins.std(correction=0) / len(margins) ** (1 / 3)
-        return float(self._weights @ torch.special.ndtr(margins / (softness + 1e-12)).numpy())
+        rightness = torch.special.ndtr(margins / (softness + 1e-12))
+        return float(self._weights @ rightness.numpy())
 
     def _margins(self, plan: Plan) -> Vectors:
-        return _margins(self._held_out(plan)[0], self._labels)
+        scores, _ = self._held_out(plan)
+        return own_margins(scores, self._labels)
 
     def _held_out(self, plan: Plan) -> tuple[Vectors, float]:
         """Give the held-out rows' scores [n, C], and the small classes' bonus that is in them."""
-        if plan not in self._cache:
-            outputs, smallness, inverses = [], [], []
-            for fitter, rows, *_ in self._splits:
-                selection = fitter.uncalibrated(plan)
-                outputs.append(selection.outputs(rows))
-                smallness.append(np.broadcast_to(fitter.smallness, outputs[-1].shape))
-                inverses.append(float(fitter.training.moments.counts.reciprocal().mean()))
-            raw, small = np.concatenate(outputs), np.concatenate(smallness)
-            bonus = _small_class_bonus(raw, small, self._labels, float(np.mean(inverses)))
-            self._cache[plan] = selection.link(raw + bonus * small), bonus
+        if plan in self._cache:
+            return self._cache[plan]
+        output_parts = []
+        smallness_parts = []
+        inverse_sizes = []
+        for split in self._splits:
+            selection = split.fitter.uncalibrated(plan)
+            part = selection.outputs(split.rows)
+            output_parts.append(part)
+            smallness_parts.append(np.broadcast_to(split.fitter.smallness, part.shape))
+            counts = split.fitter.training.moments.counts
+            inverse_sizes.append(float(counts.reciprocal().mean()))
+        outputs = np.concatenate(output_parts)
+        smallness = np.concatenate(smallness_parts)
+        bonus = small_class_bonus(outputs, smallness, self._labels, float(np.mean(inverse_sizes)))
+        self._cache[plan] = selection.link(outputs + bonus * smallness), bonus
         return self._cache[plan]
 
 
@@ -299,46 +333,9 @@ def _cosines(split: _Split, plan: Plan) -> Vectors:  # [n, C]
     return masked_cosines(split.rows, split.fitter.training.moments.means.numpy(), keep)
 
 
-def _margins(scores: Vectors, labels: Indices) -> Vectors:
-    """Give each row's score for its own class, less that of its strongest rival."""
-    rows, rivals = np.arange(len(labels)), scores.copy()
-    rivals[rows, labels] = -np.inf
-    return np.asarray(scores[rows, labels] - rivals.max(1))
-
-
-def _small_class_bonus(outputs: Vectors, smallness: Vectors, labels: Indices, unit: float) -> float:
-    """Find the bonus at which the boundary between two classes does not lean to the smaller.
-
-    The mean of a few rows is noisy, so new rows lie farther from it than from a large class's
-    mean. This is the least-squares fit of each pair's held-out midpoint to its smallness [n, C].
-    `unit` is the mean of one over the classes' sizes.
-    """
-    rows, classes = np.arange(len(labels)), outputs.shape[1]
-    leads = outputs[rows, labels] - outputs.mean(1)
-    leanings = smallness[rows, labels] * leads + np.einsum("nc,nc->n", smallness, outputs) / classes
-    weights = balanced_weights(labels)
-    # Classes that hardly differ in size say little about the bonus.
-    spread = weights @ np.einsum("nc,nc->n", smallness, smallness) / classes + (unit / 8) ** 2
-    return float(-(weights @ leanings) / 2 / spread)
-
-
-def fit_temperature(scores: Vectors, labels: Indices) -> float:
-    """Find the factor on scores [n, C] at which answers are right as often as they say."""
-    weights, margins = balanced_weights(labels), _margins(scores, labels)
-    size = 1 / (weights @ weights)
-    accuracy = weights @ (margins > 0) * size / (size + 0.5)  # half an error: never certain
-    lags = torch.from_numpy(scores - scores.max(1, keepdims=True))
-    scale = float(np.median(np.abs(margins))) or 1.0
-    low, high = math.log(1e-3 / scale), math.log(1e3 / scale)
-    for _ in range(14):
-        middle = (low + high) / 2
-        confidence = 1 / (lags * math.exp(middle)).clamp_min_(-50).exp_().sum(-1).numpy()
-        low, high = (low, middle) if weights @ confidence > accuracy else (middle, high)
-    return _FULL_SET_GAIN * math.exp(low)
-
-
 def _check_size(examples: Examples, settings: Settings) -> None:
-    width, k = examples.width, _LONGEST_PAIR_MASK if settings.k == "auto" else settings.k
+    width = examples.width
+    k = _LONGEST_PAIR_MASK if settings.k == "auto" else settings.k
     if settings.k != "auto" and k > width:
         raise InputError(f"--k {k} is more than the vectors' {width} dimensions")
     if _LONGEST_ORDER < k < width and settings.conditional:
