@@ -9,7 +9,7 @@ import sys
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from tokenize import TokenError
@@ -76,7 +76,7 @@ def check_outputs(outputs: Mapping[Kind, StrPath | None], inputs: Iterable[StrPa
 
     A file of labels is only ever added to, and its own reader checks it.
     """
-    paths = {kind: Path(p) for kind, p in outputs.items() if p is not None and not _is_device(p)}
+    paths = {kind: Path(p) for kind, p in outputs.items() if p is not None and not is_device(p)}
     for path in paths.values():
         target = os.path.realpath(path)
         if list(map(os.path.realpath, paths.values())).count(target) > 1:
@@ -119,7 +119,7 @@ def _holds(path: Path, kind: str) -> bool:
 @contextmanager
 def replacing(path: StrPath) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is complete."""
-    if _is_device(path):
+    if is_device(path):
         descriptor = _descriptor(Path(path))  # opened anew, a redirected file would be emptied
         with _writing(path), open(path if descriptor is None else os.dup(descriptor), "wb") as file:
             yield file
@@ -136,6 +136,18 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
 
 
 @contextmanager
+def locked(path: StrPath) -> Iterator[None]:
+    """Make other runs wait while this one reads, changes and replaces a file."""
+    from filelock import FileLock  # it takes longer to import than a small run can spare
+
+    target = Path(os.path.realpath(path))
+    with _writing(path), ExitStack() as stack:
+        if not is_device(path):
+            stack.enter_context(FileLock(target.with_name(f".{target.name}.lock")))
+        yield
+
+
+@contextmanager
 def draft_in(folder: Path) -> Iterator[Path]:
     """Give a new hidden name in the folder. What still has that name in the end is deleted."""
     draft = folder / f".clipsel-{uuid.uuid4().hex}.part"
@@ -145,7 +157,7 @@ def draft_in(folder: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def _is_device(path: StrPath) -> bool:
+def is_device(path: StrPath) -> bool:
     """Tell /dev/null, a pipe or an open stream, which is written to and never replaced."""
     return (own := Path(path)).is_char_device() or own.is_fifo() or _descriptor(own) is not None
 

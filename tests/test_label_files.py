@@ -65,12 +65,12 @@ def test_adding_keeps_all_that_was_typed():
     typed = 'Round 1;\nnote;Label;Item\n"ask; Kim";yes;t.csv:1\n;;\nhard;;t.csv:0\n'
     Path("a.csv").write_text(typed)
     items = texts("one", "two", "three")
-    assert LabelFile("a.csv").add(items, ["no"] * 3, columns={"p": [0.1, 0.2, 0.3]}) == 1
+    assert LabelFile("a.csv").add(items, ["no"] * 3, columns={"p": [0.1, 0.2, 0.3]}) == [2]
     assert Path("a.csv").read_text("utf-8-sig") == (
         'Round 1;\nnote;Label;Item;p;text\n"ask; Kim";yes;t.csv:1;;\n;;\nhard;;t.csv:0;;\n'
         ";no;t.csv:2;0.3;three\n"
     )
-    assert LabelFile("a.csv").add(items[:1], ["no"], overwrite=True) == 0
+    assert LabelFile("a.csv").save(items[:1], ["no"], [""]) == {}
     assert labels(items) == {0: "no", 1: "yes", 2: "no"}
 
 
@@ -89,13 +89,10 @@ def test_an_item_that_has_changed_is_noticed():
     assert labels(items, vectors * 1.5) == {0: "a", 1: "b", 2: "c"}
     exported = [Item(item.name, "", item.modality) for item in items]
     assert labels(exported, vectors) == {0: "a", 1: "b", 2: "c"}
-    with pytest.raises(InputError, match=r"row 2 of a\.csv: 't\.csv:0' is no longer"):
-        labels([*texts("two"), *items[1:]], vectors)
-    with pytest.raises(InputError, match=r"row 4 .* no longer"):
-        labels(items, vectors[::-1])
+    assert labels([*texts("two"), *items[1:]], vectors) == {1: "b", 2: "c"}
+    assert labels(items, vectors[::-1]) == {0: "a", 1: "b"}
     Path("p.png").write_bytes(b"another one")
-    with pytest.raises(InputError, match=r"row 3 .* no longer"):
-        labels(items, vectors)
+    assert labels(items, vectors) == {0: "a", 2: "c"}
 
 
 def test_a_name_of_two_items_is_refused_unless_the_text_decides():
@@ -135,7 +132,7 @@ def test_corrections_stay_when_suspects_are_written_again(cli):
     Path("more.csv").write_text("item,label\na.npy:60,a\n")
     assert cli(*score, *both).refused("row 2 of more.csv", "another label")
     np.save("a.npy", np.load("a.npy")[::-1])
-    assert cli(*score, "--relabel", "a.csv").refused("no longer the item")
+    assert cli(*score, "--relabel", "a.csv").json["overall"][0]["counts"] == [62, 61]
 
 
 def test_ids_that_two_files_share_relabel_nothing(cli):

@@ -185,7 +185,7 @@ def test_relabel_keeps_the_sample_and_tells_the_sides_apart():
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("item,label\nset/cat/1.png,dog\n\nset/cat/9.png,dog", "row 4 .* named 'set/cat/9.png'"),
+        ("item,label\n\nset/cat/9.png,dog", "named 'set/cat/9.png' .row 3"),
         ("item,label\nset/cat/1.png,dog\nset/cat/1.png,cat", "row 3 .* a second label"),
         ("item,answer\nset/cat/1.png,dog", "needs the columns item and label"),
     ],

@@ -1,8 +1,9 @@
 """All that the user named for one purpose, as one stream of records; and which of them count."""
 
+import os
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Union
@@ -16,6 +17,7 @@ from clipsel.items import Item, Origin, Skip
 from clipsel.log import RunLog
 from clipsel.settings import Settings
 from clipsel.sources.folders import HELD_OUT
+from clipsel.sources.keys import Record, places_named, records_of
 from clipsel.sources.layout import find_parts
 from clipsel.sources.records import Kind, Part, as_items, kinds, typed_item
 from clipsel.sources.tables import (
@@ -130,6 +132,21 @@ class Dataset:
                 if len(chunk["items"]):
                     yield part, chunk
 
+    def keyed(self, last_parts: Collection[str] | None, rank: int = 0) -> Iterator[Record]:
+        """Yield the keys of the rows whose names end in one of these parts, or of all rows.
+
+        A record's place is its part and its number there.
+        """
+        for part, chunk in self.records(RunLog(), content=True):
+            rows = places_named(strings(chunk["items"]), last_parts)
+            chunk = {role: values[rows] for role, values in chunk.items()}
+            items = as_items(chunk)
+            if not part.table.origin:
+                items = [part.readable(item) for item in items]
+            places = [(part, number) for number in chunk["numbers"].tolist()]
+            vectors = chunk["embeddings"] if part.table.origin else None
+            yield from records_of(places, items, vectors, rank)
+
     def _labelled(self, part: Part, chunks: Iterator[Columns], log: RunLog) -> Iterator[Columns]:
         if self.splits is None:
             yield from chunks
@@ -222,12 +239,19 @@ class Dataset:
 
 
 def open_items(
-    given: Sequence[Given], settings: Settings, texts: Sequence[str] = (), *, live: bool = False
+    given: Sequence[Given],
+    settings: Settings,
+    texts: Sequence[str] = (),
+    *,
+    live: bool = False,
+    ignore: Sequence[StrPath | None] = (),
 ) -> Dataset:
     """Open items to answer or export, with such labels as they have. Typed `texts` come last.
 
     With `live`, each path on stdin is read as it arrives, and so has no split.
+    The files to `ignore`, such as that of the answers, are no part of a folder in which they lie.
     """
-    name, parts = find_parts(given, Roles(settings), live=live and not settings.max_per_class)
+    roles = Roles(settings, ignored={os.path.realpath(path) for path in ignore if path})
+    name, parts = find_parts(given, roles, live=live and not settings.max_per_class)
     skipped = [skip for part in parts for skip in part.skipped]
     return Dataset(name, parts, settings, skipped, list(map(typed_item, texts)))

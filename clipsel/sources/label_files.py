@@ -1,86 +1,89 @@
 """The CSV files in which people write labels: suspects to correct, and questions to answer.
 
-A row names an item, and its `text` cell says what the item was when the row was written: the
-text itself, or a short digest of a picture or a stored vector.
+A row names an item, and its `text` cell holds the item's key. Several runs, and a person with a
+spreadsheet, may use one file at once: so each step reads it anew, and writes under a lock.
 """
 
-import codecs
+import logging
 import os
-import re
-import unicodedata
-import zlib
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from typing import cast
 
-import numpy as np
+from clipsel.errors import InputError
+from clipsel.files import StrPath, is_device, locked
+from clipsel.items import Item, Vectors, split
+from clipsel.sources.dataset import Dataset
+from clipsel.sources.keys import Key, Record, places_named, records_of, written_keys
+from clipsel.sources.label_sheets import LabelRow, LabelSheet
+from clipsel.sources.matching import Lookup, Matching, match_rows
 
-from clipsel.decoding.texts import read_text
-from clipsel.errors import InputError, Unreadable
-from clipsel.files import StrPath, csv_text, guarded, plain, reading, replacing
-from clipsel.items import Item, Vectors
-from clipsel.sources.tables import Columns, Roles, Table, column, listed, plain_name, table_of
-from clipsel.sources.text_tables import Sheet, open_sheet
+# The vectors [N, D] of some items, or a function that fetches those at some places.
+GivenVectors = Vectors | Callable[[list[int]], Vectors] | None
 
-DIGEST = re.compile(r"\((picture|vector) [0-9a-f]{8}\)")
+_BLOCK_ROWS = 8192  # fetched at once, so that a large pile need not be in memory
+_WORDINGS_GAP = " | "
+_NO_OPINION = ("", "skip")
 
-# What a spreadsheet would save as another number, a date, a time or a truth value.
-_MONTH_OR_UNIT = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*|[ap]m|[et]"
-_CONVERTED = rf"(?:(?![1-9]\d{{0,10}}$|0$)(?=.*\d)(?:[\W\d]|{_MONTH_OR_UNIT})++|true|false)$"
-_IS_CONVERTED = re.compile(rf"(?!'){_CONVERTED}", re.IGNORECASE)
-_GUARD = re.compile(rf"(^|;)'(?=[\s\"]*[=+\-@])|^'(?={_CONVERTED})", re.IGNORECASE)
-_SPELLED = re.compile(r"\\([nrt]|x[0189][0-9a-f]|x7f|u20[26][0-9a-f])")
-_MISSING = (
-    "no item is named '{name}'. Give the sources that the file was written for, or delete the row"
-)
-_CHANGED = (
-    "'{name}' is no longer the item in the row's text cell, so its source has changed. "
-    "Delete the row, or clear that cell to label the item as it is now"
-)
-_AMBIGUOUS = "{count} items are named '{name}'. Give each an id of its own"
-
-
-class LabelRow(NamedTuple):
-    number: int  # as a spreadsheet shows it
-    item: str
-    label: str
-    text: str
+_notes = logging.getLogger(__name__)
 
 
 class LabelFile:
     """A file with the columns item, label and text. Writing keeps all that people typed in it."""
 
-    def __init__(self, path: StrPath, *, missing_ok: bool = False) -> None:
-        self.path, self._missing_ok = os.fspath(path), missing_ok
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        missing_ok: bool = False,
+        question: Sequence[str] = (),
+        choices: Mapping[str, str] | None = None,
+    ) -> None:
+        """Read the file, and refuse what is wrong with it whatever the items are.
+
+        `question` has the wordings of what is asked, one of which the file must share.
+        `choices` gives the label for each spelling, in lower case. Without it, any name is a label.
+        """
+        self.path = os.fspath(path)
+        self._asked = list(question)
+        self._choices = choices
+        self._may_be_new = missing_ok
+        self._has_existed = False
+        self._owners: dict[tuple[str, str], str | None] = {}  # each row's item, when last matched
+        self._last_note = ""
         self._read()
 
-    def match(
-        self, items: Sequence[Item], vectors: Sequence[Vectors | None] | Vectors | None = None
-    ) -> dict[int, LabelRow]:
-        """Find the row of each item that has one, by the item's place in `items`.
+    @property
+    def question(self) -> list[str]:
+        """The wordings of what the rows answer, if the file says so."""
+        cells = sorted({row.question for row in self.rows} - {""})
+        return list(dict.fromkeys(each for cell in cells for each in cell.split(_WORDINGS_GAP)))
 
-        It is enough to pass the items that have one of `names`, with their vectors [N, D] if they
-        are stored rows. A row is refused if its item is missing, has changed or is one of two.
-        """
-        named = defaultdict[LabelRow, dict[int, str]](dict)  # what each namesake now is
-        for place, item in enumerate(items):
-            for row in self.names.get(item.name, ()):
-                named[row][place] = _describe(item, None if vectors is None else vectors[place])
-        found: dict[int, LabelRow] = {}
-        for row in self.rows:
-            same = {place: now for place, now in named[row].items() if _is_same(row.text, now)}
-            distinct = len({items[place].path or now or place for place, now in same.items()})
-            if distinct != 1:
-                problem = _AMBIGUOUS if same else _CHANGED if named[row] else _MISSING
-                raise self.error(row, problem.format(name=row.item, count=distinct))
-            for place in same:
-                earlier = found.get(place, row)
-                if earlier.label and row.label and earlier.label != row.label:
-                    raise self.error(row, f"'{row.item}' gets a second label. Delete one row")
-                found[place] = earlier if earlier.label else row
+    @property
+    def names(self) -> set[str]:
+        return {name for row in self.rows for name in row.names}
+
+    def check(self, dataset: Dataset) -> None:
+        """Refuse now what `match` would refuse once the data set is embedded."""
+        if dataset.needs_encoder:
+            self._labels(self._matching(dataset.keyed))
+
+    def match(self, items: Sequence[Item], vectors: GivenVectors = None) -> dict[int, LabelRow]:
+        """Find the row of each item that has one, by the item's place in `items`."""
+        found = cast(dict[int, LabelRow], self.match_records(_lookup(items, vectors)))
+        return dict(sorted(found.items()))
+
+    def match_records(self, lookup: Lookup) -> dict[Hashable, LabelRow]:
+        """Find the row of each record that has one. A note counts the labels that fit none."""
+        self._read()
+        matching = self._matching(lookup)
+        found = self._labels(matching)
+        self._owners = dict.fromkeys((row.item, row.text) for row in self.rows)
+        for row, records in matching.found.items():
+            self._owners[row.item, row.text] = records[0].name
+        note = self._about_strays(matching)
+        if note and note != self._last_note:
+            _notes.warning("%s The other rows count.", note)
+        self._last_note = note
         return found
 
     def add(
@@ -91,118 +94,189 @@ class LabelFile:
         *,
         columns: Mapping[str, Sequence[object]] | None = None,
         overwrite: bool = False,
-    ) -> int:
-        """Add a row for each item that has none, save the file, and return how many were added.
+    ) -> list[int]:
+        """Add a row for each item that has none, and return the places of those items.
 
-        `columns` has further cells for the new rows. With `overwrite`, an item that already has a
-        row gets its new label there.
+        `columns` has further cells for the new rows.
         """
-        self._read()  # somebody may have typed in it since
-        cells, more, header, length = self._cells, columns or {}, self._header, len(self._cells)
-        header += [n for n in ("item", "label", *more, "text") if n not in map(plain_name, header)]
-        names = list(map(plain_name, header))
-        for row in self.rows:
-            cells[row.number - 1] += [""] * (len(names) - len(cells[row.number - 1]))
-        for place, (item, label) in enumerate(zip(items, labels, strict=True)):
-            text = _describe(item, None if vectors is None else vectors[place])
-            rows = [row for row in self.names.get(item.name, ()) if _is_same(row.text, text)]
-            if not rows:
-                new = {name: values[place] for name, values in more.items()}
-                new |= {"item": item.name, "label": label, "text": text}
-                cells.append([_cell(new.get(name, "")) for name in names])
-            for row in rows if overwrite else ():
-                cells[row.number - 1][names.index("label")] = _cell(label)
-        with replacing(self.path) as file:
-            # Without the byte order mark, a spreadsheet would misread the names.
-            file.write(csv_text(cells, self._delimiter).encode("utf-8-sig"))
-        self._read()
-        return len(cells) - length
+        if overwrite:
+            now = self._rows_of(items, vectors)
+            self.save(items, labels, [_label_in(own) for own in now], vectors)
+            return []
+        columns = columns or {}
+        keys = written_keys(items, vectors)
+        with locked(self.path):
+            self._read()
+            added = [place for place, rows in enumerate(self._rows_of(items, vectors)) if not rows]
+            for place in added:
+                more = {name: values[place] for name, values in columns.items()}
+                self._append(items[place], labels[place], keys[place], more)
+            self._write(columns)
+        return added
+
+    def save(
+        self,
+        items: Sequence[Item],
+        labels: Sequence[str],
+        seen: Sequence[str],
+        vectors: Vectors | None = None,
+    ) -> dict[int, str]:
+        """Give each item its label, unless the file has another one than the caller has `seen`.
+
+        Return those other labels, which stay, by the item's place.
+        """
+        conflicts = {}
+        keys = written_keys(items, vectors)
+        with locked(self.path):
+            self._read()
+            for place, rows in enumerate(self._rows_of(items, vectors)):
+                label = labels[place]
+                if unseen := [r.label for r in rows if r.label not in ("", seen[place], label)]:
+                    conflicts[place] = unseen[0]
+                    continue
+                if not rows:
+                    self._append(items[place], label, keys[place], {})
+                for row in rows:
+                    self._sheet.update(row, {"label": label, **self._question_cell(row)})
+            self._write(())
+        return conflicts
 
     def error(self, row: LabelRow, problem: str) -> InputError:
         return InputError(f"row {row.number} of {self.path}: {problem}")
 
     def _read(self) -> None:
-        self.rows: list[LabelRow] = []
-        self.names: dict[str, list[LabelRow]] = {}  # the rows that may stand for an item's name
-        self._header: list[str] = []
-        self._cells, self._delimiter = [self._header], ","
-        if self._missing_ok and not (os.path.exists(self.path) and os.path.getsize(self.path)):
-            return
-        with reading(self.path):
-            sheet = Sheet(self.path, ("item", "label", "text"))
-            header = list(map(plain_name, sheet.header))
-            if header.count("item") != 1 or header.count("label") != 1:
-                raise InputError(
-                    f"{self.path} is no file of labels, which needs the columns item and label. "
-                    f"It has: {listed(sheet.header)}"
+        exists = os.path.exists(self.path)
+        if self._has_existed and not exists:
+            raise InputError(f"{self.path} was moved or deleted while in use: put it back")
+        is_new = self._may_be_new and not (exists and os.path.getsize(self.path))
+        self._sheet = LabelSheet(self.path, exists=not is_new and not is_device(self.path))
+        self._has_existed = exists
+        self.rows = [self._with_choice(row) for row in self._sheet.rows]
+        self._check_question()
+        if self._choices is not None:
+            self._check_copies()
+
+    def _with_choice(self, row: LabelRow) -> LabelRow:
+        if self._choices is None or not row.label:
+            return row
+        if row.label.casefold() not in self._choices:
+            *others, last = filter(None, dict.fromkeys(self._choices.values()))
+            raise self.error(
+                row, f"'{row.label}' is no answer. Write {', '.join(others)} or {last}"
+            )
+        return row._replace(label=self._choices[row.label.casefold()])
+
+    def _check_question(self) -> None:
+        def comparable(wordings: Sequence[str]) -> set[Key]:
+            return {Key.parse(each.casefold()) for each in wordings}
+
+        asked = _WORDINGS_GAP.join(self._asked)
+        stored = self.question
+        if (
+            asked
+            and stored
+            and comparable(stored).isdisjoint(comparable(asked.split(_WORDINGS_GAP)))
+        ):
+            raise InputError(
+                f"{self.path} holds answers about '{stored[0]}', not '{self._asked[0]}': name "
+                f"another file. If they are one thing, add --label '{stored[0]}'"
+            )
+
+    def _check_copies(self) -> None:
+        first_rows: dict[Key, LabelRow] = {}
+        for row in self.rows:
+            key = row.keys[0]
+            # Vectors that share a digest are copies only if their values say so too.
+            if row.label in _NO_OPINION or key.kind not in ("text", "picture"):
+                continue
+            first = first_rows.setdefault(key, row)
+            if first.label != row.label and not (row.overflow or first.overflow):
+                problem = "gets a second label" if first.item == row.item else "is a copy"
+                raise self.error(
+                    row,
+                    f"'{row.item}' {problem}, and row {first.number} has the other answer. "
+                    "Change one",
                 )
-            for number, cells in sheet.rows():
-                own = dict(zip(header, cells, strict=True))
-                label = _unguarded(own["label"].strip())
-                if own["item"] or label:  # or else the row is somebody's note
-                    self.rows.append(LabelRow(number, own["item"], label, own.get("text", "")))
-                    for name in _spellings(own["item"]):
-                        self.names.setdefault(name, []).append(self.rows[-1])
-            self._cells, self._delimiter = list(sheet.cells()), sheet.delimiter
-        self._header = self._cells[sheet.header_row - 1]
+
+    def _matching(self, lookup: Lookup) -> Matching:
+        return match_rows(self.rows, lookup, os.path.dirname(self.path))
+
+    def _labels(self, matching: Matching) -> dict[Hashable, LabelRow]:
+        """Give each record one row. Refuse a doubt, and a file that is for other sources."""
+        for row, count in matching.ambiguous.items():
+            raise self.error(
+                row, f"{count} items are named '{row.item}'. Give each an id of its own"
+            )
+        if not matching.found and (note := self._about_strays(matching)):
+            raise InputError(f"{note} No row is left: give the sources that it was written for")
+        found: dict[Hashable, LabelRow] = {}
+        for row in sorted(matching.found):
+            for record in matching.found[row]:
+                earlier = found.get(record.place, row)
+                if earlier.label and row.label and earlier.label != row.label:
+                    raise self.error(row, f"'{row.item}' gets a second label. Delete one row")
+                found[record.place] = earlier if earlier.label else row
+        return found
+
+    def _about_strays(self, matching: Matching) -> str:
+        """Say which labels fit no item, if any."""
+        sentences = []
+        if missing := [row for row in matching.missing if row.label]:
+            first = min(missing)
+            sentences.append(
+                f"{len(missing):,} row(s) of {self.path} are for items that are not there: "
+                f"no item is named '{first.item}' (row {first.number})."
+            )
+        if changed := [row for row in matching.changed if row.label]:
+            first = min(changed)
+            sentences.append(
+                f"{len(changed):,} row(s) of {self.path} are for items that have changed: "
+                f"'{first.item}' (row {first.number}) is no longer the item in its text cell. "
+                "Clear that cell to label the item as it is now."
+            )
+        return " ".join(sentences)
+
+    def _rows_of(self, items: Sequence[Item], vectors: Vectors | None) -> list[list[LabelRow]]:
+        """Find the rows of a few items. A row that is known to be a copy's stays the copy's."""
+        names = {item.name for item in items}
+        others = {cells for cells, owner in self._owners.items() if owner not in names}
+        rows = [row for row in self.rows if (row.item, row.text) not in others]
+        matching = match_rows(rows, _lookup(items, vectors), os.path.dirname(self.path))
+        by_place: list[list[LabelRow]] = [[] for _ in items]
+        for row, records in matching.found.items():
+            for record in records:
+                by_place[cast(int, record.place)].append(row)
+        return by_place
+
+    def _append(self, item: Item, label: str, key: str, more: Mapping[str, object]) -> None:
+        cells = {"item": item.name, "label": label, **more, "text": key}
+        self._sheet.append(cells | self._question_cell(None))
+
+    def _question_cell(self, row: LabelRow | None) -> dict[str, str]:
+        """Each row holds the question, so that sorting or deleting rows cannot lose it."""
+        wordings = self._asked or self.question
+        if not wordings or (row and row.question):
+            return {}
+        return {"question": _WORDINGS_GAP.join(wordings)}
+
+    def _write(self, more_columns: Collection[str]) -> None:
+        self._sheet.write(["item", "label", *more_columns, "text"])
+        self._read()
 
 
-def open_sheet_or_labels(path: str, roles: Roles) -> Table:
-    """Open a sheet. A file of labels holds its texts without their guards, or names pictures."""
-
-    def read(content: bool) -> Iterator[Columns]:
-        return (c | {"texts": column(map(_unguarded, c["texts"]))} for c in table.read(content))
-
-    table = open_sheet(path, roles)
-    if "item" not in table.header or table.roles.get("texts") != "text":
-        return table
-    if not DIGEST.match(next(table.read(False), {"texts": [""]})["texts"][0]):
-        return replace(table, read=read)
-    rows = LabelFile(path).rows  # its paths count from where the run was that wrote it
-    cells = {"paths": [_unguarded(row.item) for row in rows], "labels": [row.label for row in rows]}
-    return replace(table_of(table.name, cells, folder=""), path=path)
+def _label_in(rows: list[LabelRow]) -> str:
+    return next((row.label for row in rows if row.label), "")
 
 
-def _describe(item: Item, vector: Vectors | None) -> str:
-    """Return an item's text or the digest of its content, or '' where neither is at hand."""
-    with suppress(OSError, Unreadable):
-        if item.text is not None:
-            return item.text
-        if item.path is not None and item.modality == "text":
-            return read_text(item.path)
-        if picture := Path(item.path).read_bytes() if item.path else item.picture:
-            return _digest("picture", picture if isinstance(picture, bytes) else picture.tobytes())
-    if vector is not None and re.search(r":\d+$", item.name):  # any other name is the row's own id
-        return _digest("vector", np.packbits(np.diff(vector) > 0).tobytes())  # rounding keeps it
-    return ""
+def _lookup(items: Sequence[Item], vectors: GivenVectors) -> Lookup:
+    def lookup(last_parts: Collection[str] | None) -> Iterator[Record]:
+        names = [item.name for item in items]
+        for places in split(places_named(names, last_parts), _BLOCK_ROWS):
+            yield from records_of(places, [items[place] for place in places], fetch(places))
 
+    def fetch(places: list[int]) -> Vectors | None:
+        if vectors is None:
+            return None
+        return vectors(places) if callable(vectors) else vectors[places]
 
-def _digest(kind: str, content: bytes) -> str:
-    return f"({kind} {zlib.crc32(content):08x})"
-
-
-def _cell(value: object) -> str:
-    if not isinstance(value, str):
-        return str(value)
-    cell = guarded(value)
-    return "'" + cell if _IS_CONVERTED.match(cell) else cell
-
-
-def _unguarded(cell: str) -> str:
-    """Return a cell without the apostrophes that kept a spreadsheet from changing it."""
-    return _GUARD.sub(r"\1", cell) if "'" in cell else cell
-
-
-def _spellings(cell: str) -> set[str]:
-    """Return what a cell may have been before it was made safe."""
-    bare = _unguarded(cell)
-    return {cell, bare, _SPELLED.sub(lambda found: codecs.decode(found[0], "unicode_escape"), bare)}
-
-
-def _is_same(written: str, now: str) -> bool:
-    """Compare like with like: a picture's row also fits the vector that was exported from it."""
-    then_kind, now_kind = (found and found[1] for found in map(DIGEST.match, (written, now)))
-    if not written.strip() or not now or then_kind != now_kind:
-        return True
-    texts = (unicodedata.normalize("NFC", text).replace("'", "") for text in (written, now))
-    return len({plain(" ".join(text.split())) for text in texts}) == 1
+    return lookup

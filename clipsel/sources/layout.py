@@ -15,7 +15,7 @@ from msgspec import structs
 from clipsel.errors import InputError, Unreadable
 from clipsel.files import printable_path, reading
 from clipsel.items import Skip
-from clipsel.sources import folders, label_files, text_tables, vector_files
+from clipsel.sources import folders, label_sheets, text_tables, vector_files
 from clipsel.sources.folders import ADDRESS, TRAIN, Listing, is_metadata, split_in, stem_of
 from clipsel.sources.records import Part
 from clipsel.sources.tables import Roles, Table, table_of
@@ -229,7 +229,7 @@ def _open_table(path: str, roles: Roles, source: str) -> Table:
 
             table = open_parquet(path, roles, source)
         else:
-            table = _OPENERS.get(suffix, label_files.open_sheet_or_labels)(path, roles)
+            table = _OPENERS.get(suffix, label_sheets.open_sheet_or_labels)(path, roles)
     table.find_files(roles)
     return table
 
@@ -303,6 +303,7 @@ def _list_folder(root: str, roles: Roles) -> Listing:
         if os.path.isdir(vectors) and any(map(os.path.exists, marks)):
             return _list_folder(vectors, roles)
     listing = Listing(root, roles.settings.include)
+    listing.tables = [path for path in listing.tables if not roles.ignores(path)]
     if any(os.path.basename(folder) == "_delta_log" for folder in listing.folders):
         raise InputError(
             f"{root} holds a Delta Lake table, whose folder keeps deleted rows too: "

@@ -92,6 +92,11 @@ class Part:
             return Skip(item.name, str(error), item.label)
         return item
 
+    def readable(self, item: Item) -> Item:
+        """Return an item as it is to be embedded, or else without its content."""
+        checked = self.checked(item)
+        return checked if isinstance(checked, Item) else Item(item.name, item.label, item.modality)
+
     def place(self, folder: str) -> Place:
         return self.places.get(os.path.abspath(folder), Place())
 

@@ -5,30 +5,29 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import cast
 
 from msgspec import structs
 
 from clipsel.errors import InputError
 from clipsel.files import StrPath
-from clipsel.items import Item, Skip, plain_label
+from clipsel.items import Skip, plain_label
 from clipsel.log import Reading, RunLog
 from clipsel.settings import Settings
 from clipsel.sources.dataset import Dataset, Given
 from clipsel.sources.folders import HELD_OUT, TRAIN, VALIDATION, split_in
-from clipsel.sources.label_files import DIGEST, LabelFile
+from clipsel.sources.keys import Record
+from clipsel.sources.label_files import LabelFile
 from clipsel.sources.layout import find_parts
-from clipsel.sources.records import Kind, Part, as_items
+from clipsel.sources.records import Kind, Part
 from clipsel.sources.tables import (
     Roles,
     Table,
     cannot_tell,
     listed,
     plain_name,
-    strings,
-    take,
 )
 
 _GAP = re.compile(r"[\s,;|+]+")  # between the labels of a mixture
@@ -215,25 +214,18 @@ def _note_doubts(classes: list[str]) -> None:
 
 def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
     """Apply corrected labels. A name that both sides have stands for the training item."""
-    wanted = {name for file in files for name in file.names}
-    content = any(DIGEST.match(row.text) for file in files for row in file.rows)
-    rows, items, vectors = [], list[Item](), list[Any]()
-    for side in sides:
-        whole = replace(side, settings=structs.replace(side.settings, max_per_class=None))
-        for part, chunk in whole.records(RunLog(), content=content):
-            chunk = take(chunk, [name in wanted for name in strings(chunk["items"])])
-            rows += [(part, number) for number in chunk["numbers"].tolist()]
-            for item in as_items(chunk):
-                items.append(new if isinstance(new := part.checked(item), Item) else item)
-            is_read = content and part.table.origin
-            vectors += list(chunk["embeddings"]) if is_read else [None] * len(chunk["items"])
-        wanted -= {item.name for item in items}
+
+    def lookup(last_parts: Collection[str] | None) -> Iterator[Record]:
+        for rank, side in enumerate(sides):
+            unsampled = replace(side, settings=structs.replace(side.settings, max_per_class=None))
+            yield from unsampled.keyed(last_parts, rank)
+
     classes = {"", *sides[0].classes, *sides[-1].classes}
     corrections: dict[Part, dict[int, str]] = defaultdict(dict)
     for file in files:
         labels = []
-        for place, row in file.match(items, vectors).items():
-            part, number = rows[place]
+        for place, row in file.match_records(lookup).items():
+            part, number = cast(tuple[Part, int], place)
             if corrections[part].setdefault(number, row.label) != row.label:
                 raise file.error(row, f"an earlier file gives '{row.item}' another label")
             labels.append(row.label)

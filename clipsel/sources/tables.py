@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeVar
@@ -124,6 +124,10 @@ class Roles:
     settings: Settings
     labelled: bool = False  # queries need not have the columns that their examples have
     files: Sequence[str] = ()  # those among which the table lies, and which its `id` may name
+    ignored: Collection[str] = ()  # the real paths of the run's own files, which are no tables
+
+    def ignores(self, path: str) -> bool:
+        return bool(self.ignored) and os.path.realpath(path) in self.ignored
 
     @property
     def named(self) -> dict[str, str]:
