@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from clipsel.fit.moments import Moments as Moments
+from clipsel.moments import Moments as Moments
 
 VARIANCE_FLOOR = 1e-12  # as a share of the divariance, so that no metric depends on the scale
-HISTOGRAM_BINS = 100
+HISTOGRAM_BINS = 100  # each is a hundredth of the two sides' joint range
 
 
 def divariance(mean1: Any, mean2: Any, var1: Any, var2: Any) -> Tensor:
@@ -83,23 +83,35 @@ def empirical_kl(rows1: Any, rows2: Any, bins: int = HISTOGRAM_BINS) -> Tensor:
 
     The bins are shared. Those that either side leaves empty are dropped.
     """
-    rows1, rows2 = (rows / 2 for rows in _doubles(rows1, rows2))  # halves cannot overflow a range
+    rows1, rows2 = _doubles(rows1, rows2)
+    rows1 = rows1 / 2  # halves cannot overflow a range
+    rows2 = rows2 / 2
     low = torch.minimum(rows1.amin(-2, keepdim=True), rows2.amin(-2, keepdim=True))
-    span = torch.maximum(rows1.amax(-2, keepdim=True), rows2.amax(-2, keepdim=True)) - low
+    high = torch.maximum(rows1.amax(-2, keepdim=True), rows2.amax(-2, keepdim=True))
 
     def histogram(rows: Tensor) -> Tensor:  # [..., D, bins]
-        index = ((rows - low) / span * bins).nan_to_num().long().clamp_max(bins - 1).mT
-        counts = rows.new_zeros(*index.shape[:-1], bins)
-        return counts.scatter_add_(-1, index, rows.new_ones(()).expand_as(index)) / rows.shape[-2]
+        positions = ((rows - low) / (high - low) * bins).nan_to_num()
+        index = positions.long().clamp_max(bins - 1).mT  # [..., D, N]
+        ones = rows.new_ones(()).expand_as(index)
+        counts = rows.new_zeros(*index.shape[:-1], bins).scatter_add_(-1, index, ones)
+        return counts / rows.shape[-2]
 
-    p, q = histogram(rows1), histogram(rows2)
-    p, q = p * (q > 0), q * (p > 0)
+    p = histogram(rows1)
+    q = histogram(rows2)
+    filled = (p > 0) & (q > 0)
+    p = p * filled
+    q = q * filled
     return ((discrete_kl(p, q) + discrete_kl(q, p)) / 2).clamp_min(0)
 
 
 CLOSED_FORMS: dict[str, Callable[[Any, Any, Any, Any], Tensor]] = {
-    form.__name__.replace("_", "-"): form
-    for form in (rdd, divariance, dirrelation, frechet_distance, frechet_divergence, kl, mean_kl)
+    "rdd": rdd,
+    "divariance": divariance,
+    "dirrelation": dirrelation,
+    "frechet-distance": frechet_distance,
+    "frechet-divergence": frechet_divergence,
+    "kl": kl,
+    "mean-kl": mean_kl,
 }
 
 
@@ -110,4 +122,5 @@ def _doubles(*values: Any) -> list[Tensor]:
 def _variance_shares(mean1: Any, mean2: Any, var1: Any, var2: Any) -> list[Tensor]:
     """Divide each variance by the divariance. Two equal constants count as equal spreads."""
     total = divariance(mean1, mean2, var1, var2)
-    return [(var / total).nan_to_num(1).clamp_min(VARIANCE_FLOOR) for var in _doubles(var1, var2)]
+    shares = [variance / total for variance in _doubles(var1, var2)]
+    return [share.nan_to_num(1).clamp_min(VARIANCE_FLOOR) for share in shares]

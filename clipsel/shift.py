@@ -19,9 +19,9 @@ from clipsel.fit.look_alikes import (
     join_groups,
     set_apart,
 )
-from clipsel.fit.moments import Moments
 from clipsel.items import Indices, Vectors
 from clipsel.metrics import rdd
+from clipsel.moments import Moments
 from clipsel.settings import LEAST_EXAMPLES, Settings
 
 _LEAST_PERMUTATIONS = 1000

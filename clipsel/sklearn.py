@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from clipsel.errors import needs_extra
 from clipsel.fit.examples import Examples
-from clipsel.fit.moments import Moments
 from clipsel.fit.ranking import mean_scores, rank
 from clipsel.fit.selector import SIZES, Fitter, Plan, tune
 from clipsel.items import Indices, unit_rows
+from clipsel.moments import Moments
 from clipsel.settings import (
     LEAST_EXAMPLES,
     Metric,

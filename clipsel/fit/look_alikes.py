@@ -10,18 +10,24 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from clipsel.fit.moments import Moments, sum_by_label
+from clipsel.fit.moments import sum_by_label
+from clipsel.moments import Moments
 
-_COPY, _CHAIN, _CLUSTER = 0.05, 0.1, 0.5  # shares of the typical distance
-# How much farther a cluster lies from any other than from itself. Clean data, such as
-# paraphrases, often reaches the first and seldom the second.
-_ISOLATED, _CLEARLY_ISOLATED = 1.8, 3.0
-_COMMON, _COMMON_IN_A_CLASS = 0.25, 0.6  # shares of the rows that lie in isolated clusters
+# These three are shares of the typical distance.
+_COPY = 0.05  # room for what saving or resizing does to a picture
+_CHAIN = 0.1  # one link is enough to join two groups, so it must be a short one
+_CLUSTER = 0.5  # a mean over all of two clusters' links, so it may be longer
+# How much farther a cluster lies from any other than from itself.
+_ISOLATED = 1.8  # clean data, such as paraphrases, often reaches this
+_CLEARLY_ISOLATED = 3.0  # and seldom this
+# The share of the rows in isolated clusters, from which a set is taken to be made of scenes.
+_COMMON = 0.25
+_COMMON_IN_A_CLASS = 0.6  # higher, as one class of many may be clustered by chance
 _STRAY = 0.1  # with a smaller share of the rows alone, those are odd views of their nearest row
 _LINKAGE_STEPS = (0.5, 0.75, 1, 1, 1, 1, 1, 1)  # near clusters merge before farther ones
 ENOUGH_GROUPS = 8  # on a side of a permutation test: with fewer, they count as kinds of item
 _NEIGHBOURS = 4  # links of each row: a larger group joins up through its members
-_BLOCK_ROWS = 1024
+_BLOCK_ROWS = 1024  # bounds the table of distances: 80 MB for the largest sample
 
 
 @dataclass(frozen=True)
@@ -41,26 +47,42 @@ class LookAlikes:
             return components(len(rows), row, neighbours[row, rank])
 
         # A class of items that are all alike has its own, smaller scale for copies.
-        own = _typical_distances(rows, labels)
-        copy_reach = _beyond_chance(_COPY, rows) * own.clamp_max(_upper_median(own))  # [C]
-        copies = linked(copy_reach[labels, None].minimum(copy_reach[labels[neighbours]]))
+        class_scales = _typical_distances(rows, labels)  # [C]
+        class_scales = class_scales.clamp_max(_upper_median(class_scales))
+        copy_reach = _beyond_chance(_COPY, rows) * class_scales  # [C]
+        row_reach = copy_reach[labels]  # [N]
+        copies = linked(torch.minimum(row_reach[:, None], row_reach[neighbours]))
+
         distinct = first_of_each(cells(copies, labels))  # a flood must not set the scale
         typical = _upper_median(_typical_distances(rows[distinct], labels[distinct]))
-        chains = join_groups(copies, linked(_beyond_chance(_CHAIN, rows) * typical))
+        chain_reach = _beyond_chance(_CHAIN, rows) * typical
+        chains = join_groups(copies, linked(chain_reach))
 
-        firsts, reach = first_of_each(copies), _beyond_chance(_CLUSTER, rows) * typical
-        clusters = _average_linkage(rows[firsts], reach, distances[firsts, 0] < reach)
-        scenes = _scenes(rows[firsts], labels[firsts], clusters)
-        groups = join_groups(chains, scenes[copies])
-        return cls(copies, groups, neighbours[:, 0], _upper_median(copy_reach))
+        items = first_of_each(copies)
+        cluster_reach = _beyond_chance(_CLUSTER, rows) * typical
+        has_neighbour = distances[items, 0] < cluster_reach
+        clusters = _average_linkage(rows[items], cluster_reach, has_neighbour)
+        scenes = _scenes(rows[items], labels[items], clusters)
+        return cls(
+            copies=copies,
+            groups=join_groups(chains, scenes[copies]),
+            nearest=neighbours[:, 0],
+            copy_reach=_upper_median(copy_reach),
+        )
 
     def with_strays(self) -> Tensor:
         """Give the groups [N]. Where they hold nearly all items, the rest join their nearest."""
-        groups, items = self.groups, first_of_each(self.copies)
-        alone = items[groups[items].bincount()[groups[items]] == 1]
+        items = first_of_each(self.copies)
+        alone = items[sizes_of_own(self.groups[items]) == 1]
         if len(alone) >= _STRAY * len(items):
-            return groups
-        return join_groups(groups, components(len(groups), alone, self.nearest[alone]))
+            return self.groups
+        with_nearest = components(len(self.groups), alone, self.nearest[alone])
+        return join_groups(self.groups, with_nearest)
+
+
+def sizes_of_own(groups: Tensor) -> Tensor:
+    """Give each row [N] the number of rows in its group."""
+    return groups.bincount()[groups]
 
 
 def cells(groups: Tensor, labels: Tensor) -> Tensor:
@@ -77,7 +99,8 @@ def first_of_each(keys: Tensor) -> Tensor:
     """Find the first place of each key [N], in the order of the keys."""
     distinct, numbers = keys.unique(return_inverse=True)
     places = torch.arange(len(keys))
-    return places.new_full((len(distinct),), len(keys)).scatter_reduce_(0, numbers, places, "amin")
+    past_the_end = places.new_full((len(distinct),), len(keys))
+    return past_the_end.scatter_reduce_(0, numbers, places, reduce="amin")
 
 
 def groups_by_class(groups: Tensor, labels: Tensor) -> Tensor:
@@ -90,7 +113,7 @@ def components(count: int, first: Tensor, second: Tensor) -> Tensor:
     root = torch.arange(count)
     while not torch.equal(root[first], root[second]):
         ends = torch.stack([root[first], root[second]])
-        root.scatter_reduce_(0, ends.amax(0), ends.amin(0), "amin")
+        root.scatter_reduce_(0, ends.amax(0), ends.amin(0), reduce="amin")
         while not torch.equal(root[root], root):
             root = root[root]
     return renumbered(root)
@@ -99,12 +122,14 @@ def components(count: int, first: Tensor, second: Tensor) -> Tensor:
 def join_groups(first: Tensor, second: Tensor) -> Tensor:
     """Put the rows that share a group in either numbering [N] into one group."""
     leaders = [first_of_each(each)[renumbered(each)] for each in (first, second)]
-    return components(len(first), torch.arange(len(first)).repeat(2), torch.cat(leaders))
+    rows = torch.arange(len(first))
+    return components(len(rows), rows.repeat(2), torch.cat(leaders))
 
 
 def set_apart(groups: Tensor, rows: Tensor) -> Tensor:
     """Give each of the marked rows [N] a group of its own."""
-    return renumbered((groups.max() + 1 + torch.arange(len(groups))).where(rows, groups))
+    unused_numbers = groups.max() + 1 + torch.arange(len(groups))
+    return renumbered(torch.where(rows, unused_numbers, groups))
 
 
 def _scenes(rows: Tensor, labels: Tensor, clusters: Tensor) -> Tensor:
@@ -112,19 +137,27 @@ def _scenes(rows: Tensor, labels: Tensor, clusters: Tensor) -> Tensor:
 
     Clean data has loose clusters too, and holding those out would understate its accuracy.
     """
-    moments = Moments.by_label(rows, clusters, int(clusters.max()) + 1)
-    means, variances = moments.mean.float(), moments.variance.sum(-1).float()
-    sizes = moments.count[:, 0].float()
-    several = (sizes > 1).nonzero()[:, 0]
-    outer, _ = _nearest(means, means.square().sum(-1) + variances, 1, several)
-    inner = (2 * variances * sizes / (sizes - 1))[several]
-    isolation = torch.zeros(len(sizes)).index_put_((several,), outer[:, 0] / inner)[clusters]
+    isolation = _isolation(rows, clusters)[clusters]  # [N]
     isolated = (isolation > _ISOLATED).float()
     if isolated.mean() >= _COMMON:
         return clusters
-    by_class = labels.bincount(isolated) / labels.bincount()
+    by_class = labels.bincount(weights=isolated) / labels.bincount()
     kept = (isolation > _CLEARLY_ISOLATED) | (by_class[labels] >= _COMMON_IN_A_CLASS)
     return set_apart(clusters, ~kept)
+
+
+def _isolation(rows: Tensor, clusters: Tensor) -> Tensor:
+    """Say how much farther each cluster lies from any other than from itself; 0 for single rows."""
+    moments = Moments.by_label(rows, clusters, int(clusters.max()) + 1)
+    means = moments.mean.float()  # [M, D]
+    variances = moments.variance.sum(-1).float()  # [M]
+    sizes = moments.count[:, 0].float()  # [M]
+    several = (sizes > 1).nonzero()[:, 0]
+    outer, _ = _nearest(means, means.square().sum(-1) + variances, count=1, of=several)
+    inner = 2 * variances * sizes / (sizes - 1)
+    isolation = torch.zeros(len(sizes))
+    isolation[several] = outer[:, 0] / inner[several]
+    return isolation
 
 
 def _average_linkage(rows: Tensor, reach: float, active: Tensor) -> Tensor:
@@ -132,17 +165,20 @@ def _average_linkage(rows: Tensor, reach: float, active: Tensor) -> Tensor:
     clusters = torch.arange(len(rows))
     if active.sum() < 2:
         return clusters
-    rows, own = rows[active], torch.arange(int(active.sum()))
+    rows = rows[active]
+    numbers = torch.arange(len(rows))  # of each active row's cluster
     squares = rows.square().sum(-1)
     for step in _LINKAGE_STEPS:
-        sizes = own.bincount()
-        means = sum_by_label(rows, own, len(sizes)) / sizes[:, None]
-        distances, neighbours = _nearest(means, sum_by_label(squares, own, len(sizes)) / sizes, 1)
+        sizes = numbers.bincount()
+        means = sum_by_label(rows, numbers, len(sizes)) / sizes[:, None]
+        mean_squares = sum_by_label(squares, numbers, len(sizes)) / sizes
+        distances, neighbours = _nearest(means, mean_squares, count=1)
         joining = distances[:, 0] < step * reach
         if step == 1 and not joining.any():
             break
-        own = components(len(sizes), joining.nonzero()[:, 0], neighbours[joining, 0])[own]
-    clusters[active] = len(clusters) + own
+        merged = components(len(sizes), joining.nonzero()[:, 0], neighbours[joining, 0])
+        numbers = merged[numbers]
+    clusters[active] = len(clusters) + numbers
     return renumbered(clusters)
 
 
@@ -153,9 +189,12 @@ def _nearest(
 
     A cluster is its mean [M, D] and the mean squared length of its rows [M].
     """
-    distances, places = [], []
+    if of is None:
+        of = torch.arange(len(means))
+    distances = []
+    places = []
     buffer = means.new_empty(min(_BLOCK_ROWS, len(means)), len(means))  # fresh pages are slow
-    for block in (torch.arange(len(means)) if of is None else of).split(_BLOCK_ROWS):
+    for block in of.split(_BLOCK_ROWS):
         table = torch.addmm(squares, means[block], means.T, alpha=-2, out=buffer[: len(block)])
         table[torch.arange(len(block)), block] = torch.inf
         found = table.topk(min(count, len(means)), largest=False)
@@ -168,7 +207,8 @@ def _typical_distances(rows: Tensor, labels: Tensor) -> Tensor:
     """Give the mean distance between two rows of each class: [C]."""
     moments = Moments.by_label(rows, labels, int(labels.max()) + 1)
     counts = moments.count[:, 0]
-    return (2 * moments.variance.sum(-1) * counts / (counts - 1).clamp_min(1)).float()
+    variances = moments.variance.sum(-1)
+    return (2 * variances * counts / (counts - 1).clamp_min(1)).float()
 
 
 def _upper_median(values: Tensor) -> float:
@@ -178,4 +218,5 @@ def _upper_median(values: Tensor) -> float:
 def _beyond_chance(share: float, rows: Tensor) -> float:
     """Lower a share in few dimensions, where unrelated rows lie close by chance."""
     count, width = rows.shape
-    return float(min(share, (10 * count) ** (-4 / max(1, width - 1))))
+    by_chance = (10 * count) ** (-4 / max(1, width - 1))
+    return float(min(share, by_chance))

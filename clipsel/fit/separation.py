@@ -35,7 +35,7 @@ def cosine_folds(examples: Examples, settings: Settings, plans: Sequence[Plan]) 
         kept = [list(range(examples.width))]
         if [plan.size for plan in plans] != [examples.width]:
             fitter = Fitter(examples.subset(~held_out).training, settings)
-            kept = [own.kept(plan).tolist() for own, plan in fitter.for_each(plans)]
+            kept = [each.kept(plan).tolist() for each, plan in fitter.for_each(plans)]
         # Two rows of one group would raise the cosine within a class, or between two.
         rows = shuffled[held_out[shuffled]]
         rows = rows[first_of_each(examples.fold_groups[rows])]
@@ -48,10 +48,13 @@ def held_out_cosines(
     examples: Examples, folds: Sequence[CosineFold], seed: int
 ) -> dict[str, Tensor]:
     """Average `mean_cosines` over the folds that have rows for it: before, after and random."""
-    random, classes = np.random.default_rng(seed), len(examples.classes)
-    sums, counts = dict[str, Tensor](), torch.zeros(2, classes, classes)
+    random = np.random.default_rng(seed)
+    classes = len(examples.classes)
+    sums: dict[str, Tensor] = {}
+    counts = torch.zeros(2, classes, classes)
     for held_out, keep in folds:
-        rows, labels = examples.rows[held_out], examples.labels[held_out]
+        rows = examples.rows[held_out]
+        labels = examples.labels[held_out]
         for name, mask in compared_masks(keep, random).items():
             found = mean_cosines(rows, labels, torch.from_numpy(mask), classes)
             sums[name] = found.nan_to_num() + sums.get(name, 0)
@@ -66,20 +69,43 @@ def mean_cosines(rows: Tensor, labels: Tensor, keep: Tensor, classes: int) -> Te
     """
     counts = labels.bincount(minlength=classes)[:, None]
     if len(keep) == 1:
-        units = normalize(rows * keep)
-        sums = sum_by_label(units, labels, classes)  # [C, D]
-        squares = sums.square().sum(-1, keepdim=True)
-        # Each row's cosine to itself: 1, or 0 where the mask leaves nothing of it.
-        selves = sum_by_label(units.square().sum(-1, keepdim=True), labels, classes)
-        products = sums @ sums.T
+        sums = _sums_under_one_mask(rows, labels, keep, classes)
     else:
-        sums = rows.new_empty(classes, classes, rows.shape[1])
-        selves = rows.new_empty(classes, classes)
-        for label, own in enumerate(Pairs(classes).index):
-            members, masks = rows[labels == label], keep[own]  # [n, D], [C, D]
-            lengths = (members.square() @ masks.T).sqrt()  # [n, C]
-            sums[label] = lengths.clamp_min(1e-12).reciprocal().T @ members * masks
-            selves[label] = (lengths > 0).sum(0)
-        squares, products = sums.square().sum(-1), (sums * sums.transpose(0, 1)).sum(-1)
-    within = ((squares - selves) / (counts * (counts - 1))).where(counts > 1, torch.nan)
-    return torch.stack([within.expand_as(products), products / (counts * counts.T)])
+        sums = _sums_under_pair_masks(rows, labels, keep, classes)
+    within = (sums.within - sums.selves) / (counts * (counts - 1))
+    within = within.where(counts > 1, torch.nan)
+    between = sums.between / (counts * counts.T)
+    return torch.stack([within.expand_as(between), between])
+
+
+class _CosineSums(NamedTuple):
+    within: Tensor  # [C, 1 or C]: over all ordered pairs of a class's rows, selves included
+    selves: Tensor  # [C, 1 or C]: a row's cosine to itself is 1, or 0 where the mask leaves nothing
+    between: Tensor  # [C, C]
+
+
+def _sums_under_one_mask(rows: Tensor, labels: Tensor, keep: Tensor, classes: int) -> _CosineSums:
+    units = normalize(rows * keep)
+    totals = sum_by_label(units, labels, classes)  # [C, D]
+    return _CosineSums(
+        within=totals.square().sum(-1, keepdim=True),
+        selves=sum_by_label(units.square().sum(-1, keepdim=True), labels, classes),
+        between=totals @ totals.T,
+    )
+
+
+def _sums_under_pair_masks(rows: Tensor, labels: Tensor, keep: Tensor, classes: int) -> _CosineSums:
+    totals = rows.new_empty(classes, classes, rows.shape[1])  # of unit rows, for each rival's mask
+    selves = rows.new_empty(classes, classes)
+    for label, pairs in enumerate(Pairs(classes).index):
+        members = rows[labels == label]  # [n, D]
+        masks = keep[pairs]  # [C, D]
+        lengths = (members.square() @ masks.T).sqrt()  # [n, C]
+        scales = lengths.clamp_min(1e-12).reciprocal()
+        totals[label] = scales.T @ members * masks
+        selves[label] = (lengths > 0).sum(0)
+    return _CosineSums(
+        within=totals.square().sum(-1),
+        selves=selves,
+        between=(totals * totals.transpose(0, 1)).sum(-1),
+    )

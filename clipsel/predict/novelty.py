@@ -12,12 +12,14 @@ from clipsel.predict.statistics import balanced_weights, widest_axes
 # such as "indoor" and "outdoor" fit a picture no better than the median word does.
 _LABEL_SHORTFALL = 1.1
 # Distances from a class mean spread by about this much in CLIP's space, for pictures and texts.
-_PRIOR_SPREAD, _PRIOR_RELATIVE_SPREAD, _SPREAD_PRIOR_ROWS = 0.055, 0.12, 20
-_MEAN_DISTANCE_PRIOR_ROWS = 4  # toward that of the median class
+_PRIOR_SPREAD = 0.055
+_PRIOR_RELATIVE_SPREAD = 0.12  # of the mean distance, where that is more: loose classes vary more
+_SPREAD_PRIOR_ROWS = 20  # a spread from fewer rows is too unsure to set a far tail by
+_MEAN_DISTANCE_PRIOR_ROWS = 4  # toward that of the median class; a mean needs few rows
 _RADIUS_SPREADS = 3.1  # the distances are skewed: this loses under 1% of true items
 _UNBOUNDED = 2.0  # no unit row lies farther from a mean
 
-_WHITENED_AXES = 32
+_WHITENED_AXES = 32  # each is stored in the mask, as wide as a class's mean
 _MOST_LOST = 0.005  # of true items, by the whitened cosine
 
 
@@ -30,33 +32,54 @@ class Radii:
 
     @classmethod
     def around(cls, rows: Vectors, labels: Indices, groups: Indices) -> Self:
-        """Measure each example's distance from the mean of its class without its own group."""
-        counts = np.bincount(labels)
-        _, firsts, cells = np.unique(groups * len(counts) + labels, True, True)
-        sums, sizes = sums_by(rows, labels), np.bincount(labels[firsts])  # [C, D], and groups [C]
-        others = (counts[labels] - np.bincount(cells)[cells]).clip(min=1)
-        offsets = rows - (sums[labels] - sums_by(rows, cells)[cells]) / np.float32(others[:, None])
-        # The mask's means rest on all the rows, and so lie a little nearer.
-        nearer = np.sqrt((1 + 1 / counts[labels]) / (1 + 1 / others))
-        distances = np.linalg.norm(offsets, axis=1) * nearer
-
-        centres, measured = (sums / counts[:, None]).astype(np.float32), sizes > 1
-        if not measured.any():
+        """Give each class a radius that holds nearly all of its new items."""
+        counts = np.bincount(labels)  # [C]
+        sums = sums_by(rows, labels)  # [C, D]
+        centres = (sums / counts[:, None]).astype(np.float32)
+        keys = groups * len(counts) + labels
+        _, firsts, cells = np.unique(keys, return_index=True, return_inverse=True)
+        group_counts = np.bincount(labels[firsts])  # [C]
+        if not (group_counts > 1).any():
             return cls(centres, np.full(len(counts), _UNBOUNDED, np.float32))
-        own = np.bincount(labels, distances) / counts
-        variances = np.bincount(labels, (distances - own[labels]) ** 2) / counts
-        typical = np.median(own[measured])
-        share = measured * sizes / (sizes + _MEAN_DISTANCE_PRIOR_ROWS)
-        mean = np.maximum(typical + (own - typical) * share, own * measured - _PRIOR_SPREAD)
-        prior = np.maximum(_PRIOR_RELATIVE_SPREAD * mean, _PRIOR_SPREAD)
-        squares = variances * sizes * measured + _SPREAD_PRIOR_ROWS * prior**2
-        spread = np.sqrt(squares / (sizes - 1 + _SPREAD_PRIOR_ROWS))
-        radii = mean + _RADIUS_SPREADS * spread * np.sqrt(1 + 2 / sizes)
-        return cls(centres, radii.astype(np.float32))
+        distances = _held_out_distances(rows, labels, cells, sums)
+        return cls(centres, _radii(distances, labels, group_counts))
 
     def is_unrelated(self, rows: Vectors) -> Flags:
         squared = 1 + (self.centres**2).sum(1) - 2 * rows @ self.centres.T  # rows have length 1
         return np.asarray((squared > self.radii**2).all(1))
+
+
+def _held_out_distances(rows: Vectors, labels: Indices, cells: Indices, sums: Vectors) -> Vectors:
+    """Measure each row's distance [N] from the mean of its class without its own group.
+
+    The rows of one group and class share a number in `cells` [N]. `sums` [C, D] are the classes'.
+    """
+    class_sizes = np.bincount(labels)[labels]  # [N]
+    others = (class_sizes - np.bincount(cells)[cells]).clip(min=1)  # [N]
+    sums_of_others = sums[labels] - sums_by(rows, cells)[cells]
+    offsets = rows - sums_of_others / np.float32(others[:, None])
+    # The mask's means rest on all the rows, and so lie a little nearer.
+    nearer = np.sqrt((1 + 1 / class_sizes) / (1 + 1 / others))
+    return np.asarray(np.linalg.norm(offsets, axis=1) * nearer)
+
+
+def _radii(distances: Vectors, labels: Indices, group_counts: Indices) -> Vectors:
+    """Bound each class's distances [N], leaning on priors where it has few groups: [C]."""
+    counts = np.bincount(labels)
+    is_measured = group_counts > 1
+    observed = np.bincount(labels, weights=distances) / counts
+    variances = np.bincount(labels, weights=(distances - observed[labels]) ** 2) / counts
+
+    typical = np.median(observed[is_measured])
+    trust = is_measured * group_counts / (group_counts + _MEAN_DISTANCE_PRIOR_ROWS)
+    shrunk = typical + (observed - typical) * trust
+    mean = np.maximum(shrunk, observed * is_measured - _PRIOR_SPREAD)  # a loose class stays loose
+
+    prior = np.maximum(_PRIOR_RELATIVE_SPREAD * mean, _PRIOR_SPREAD)
+    squares = variances * group_counts * is_measured + _SPREAD_PRIOR_ROWS * prior**2
+    spread = np.sqrt(squares / (group_counts - 1 + _SPREAD_PRIOR_ROWS))
+    radii = mean + _RADIUS_SPREADS * spread * np.sqrt(1 + 2 / group_counts)
+    return np.asarray(radii, np.float32)
 
 
 @dataclass(frozen=True)
@@ -79,17 +102,20 @@ class WhitenedCosine:
         if room < 0:
             return None
         cosines = np.empty(len(rows))
-        for held_out in (folds == fold for fold in np.unique(folds)):
-            cosines[held_out] = cls._of(rows[~held_out], labels[~held_out]).cosines(rows[held_out])
+        for fold in np.unique(folds):
+            held_out = folds == fold
+            fitted = cls._of(rows[~held_out], labels[~held_out])
+            cosines[held_out] = fitted.cosines(rows[held_out])
         order = cosines.argsort()
-        lost = np.searchsorted(weights[order].cumsum(), room, "right")
+        lost = np.searchsorted(weights[order].cumsum(), room, side="right")
         return replace(cls._of(rows, labels), least_cosine=float(cosines[order[lost]]))
 
     @classmethod
     def _of(cls, rows: Vectors, labels: Indices) -> Self:
         labels = np.unique(labels, return_inverse=True)[1]
         centres = (sums_by(rows, labels) / np.bincount(labels)[:, None]).astype(np.float32)
-        residuals, width = rows - centres[labels], rows.shape[1]
+        residuals = rows - centres[labels]
+        width = rows.shape[1]
         axes = widest_axes(residuals, _WHITENED_AXES, steps=4)
         variances = np.square(residuals @ axes).sum(0)
         total = float(np.vdot(residuals, residuals))
@@ -123,7 +149,8 @@ class Background:
     def is_unrelated(self, rows: Vectors) -> Flags:
         best_label = (rows @ unit_rows(self.labels).T).max(1)
         cosines = rows @ unit_rows(self.words).T
-        best, median = cosines.max(1), np.median(cosines, axis=1)
+        best = cosines.max(1)
+        median = np.median(cosines, axis=1)
         return np.asarray(best - best_label > _LABEL_SHORTFALL * (best - median))
 
 
@@ -133,4 +160,5 @@ Novelty: TypeAlias = Radii | WhitenedCosine | Background
 def sums_by(rows: Vectors, numbers: Indices) -> Vectors:
     """Sum the rows [N, D] that share each of the numbers 0, 1, 2 and so on."""
     order = np.argsort(numbers, kind="stable")
-    return np.add.reduceat(rows[order], np.flatnonzero(np.diff(numbers[order], prepend=-1)))
+    starts = np.flatnonzero(np.diff(numbers[order], prepend=-1))
+    return np.add.reduceat(rows[order], starts)
