@@ -21,6 +21,9 @@ _UNBOUNDED = 2.0  # no unit row lies farther from a mean
 
 _WHITENED_AXES = 32  # each is stored in the mask, as wide as a class's mean
 _MOST_LOST = 0.005  # of true items, by the whitened cosine
+# The share of a row's squared length that lies in the mean of all rows, from which the origin
+# moves. CLIP's vectors have 0.7 or more. A sentence model's have under 0.3, and lose by the move.
+_NARROW_CONE = 0.5
 
 
 @dataclass(frozen=True)
@@ -93,9 +96,12 @@ class WhitenedCosine:
     centres: Vectors  # [C, D]
     axes: Vectors  # [D, A]: a row is whitened as row - row @ axes @ axes.T
     least_cosine: float
+    origin: Vectors | None = None  # [D]: the point from which angles are measured, if not zero
 
     @classmethod
-    def around(cls, rows: Vectors, labels: Indices, folds: Indices) -> Self | None:
+    def around(
+        cls, rows: Vectors, labels: Indices, folds: Indices, origin: Vectors | None = None
+    ) -> Self | None:
         """Set the bound by held-out examples, if there are enough to show so rare a loss."""
         weights = balanced_weights(labels)
         room = _MOST_LOST - weights.max()  # a new item counts as one more example
@@ -104,14 +110,14 @@ class WhitenedCosine:
         cosines = np.empty(len(rows))
         for fold in np.unique(folds):
             held_out = folds == fold
-            fitted = cls._of(rows[~held_out], labels[~held_out])
+            fitted = cls._of(rows[~held_out], labels[~held_out], origin)
             cosines[held_out] = fitted.cosines(rows[held_out])
         order = cosines.argsort()
         lost = np.searchsorted(weights[order].cumsum(), room, side="right")
-        return replace(cls._of(rows, labels), least_cosine=float(cosines[order[lost]]))
+        return replace(cls._of(rows, labels, origin), least_cosine=float(cosines[order[lost]]))
 
     @classmethod
-    def _of(cls, rows: Vectors, labels: Indices) -> Self:
+    def _of(cls, rows: Vectors, labels: Indices, origin: Vectors | None) -> Self:
         labels = np.unique(labels, return_inverse=True)[1]
         centres = (sums_by(rows, labels) / np.bincount(labels)[:, None]).astype(np.float32)
         residuals = rows - centres[labels]
@@ -122,21 +128,38 @@ class WhitenedCosine:
         rest = (total - variances.sum()) / max(1, width - len(variances))
         prior = total / width + 1e-12  # halfway toward equal variances
         kept = np.sqrt((rest + prior) / (variances + prior)).clip(max=1)
-        return cls(centres, axes * np.sqrt(1 - kept), -1)
+        return cls(centres, axes * np.sqrt(1 - kept), least_cosine=-1, origin=origin)
 
     def cosines(self, rows: Vectors) -> Vectors:
         """Give each unit row's largest cosine to a class's mean, with both whitened."""
+        origin = np.zeros_like(self.centres[0]) if self.origin is None else self.origin
+        ends = np.nan_to_num(unit_rows(self._whitened(self.centres - origin)))  # [C, D]
         # The whitening is symmetric, so the few means can take it twice and spare the many rows.
-        directions = self._whitened(np.nan_to_num(unit_rows(self._whitened(self.centres))))
-        along = rows @ self.axes  # [N, A]
-        squares = 1 + (along * (along @ (self.axes.T @ self.axes) - 2 * along)).sum(1)
-        return np.asarray((rows @ directions.T).max(1) / np.sqrt(squares.clip(min=1e-12)))
+        directions = self._whitened(ends)
+        products = rows @ directions.T - origin @ directions.T  # [N, C]
+
+        along = rows @ self.axes - origin @ self.axes  # [N, A]
+        plain_squares = 1 - 2 * (rows @ origin) + origin @ origin  # [N]
+        change = along * (along @ (self.axes.T @ self.axes) - 2 * along)  # by the whitening
+        lengths = np.sqrt((plain_squares + change.sum(1)).clip(min=1e-12))
+        return np.asarray(products.max(1) / lengths)
 
     def _whitened(self, rows: Vectors) -> Vectors:
         return rows - rows @ self.axes @ self.axes.T
 
     def is_unrelated(self, rows: Vectors) -> Flags:
         return self.cosines(rows) < self.least_cosine
+
+
+def origin_among(centres: Vectors) -> Vectors | None:
+    """Move the origin toward the mean of the classes [C, D], by the share that all rows have of it.
+
+    In a narrow cone every cosine is near 1, and says more about an item's typicality than about its
+    class. The origin stops short of the mean, so that lying near the examples still counts.
+    """
+    mean = centres.mean(0)
+    shared = float(mean @ mean)
+    return mean * shared if shared > _NARROW_CONE else None
 
 
 @dataclass(frozen=True)
