@@ -1,11 +1,15 @@
 """Writes small sources, and lists what clipsel reads from them."""
 
+import csv
+import json
 from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from clipsel.log import RunLog
 from clipsel.settings import Settings
 from clipsel.sources.dataset import open_items
-from clipsel.sources.records import as_items
 from clipsel.sources.splits import open_examples
 
 
@@ -23,7 +27,24 @@ def write(path, text):
 
 def items(dataset, log=None):
     chunks = dataset.chunks(5, log or RunLog())
-    return [i for chunk in chunks for i in (chunk if isinstance(chunk, list) else as_items(chunk))]
+    return [i for chunk in chunks for i in (chunk if isinstance(chunk, list) else chunk.items())]
+
+
+def rows(dataset):
+    return [(item.text, item.label) for item in items(dataset)]
+
+
+def save(path, header, cells):
+    records = [dict(zip(header, row, strict=True)) for row in cells]
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    if path.endswith(".parquet"):
+        pq.write_table(pa.Table.from_pylist(records), path)
+    elif path.endswith(".jsonl"):
+        write(path, "".join(json.dumps(record) + "\n" for record in records))
+    else:
+        with open(path, "w", newline="", encoding="utf-8") as file:
+            csv.writer(file, "excel-tab" if ".tsv" in path else "excel").writerows([header, *cells])
+    return path
 
 
 def labels(dataset):
@@ -39,7 +60,8 @@ def queries(*given, **settings):
 
 
 def skips(dataset):
-    items(dataset, log := RunLog())
+    log = RunLog()
+    items(dataset, log)
     return {skip.item: skip.reason for skip in log.skipped}
 
 

@@ -130,12 +130,14 @@ def test_max_per_class_is_a_seeded_sample_of_each_side():
     assert Counter(test.values()) == {"a": 4, "b": 3}
     everything = labels(queries("set", max_per_class=4))
     validation = {name: "a" for name in everything if "/val/" in name}
-    assert everything == train | validation | test and len(validation) == 4
+    assert everything == train | validation | test
+    assert len(validation) == 4
     drawn = Counter()
     for seed in range(90):
         drawn.update(list(labels(examples("set", max_per_class=15, seed=seed)[0])))
     own = [count for name, count in drawn.items() if "/a/" in name]
-    assert len(own) == 40 and 16 < min(own) <= max(own) < 52  # 34 are expected
+    assert len(own) == 40
+    assert 16 < min(own) <= max(own) < 52
 
 
 def test_no_sample_leaves_out_a_typed_text():
@@ -162,7 +164,8 @@ def test_an_export_keeps_splits_and_groups(tiny, suffix):
 
     direct = facts(examples("set", group_from_name="0(1)"))
     assert facts(examples(f"v{suffix}")) == facts(examples(f"again{suffix}")) == direct
-    assert [len(side) for side in direct] == [4, 4] and direct[0][1][2] == "1"
+    assert [len(side) for side in direct] == [4, 4]
+    assert direct[0][1][2] == "1"
 
 
 def test_an_export_without_them_has_no_such_columns(tiny, folders):
@@ -205,12 +208,17 @@ def test_stdin_as_queries_is_read_as_it_arrives(monkeypatch):
     monkeypatch.setattr("sys.stdin", type("Stdin", (), {"buffer": Pipe()}))
     dataset, log = open_items(["-"], Settings(), live=True), RunLog()
     dataset = dataset.without({"text": "no texts"})
-    assert not any(dataset.files()) and dataset.needs_encoder and dataset.listed_counts() is None
-    assert dataset.classes == [] and len(arriving) == 3
+    assert not any(dataset.files())
+    assert dataset.needs_encoder
+    assert dataset.listed_counts() is None
+    assert dataset.classes == []
+    assert len(arriving) == 3
     chunks = dataset.chunks(100, log)
-    assert [item.path for item in next(chunks)] == ["a.png"] and len(arriving) == 2
+    assert [item.path for item in next(chunks)] == ["a.png"]
+    assert len(arriving) == 2
     assert [skip.item for skip in log.skipped] == ["gone.png"]
-    assert [item.path for item in next(chunks)] == ["b.png"] and len(arriving) == 1
+    assert [item.path for item in next(chunks)] == ["b.png"]
+    assert len(arriving) == 1
     assert not list(chunks)
 
 

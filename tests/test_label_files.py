@@ -14,8 +14,7 @@ from clipsel.errors import InputError
 from clipsel.items import Item
 from clipsel.sources.label_files import LabelFile
 from tests.helpers import cloud
-from tests.reading import examples, files, items, queries
-from tests.test_tables import rows
+from tests.reading import examples, files, items, queries, rows
 
 
 def texts(*lines):
@@ -123,7 +122,8 @@ def test_corrections_stay_when_suspects_are_written_again(cli):
     assert cli(*score).json["overall"][0]["counts"] == [63, 60]
     corrected = Path("a.csv").read_text().replace("a.npy:60,a,", "a.npy:60,b,")
     Path("a.csv").write_text(corrected)
-    assert cli(*score).code == 0 and Path("a.csv").read_text() == corrected
+    assert cli(*score).code == 0
+    assert Path("a.csv").read_text() == corrected
     assert cli(*score, "--relabel", "a.csv").json["overall"][0]["counts"] == [62, 61]
 
     Path("more.csv").write_text("item,label\nb.npy:0,\n")

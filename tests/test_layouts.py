@@ -19,8 +19,18 @@ from clipsel.errors import InputError
 from clipsel.settings import Settings
 from clipsel.sources.splits import open_labelled, summarise_reading
 from tests.helpers import cloud
-from tests.reading import examples, files, items, labels, queries, skips, two_classes, write
-from tests.test_tables import rows, save
+from tests.reading import (
+    examples,
+    files,
+    items,
+    labels,
+    queries,
+    rows,
+    save,
+    skips,
+    two_classes,
+    write,
+)
 
 SPLIT_NAMES = [
     {"train": "train", "validation": "val", "test": "test"},
@@ -198,7 +208,8 @@ def test_a_split_that_is_not_known_is_never_fitted_on(cli):
     splits = ["train"] * 40 + ["public"] * 10 + [""] * 10
     np.savez("v.npz", embeddings=cloud(0), labels=[0, 1] * 30, splits=splits)
     done = cli("score", "v.npz", "--json").json
-    assert done["overall"][0]["counts"] == [20, 20] and done["test"] is None
+    assert done["overall"][0]["counts"] == [20, 20]
+    assert done["test"] is None
     assert [skip["reason"] for skip in done["skipped"]] == [
         "10 item(s) in no split",
         "10 item(s) in 'public', which is no split that clipsel knows",
@@ -225,7 +236,8 @@ def test_validation_rows_are_fitted_on_only_as_a_source_beside_a_named_test(cli,
     train, val, test = "set/train.npz", "set/val.npz", "set/test.npz"
     for sources in (["set"], [train, val, test], ["set", "--test", test]):
         read = cli("score", *sources, "--strict", "--json").json["read"]
-        assert read["fitted"] == 20 and "validation" in read["left_out_splits"]
+        assert read["fitted"] == 20
+        assert "validation" in read["left_out_splits"]
     caplog.clear()
     done = cli("score", train, val, "--test", test, "--json")
     read = done.json["read"]
@@ -289,7 +301,8 @@ def test_a_class_that_is_only_tested_is_pointed_out(cli, caplog):
     with pytest.raises(InputError, match="only 'good': its test split has more"):
         examples("set")
     files("set/train/cut/1.png")
-    assert examples("set") and "only among the test items: crack" in caplog.text
+    assert examples("set")
+    assert "only among the test items: crack" in caplog.text
 
 
 def test_a_number_is_one_class_however_it_is_spelled():
@@ -310,11 +323,14 @@ def test_a_labelled_table_joins_the_classes_of_a_folder():
 
 def test_include_picks_files_and_masks_are_pointed_out(caplog):
     files(*(f"set/{name}/1.{suffix}" for name in "ab" for suffix in ("JPG", "png")))
-    assert len(labels(examples("set")[0])) == 4 and "--include '*.jpg'" in caplog.text
+    assert len(labels(examples("set")[0])) == 4
+    assert "--include '*.jpg'" in caplog.text
     caplog.clear()
     train, _ = examples("set", include=["*.jpg"])
-    assert labels(train) == {"set/a/1.JPG": "a", "set/b/1.JPG": "b"} and not skips(train)
-    assert summarise_reading(train, 2, None, 0).left_out == 2 and not caplog.text
+    assert labels(train) == {"set/a/1.JPG": "a", "set/b/1.JPG": "b"}
+    assert not skips(train)
+    assert summarise_reading(train, 2, None, 0).left_out == 2
+    assert not caplog.text
     assert list(labels(queries("set", include=["a/*.png", "b/*.jpg"]))) == [
         "set/a/1.png",
         "set/b/1.JPG",
@@ -327,7 +343,8 @@ def test_names_are_found_below_their_table_where_that_is_unique():
     write("set/sample_submission.csv", "image_id,label\n1.png,a\n")
     train, test = examples("set")
     assert labels(train) == {"set/train_images/1.png": "a", "set/train_images/2.png": "b"}
-    assert skips(train)["set/3"] == "No such file or directory" and test is None
+    assert skips(train)["set/3"] == "No such file or directory"
+    assert test is None
     shutil.move("set/train.csv", "set/labels.csv")
     with pytest.raises(InputError, match=r"'1\.png' in set/labels\.csv may be .* or "):
         examples("set/labels.csv")
@@ -383,7 +400,8 @@ def test_a_splits_word_must_be_a_whole_word():
     for name in ("valéry", "contest", "devices"):
         save(f"set/{name}.csv", ["text", "label"], [(name, "a"), (name, "b")])
     train, test = examples("set")
-    assert len(rows(train)) == 6 and test is None
+    assert len(rows(train)) == 6
+    assert test is None
 
 
 def test_score_and_evaluate_start_with_what_was_read(cli):
@@ -413,7 +431,8 @@ def test_a_file_that_its_folders_table_leaves_out_takes_no_class_from_the_folder
     files("set/images/1.png", "set/images/2.png", "set/images/3.png")
     write("set/labels.csv", "path,label\nimages/1.png,a\nimages/2.png,b\n")
     train, _ = examples("set")
-    assert train.classes == ["a", "b"] and list(skips(train)) == ["set/images/3.png"]
+    assert train.classes == ["a", "b"]
+    assert list(skips(train)) == ["set/images/3.png"]
 
 
 def test_a_class_without_test_items_keeps_its_training_split():

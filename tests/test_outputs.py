@@ -12,8 +12,7 @@ from clipsel.api import copying
 from clipsel.api.copying import Copier
 from clipsel.errors import InputError
 from clipsel.items import Item
-from tests.reading import write
-from tests.test_tables import save
+from tests.reading import save, write
 
 
 def test_an_output_replaces_only_its_own_kind(cli, vectors, mask):
@@ -33,7 +32,8 @@ def test_an_output_replaces_only_its_own_kind(cli, vectors, mask):
         else:
             write(name, '{"format": "mine"}\n')
         theirs = Path(name).read_bytes()
-        assert cli(*command, name).refused(name) and Path(name).read_bytes() == theirs
+        assert cli(*command, name).refused(name)
+        assert Path(name).read_bytes() == theirs
 
 
 def copy(answers, folder="out", sources=()):
@@ -87,8 +87,10 @@ def test_namesakes_are_copied_once_with_linear_work(monkeypatch, name, has_links
 def test_a_file_under_two_answers_is_said(caplog):
     write("a.png", "a")
     write("b.png", "a")
-    assert len(copy({"a.png": "x", "b.png": "y"})) == 2 and not caplog.text
-    assert len(copy({"a.png": "y"})) == 3 and "1 file(s) now stand under two" in caplog.text
+    assert len(copy({"a.png": "x", "b.png": "y"})) == 2
+    assert not caplog.text
+    assert len(copy({"a.png": "y"})) == 3
+    assert "1 file(s) now stand under two" in caplog.text
 
 
 def test_copies_never_land_in_a_source():

@@ -86,7 +86,8 @@ def test_captions_get_a_selection_of_their_own(cli, tiny, folders):
     caption(folders[0])
     found = cli("score", *folders, "--model", tiny, "--json").json
     assert [result["modality"] for result in found["results"]] == ["image"]
-    assert len(found["skipped"]) == 6 and "'blue' has 0 text" in found["skipped"][0]["reason"]
+    assert len(found["skipped"]) == 6
+    assert "'blue' has 0 text" in found["skipped"][0]["reason"]
     caption(folders[1])
     found = cli("score", *folders, "--model", tiny, "--json").json
     assert [result["modality"] for result in found["results"]] == ["image", "text"]
@@ -164,7 +165,8 @@ def test_cut_texts_are_reported_also_from_the_cache(cli, tiny):
     Path("t.txt").write_text(f"{'a ' * room}\n\n{'a ' * (room + 1)}\n{'b ' * 50_000}\nend")
     for _ in range(2):
         found = cli("embed", "t.txt", "--model", tiny, "-o", "v.npz", "--json")
-        assert found.json["truncated"] == ["t.txt:3", "t.txt:4"] and "Cut 2" in found.err
+        assert found.json["truncated"] == ["t.txt:3", "t.txt:4"]
+        assert "Cut 2" in found.err
     assert np.load("v.npz")["items"].tolist() == ["t.txt:1", "t.txt:3", "t.txt:4", "t.txt:5"]
 
 
@@ -190,9 +192,11 @@ def test_names_stay_text(cli):
     assert not {"\x1b", "\x9b", "\u202e"} & set("".join(each.out + each.err for each in outputs))
     assert names[0] in outputs[0].out
     cells = {cell for row in csv.reader(io.StringIO(outputs[-1].out)) for cell in row}
-    assert "'=1+1;'@y\\x1b[31m\\x9b\\u202e" in cells and not any(c.startswith("=") for c in cells)
+    assert "'=1+1;'@y\\x1b[31m\\x9b\\u202e" in cells
+    assert not any(c.startswith("=") for c in cells)
     done = cli("compare", *files, "-m", "m.json", "--json")
-    assert done.json["classes"] == names and "\x9b" not in done.out
+    assert done.json["classes"] == names
+    assert "\x9b" not in done.out
 
 
 @pytest.mark.parametrize("suffix", [".ppm", ".PGM", ".jp2"])
@@ -203,4 +207,5 @@ def test_netpbm_and_jpeg_2000_are_pictures_by_name(tiny, suffix):
     picture.save(f"set/a{suffix}")
     Path("list.txt").write_text(f"set/a{suffix} cat")
     found = clipsel.embed("a.png", "list.txt", model=tiny).batch
-    assert found.items[1].label == "cat" and np.array_equal(*found.vectors)
+    assert found.items[1].label == "cat"
+    assert np.array_equal(*found.vectors)

@@ -141,7 +141,8 @@ def test_a_listed_class_named_like_a_split_is_a_class(cli, tiny):
     lines = [f"{path} {folder.name}" for folder in folders for path in folder.iterdir()]
     Path("list.txt").write_text("\n".join(lines))
     found = cli("score", "list.txt", "--model", tiny, "--json").json
-    assert found["overall"][0]["classes"] == ["car", "test"] and found["test"] is None
+    assert found["overall"][0]["classes"] == ["car", "test"]
+    assert found["test"] is None
 
 
 def test_relabel_files_lines_and_rows(caplog):
@@ -166,7 +167,8 @@ def test_relabel_files_lines_and_rows(caplog):
         "C:\\new": "hen",
     }
     assert train.classes == ["cat", "dog", "-1", "owl", "hen"]
-    assert "new classes: hen" in caplog.text and "leaves out 1 " in caplog.text
+    assert "new classes: hen" in caplog.text
+    assert "leaves out 1 " in caplog.text
 
 
 def test_relabel_keeps_the_sample_and_tells_the_sides_apart():

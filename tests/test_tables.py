@@ -1,6 +1,5 @@
 """CSV, TSV, JSON Lines and Parquet, as people and programs save them."""
 
-import csv
 import json
 import tracemalloc
 from pathlib import Path
@@ -14,7 +13,7 @@ import clipsel
 from clipsel.log import RunLog
 from clipsel.settings import Settings
 from clipsel.sources.splits import open_labelled
-from tests.reading import examples, files, items, labels, queries, skips, write
+from tests.reading import examples, files, items, labels, queries, rows, save, skips, write
 
 ROWS = [
     ("Where, and when?", "007"),
@@ -25,23 +24,6 @@ ROWS = [
 BODY = '"Where, and when?",007\n"say ""no""; café",NA\n"two\nlines",None\n12.50,7\n'
 
 
-def rows(dataset):
-    return [(item.text, item.label) for item in items(dataset)]
-
-
-def save(path, header, cells):
-    records = [dict(zip(header, row, strict=True)) for row in cells]
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    if path.endswith(".parquet"):
-        pq.write_table(pa.Table.from_pylist(records), path)
-    elif path.endswith(".jsonl"):
-        write(path, "".join(json.dumps(record) + "\n" for record in records))
-    else:
-        with open(path, "w", newline="", encoding="utf-8") as file:
-            csv.writer(file, "excel-tab" if ".tsv" in path else "excel").writerows([header, *cells])
-    return path
-
-
 @pytest.fixture(params=[".csv", ".tsv", ".jsonl", ".parquet"])
 def suffix(request):
     return request.param
@@ -50,7 +32,8 @@ def suffix(request):
 def test_texts_labels_and_groups(suffix):
     path = save(f"t{suffix}", ["id", "Text", "category", "group"], [(1, *r, "g") for r in ROWS])
     train, test = examples(path)
-    assert rows(train) == rows(queries(path)) == ROWS and test is None
+    assert rows(train) == rows(queries(path)) == ROWS
+    assert test is None
     assert [(i.name, i.group) for i in items(train)] == [(f"{path}:{n}", "g") for n in range(4)]
     assert train.listed_counts() == {"text": dict.fromkeys(["007", "NA", "None", "7"], 1)}
 
@@ -103,7 +86,8 @@ def test_an_ambiguous_header_is_no_guess(cli, header, words):
 def test_a_table_as_a_spreadsheet_saves_it(text):
     write("t.csv", text)
     train, _ = examples("t.csv")
-    assert rows(train) == ROWS and not skips(train)
+    assert rows(train) == ROWS
+    assert not skips(train)
 
 
 def test_quotes_in_a_tsv_that_has_no_quoting_swallow_nothing():
@@ -144,13 +128,15 @@ def test_rows_without_a_label_or_a_text_are_listed(suffix):
 
 def test_labels_that_are_spelled_alike_are_pointed_out(caplog):
     save("t.csv", ["text", "label"], [("x", label) for label in ("cat", "a", "A", "Cat.", "dog")])
-    assert len(examples("t.csv")[0].classes) == 5 and "spelled alike: cat, Cat.." in caplog.text
+    assert len(examples("t.csv")[0].classes) == 5
+    assert "spelled alike: cat, Cat.." in caplog.text
 
 
 def test_many_unlabelled_rows_are_counted():
     save("t.csv", ["text", "label"], [*ROWS, *[("a", "")] * 1500])
     found = skips(examples("t.csv")[0])
-    assert len(found) == 1001 and found["t.csv"] == "500 more items without a label"
+    assert len(found) == 1001
+    assert found["t.csv"] == "500 more items without a label"
 
 
 def test_paths_count_from_the_tables_folder(cli, suffix):
@@ -310,9 +296,11 @@ def test_more_columns_after_a_path_are_no_mixed_labels(cli, gap):
 
 def test_mixtures_are_pointed_out(caplog):
     save("t.csv", ["text", "label"], [("x", label) for label in ("dog", "hot dog", "cat")])
-    assert examples("t.csv") and not caplog.text
+    assert examples("t.csv")
+    assert not caplog.text
     save("t.csv", ["text", "label"], [("x", label) for label in ("a", "b", "a;b", "b indoor")])
-    assert examples("t.csv") and "a class of its own: 'a;b', 'b indoor'" in caplog.text
+    assert examples("t.csv")
+    assert "a class of its own: 'a;b', 'b indoor'" in caplog.text
 
 
 def test_columns_of_0_and_1_are_one_label_only_if_no_row_has_two(cli):

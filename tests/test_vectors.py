@@ -72,9 +72,8 @@ def test_parquet_columns_can_be_named(cli, mask):
     assert cli("score", "t.parquet", *columns, "--json").json["mask"] == "3-vs-5.mask.json"
     assert cli("apply", mask, "t.parquet", *columns, "-o", "small.parquet").code == 0
     small = pq.read_table("small.parquet")
-    assert pa.types.is_fixed_size_list(small["v"].type) and small["key"].to_pylist() == list(
-        range(120)
-    )
+    assert pa.types.is_fixed_size_list(small["v"].type)
+    assert small["key"].to_pylist() == list(range(120))
 
 
 @pytest.mark.parametrize(
@@ -127,7 +126,8 @@ def test_bad_vectors_get_one_line_and_leave_no_output(cli, mask, rows, words):
     assert cli("score", "a.npy", "b.npy").refused(words)
     assert cli("compare", "b.npy", "-m", mask, "--json").refused(words)
     assert cli("apply", mask, "b.npy", "-o", "old.npy").refused(words)
-    assert np.load("old.npy") == [7.0] and not list(Path().glob(".clipsel*"))
+    assert np.load("old.npy") == [7.0]
+    assert not list(Path().glob(".clipsel*"))
 
 
 @pytest.mark.parametrize("name", ["v.npy", "v.npz", "v.parquet"])
@@ -258,7 +258,8 @@ def test_nan_is_no_label():
     np.savez("v.npz", embeddings=cloud(0, 3), labels=[0.5, np.nan, 1.5], who=[7, 7, 8])
     train, _ = examples("v.npz", group_column="who")
     assert [(item.label, item.group) for item in items(train)] == [("0.5", "7"), ("1.5", "8")]
-    assert train.classes == ["0.5", "1.5"] and skips(train) == {"v.npz:1": "has no label"}
+    assert train.classes == ["0.5", "1.5"]
+    assert skips(train) == {"v.npz:1": "has no label"}
 
 
 @pytest.mark.parametrize("when", [1, 3])

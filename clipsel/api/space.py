@@ -30,7 +30,6 @@ from clipsel.mask import Mask
 from clipsel.results import CacheInfo
 from clipsel.settings import DEFAULT_MODEL, Settings
 from clipsel.sources.dataset import Dataset
-from clipsel.sources.records import as_items
 
 _CHUNK_ITEMS = 8192  # the cores and the GPU wait for each other at the end of a chunk
 _CLUSTER_CHUNK_ITEMS = 2**18  # each chunk is one Ray job, which starts its workers anew
@@ -101,7 +100,7 @@ class EmbeddingSpace:
             if isinstance(chunk, list):
                 yield from self.embed(chunk, self.log)
             else:
-                yield Batch(as_items(chunk), chunk["embeddings"])
+                yield chunk.batch()
 
     def embed(self, entries: Sequence[Item | Skip], log: RunLog) -> Iterator[Batch]:
         """Embed the items, and log those that fail. A skip that is passed on overtakes no item."""

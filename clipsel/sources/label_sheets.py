@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from clipsel.errors import InputError
 from clipsel.files import guarded, reading, replacing
+from clipsel.sources.chunks import column
 from clipsel.sources.keys import Key
-from clipsel.sources.tables import Columns, Roles, Table, column, listed, plain_name, table_of
+from clipsel.sources.roles import Roles, listed, plain_name
+from clipsel.sources.tables import Columns, Table, table_of
 from clipsel.sources.text_tables import Sheet, open_sheet
 
 # What a spreadsheet would save as another number, a date, a time or a truth value.
@@ -144,13 +146,13 @@ def open_sheet_or_labels(path: str, roles: Roles) -> Table:
 
     def read(content: bool) -> Iterator[Columns]:
         for columns in table.read(content):
-            yield columns | {"texts": column(map(unguarded, columns["texts"]))}
+            yield {**columns, "texts": column(map(unguarded, columns["texts"]))}
 
     table = open_sheet(path, roles)
     if "item" not in table.header or table.roles.get("texts") != "text":
         return table
-    head = next(table.read(False), {"texts": [""]})
-    if not Key.parse(head["texts"][0]).is_digest:
+    head = next(table.read(False), None)
+    if head is None or not Key.parse(head["texts"][0]).is_digest:
         return replace(table, read=read)
     rows = LabelSheet(path).rows
     cells = {"paths": [unguarded(row.item) for row in rows], "labels": [row.label for row in rows]}

@@ -6,28 +6,25 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from clipsel.decoding.texts import read_text, tidy
 from clipsel.errors import InputError, Unreadable, cause
 from clipsel.files import printable_path
-from clipsel.items import MODALITIES, Item, Skip, unit_rows
+from clipsel.items import MODALITIES, Indices, Item, Skip, Vectors, unit_rows
 from clipsel.settings import Settings
 from clipsel.sources import folders
-from clipsel.sources.folders import ADDRESS, HELD_OUT, Place, label_of, modality_by_name, split_in
-from clipsel.sources.tables import Columns, Roles, Table, column, filled, length, string, strings
+from clipsel.sources.chunks import Cells, Chunk, Kind, column, filled, string, strings
+from clipsel.sources.folders import ADDRESS, Omission, modality_by_name
+from clipsel.sources.keys import Record, records_of
+from clipsel.sources.places import HELD_OUT, Place, label_of, split_in
+from clipsel.sources.roles import Roles
+from clipsel.sources.tables import Columns, Table, length
 
-Kind = tuple[str, str, str]  # split, modality, label
-
-_ITEM_ROLES = "items", "labels", "modalities", "paths", "texts", "pictures", "groups", "splits"
-ITEM_FIELDS = dict(zip(_ITEM_ROLES, Item.__struct_fields__, strict=True))
-
-_ADDRESS = "an address, which is never fetched: download it first"
+_IS_ADDRESS = "an address, which is never fetched: download it first"
 _ENDING = re.compile(r"\.[a-zA-Z][a-zA-Z0-9]{0,6}(:\d+)?$")  # a suffix, and a row's number
 
 
@@ -41,9 +38,13 @@ class Part:
     is_class: bool = False  # the label wins over the rows' own
     split: str = ""
     source: int = 0  # its number among those that the user named
-    skipped: Sequence[Skip] = ()
+    omitted: Sequence[Omission] = ()
     excluded: int = 0  # files that --include left out
     places: Mapping[str, Place] = field(default_factory=dict)  # of the files that it lists
+
+    @property
+    def skipped(self) -> list[Skip]:
+        return [omission.skip(self.label) for omission in self.omitted]
 
     @cached_property
     def has_split_folders(self) -> bool:
@@ -51,51 +52,66 @@ class Part:
 
     @cached_property
     def survey(self) -> Counter[Kind]:
-        chunks = () if self.table.live else self.records(content=False, names=False)
-        return Counter(chain.from_iterable(map(kinds, chunks)))
+        """The number of rows of each kind. A live table is not read for it."""
+        counts: Counter[Kind] = Counter()
+        if not self.table.live:
+            for chunk in self.records(content=False, named=False):
+                counts.update(chunk.kinds())
+        return counts
 
-    def records(self, *, content: bool, names: bool = True) -> Iterator[Columns]:
-        """Yield the rows with numbers, names, labels, modalities and splits, and any groups."""
-        start, settings = 0, self.settings
-        names = names or settings.label_from_name is not None
-        for chunk in self.table.chunks(content=content):
-            chunk["numbers"] = np.arange(start, start := start + length(chunk))
-            if content and self.table.origin:
-                chunk["embeddings"] = self._unit_vectors(chunk)
-            if names and "items" not in chunk:
-                chunk["items"] = self._names(chunk)
-            if names and settings.group_from_name is not None:
-                chunk["groups"] = _from_names(chunk, settings.group_from_name)
-            chunk["modalities"] = self._modalities(chunk)
-            chunk["labels"] = self._labels(chunk)
-            chunk["splits"] = self._splits(chunk)
-            yield chunk
+    def records(self, *, content: bool, named: bool = True) -> Iterator[Chunk]:
+        """Yield the rows. Counting them needs no `content`, nor that they be `named`."""
+        named = named or self.settings.label_from_name is not None
+        group_pattern = self.settings.group_from_name if named else None
+        start = 0
+        for columns in self.table.columns(content=content):
+            count = length(columns)
+            numbers = np.arange(start, start + count)
+            start += count
+            vectors = self._vectors(columns, numbers) if content and self.table.origin else None
+            names = self._names(columns, numbers) if named else filled("", count)
+            groups = columns.get("groups")
+            if group_pattern is not None:
+                groups = _from_names(names, group_pattern)
+            labels = self._labels(columns, names)
+            yield Chunk(
+                numbers=numbers,
+                names=names,
+                labels=labels,
+                modalities=self._modalities(columns),
+                splits=self._splits(columns, labels),
+                groups=groups,
+                paths=columns.get("paths"),
+                texts=columns.get("texts"),
+                pictures=columns.get("pictures"),
+                vectors=vectors,
+            )
+
+    def keyed(self, chunk: Chunk, rank: int) -> Iterator[Record]:
+        """Give each record of a chunk its key. Its place is this part, and its number here."""
+        items = chunk.items()
+        if chunk.vectors is None:
+            items = [self._as_embedded(item) for item in items]
+        places = [(self, number) for number in chunk.numbers.tolist()]
+        return records_of(places, items, chunk.vectors, rank)
 
     def checked(self, item: Item) -> Item | Skip:
         """Return a picture or a text as it is to be embedded, or why it cannot be."""
         try:
             if item.text is not None:
-                if not (text := tidy(item.text)):
-                    raise Unreadable("holds no text")
-                if not text.isascii():  # JSON can hold half of a surrogate pair
-                    text = text.encode(errors="replace").decode()
+                text = _valid_text(item.text)
                 return item if text == item.text else replace(item, text=text)
             if item.picture is not None or item.path is None:
                 return replace(item, path=None)
             if not item.path:
                 raise Unreadable("holds no picture")
             if self.table.folder is not None and (fault := folders.fault_of(item.path)):
-                raise Unreadable(_ADDRESS if ADDRESS.match(item.path) else fault)
+                raise Unreadable(_IS_ADDRESS if ADDRESS.match(item.path) else fault)
             if self.settings.encoding and item.modality == "text":  # the encoder reads UTF-8
                 return replace(item, text=read_text(item.path, Roles(self.settings).encoding))
         except Unreadable as error:
             return Skip(item.name, str(error), item.label)
         return item
-
-    def readable(self, item: Item) -> Item:
-        """Return an item as it is to be embedded, or else without its content."""
-        checked = self.checked(item)
-        return checked if isinstance(checked, Item) else Item(item.name, item.label, item.modality)
 
     def place(self, folder: str) -> Place:
         return self.places.get(os.path.abspath(folder), Place())
@@ -105,96 +121,104 @@ class Part:
             return "its name does not match --label-from-name"
         return "has no label" if "labels" in self.table.roles else "in no class's folder"
 
-    def _unit_vectors(self, chunk: Columns) -> NDArray[np.float32]:
-        rows, name = chunk["embeddings"], self.table.name
+    def _as_embedded(self, item: Item) -> Item:
+        """Return an item as it is to be embedded, or else without its content."""
+        checked = self.checked(item)
+        return checked if isinstance(checked, Item) else Item(item.name, item.label, item.modality)
+
+    def _vectors(self, columns: Columns, numbers: Indices) -> Vectors:
+        rows = columns["embeddings"]
+        name = self.table.name
         if rows.dtype.kind != "f":
             raise InputError(f"{name} holds {rows.dtype} values: save the vectors as floats")
         vectors = unit_rows(rows)
-        for bad in np.flatnonzero(np.isnan(vectors[:, 0])):
-            number = chunk["numbers"][bad]
-            fault = "holds NaN or infinity" if rows[bad].any() else "is all zeros"
-            raise InputError(f"row {number} of {name} {fault}: drop it or embed it again")
+        bad = np.flatnonzero(np.isnan(vectors[:, 0]))
+        if len(bad):
+            fault = "holds NaN or infinity" if rows[bad[0]].any() else "is all zeros"
+            raise InputError(f"row {numbers[bad[0]]} of {name} {fault}: drop it or embed it again")
         return vectors
 
-    def _names(self, chunk: Columns) -> NDArray[Any]:
-        name, numbers = self.table.name, chunk["numbers"].tolist()
+    def _names(self, columns: Columns, numbers: Indices) -> Cells:
+        if "items" in columns:
+            return columns["items"]
+        name = self.table.name
         if "paths" not in self.table.roles:
-            return column(f"{name}:{number}" for number in numbers)
-        paths = zip(chunk["paths"], numbers, strict=True)
-        return column(printable_path(path) or f"{name}:{number}" for path, number in paths)
+            return column(f"{name}:{number}" for number in numbers.tolist())
+        rows = zip(columns["paths"], numbers.tolist(), strict=True)
+        return column(printable_path(path) or f"{name}:{number}" for path, number in rows)
 
-    def _modalities(self, chunk: Columns) -> NDArray[Any]:
-        roles, bare = self.table.roles, self.settings.modality or "vector"
-        if "modalities" in chunk:
-            if not np.isin(chunk["modalities"], MODALITIES).all():
+    def _modalities(self, columns: Columns) -> Cells:
+        roles = self.table.roles
+        of_bare_vectors = self.settings.modality or "vector"
+        if "modalities" in columns:
+            written = columns["modalities"]
+            if not np.isin(written, MODALITIES).all():
                 raise InputError(f"{self.table.name} names an unknown modality: embed it again")
-            return np.where(chunk["modalities"] == "vector", bare, chunk["modalities"])
+            return np.where(written == "vector", of_bare_vectors, written)
         if "paths" in roles:
-            return column(map(modality_by_name, chunk["paths"]))
-        own = "image" if "pictures" in roles else "text" if "texts" in roles else bare
-        return filled(own, length(chunk))
+            return column(map(modality_by_name, columns["paths"]))
+        if "pictures" in roles:
+            return filled("image", length(columns))
+        return filled("text" if "texts" in roles else of_bare_vectors, length(columns))
 
-    def _labels(self, chunk: Columns) -> NDArray[Any]:
+    def _labels(self, columns: Columns, names: Cells) -> Cells:
         if self.settings.label_from_name is not None:
-            return _from_names(chunk, self.settings.label_from_name)
-        if "labels" in chunk and not self.is_class:
+            return _from_names(names, self.settings.label_from_name)
+        if "labels" in columns and not self.is_class:
             if self.table.origin:  # stored rows keep their type, for an export
-                return chunk["labels"]
-            return _mapped(lambda cell: label_of(string(cell)), chunk["labels"].tolist())
+                return columns["labels"]
+            return _mapped(lambda cell: label_of(string(cell)), columns["labels"].tolist())
         if self.places and not self.is_class and not self.table.spare_columns:
-            return _mapped(lambda folder: self.place(folder).label, _folders(chunk))
-        return filled(self.label, length(chunk))
+            return _mapped(lambda folder: self.place(folder).label, _folders(columns))
+        return filled(self.label, len(names))
 
-    def _splits(self, chunk: Columns) -> NDArray[Any]:
+    def _splits(self, columns: Columns, labels: Cells) -> Cells:
         """Take the table's split if it is held out; or a column's, the table's or the folders'."""
 
         def of_cell(cell: object) -> str:
-            return split_in(string(cell))[0] or self.split or string(cell).strip()
+            return split_in(string(cell)).split or self.split or string(cell).strip()
 
         def of_file(folder: str, label: object) -> str:
             place = self.place(folder)
             is_class = place.is_doubtful and os.path.basename(folder) == label  # test/1.png test
             return "" if is_class else place.split
 
-        if "splits" in chunk and self.split not in HELD_OUT:
-            return _mapped(of_cell, chunk["splits"].tolist())
+        if "splits" in columns and self.split not in HELD_OUT:
+            return _mapped(of_cell, columns["splits"].tolist())
         if self.split or not self.has_split_folders:
-            return filled(self.split, length(chunk))
-        return _mapped(of_file, _folders(chunk), chunk["labels"].tolist())
+            return filled(self.split, len(labels))
+        return _mapped(of_file, _folders(columns), labels.tolist())
 
 
-def _mapped(function: Callable[..., str], *cells: Iterable[Any]) -> NDArray[Any]:
+def _valid_text(written: str) -> str:
+    text = tidy(written)
+    if not text:
+        raise Unreadable("holds no text")
+    if text.isascii():
+        return text
+    return text.encode(errors="replace").decode()  # JSON can hold half of a surrogate pair
+
+
+def _mapped(function: Callable[..., str], *cells: Iterable[Any]) -> Cells:
     """Apply a function to columns in which few values repeat many times."""
-    return column(map(lru_cache(None, typed=True)(function), *cells))
+    remembering = lru_cache(maxsize=None, typed=True)(function)
+    return column(map(remembering, *cells))
 
 
-def _folders(chunk: Columns) -> Iterator[str]:
-    return map(os.path.dirname, chunk["paths"].tolist())
+def _folders(columns: Columns) -> Iterator[str]:
+    return map(os.path.dirname, columns["paths"].tolist())
 
 
-def _from_names(chunk: Columns, pattern: str) -> NDArray[Any]:
+def _from_names(names: Cells, pattern: str) -> Cells:
     """Return the first group of the match on each stem, or ''."""
     try:
         regex = re.compile(pattern)
     except re.error as error:
         raise InputError(f"'{pattern}' is no regular expression: {cause(error)}") from error
-    stems = (_ENDING.sub("", os.path.basename(name)) for name in strings(chunk["items"]))
     group = 1 if regex.groups else 0
-    return column([(found[group] or "") if found else "" for found in map(regex.search, stems)])
-
-
-def kinds(chunk: Columns) -> Iterator[Kind]:
-    splits, modalities = chunk["splits"].tolist(), chunk["modalities"].tolist()
-    return zip(splits, modalities, strings(chunk["labels"]), strict=True)
-
-
-def as_items(chunk: Columns) -> list[Item]:
-    def cells(role: str) -> Iterable[Any]:
-        if role not in chunk:
-            return repeat(None)
-        return chunk[role].tolist() if role == "pictures" else strings(chunk[role])
-
-    return list(map(Item, *map(cells, ITEM_FIELDS)))
+    stems = (_ENDING.sub("", os.path.basename(name)) for name in strings(names))
+    matches = map(regex.search, stems)
+    return column((match[group] or "") if match else "" for match in matches)
 
 
 def typed_item(text: object) -> Item:

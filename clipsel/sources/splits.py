@@ -16,19 +16,15 @@ from clipsel.files import StrPath
 from clipsel.items import Skip, plain_label
 from clipsel.log import Reading, RunLog
 from clipsel.settings import Settings
+from clipsel.sources.chunks import Kind
 from clipsel.sources.dataset import Dataset, Given
-from clipsel.sources.folders import HELD_OUT, TRAIN, VALIDATION, split_in
 from clipsel.sources.keys import Record
 from clipsel.sources.label_files import LabelFile
 from clipsel.sources.layout import find_parts
-from clipsel.sources.records import Kind, Part
-from clipsel.sources.tables import (
-    Roles,
-    Table,
-    cannot_tell,
-    listed,
-    plain_name,
-)
+from clipsel.sources.places import HELD_OUT, TRAIN, VALIDATION, split_in
+from clipsel.sources.records import Part
+from clipsel.sources.roles import Roles, cannot_tell, listed, plain_name
+from clipsel.sources.tables import Table
 
 _GAP = re.compile(r"[\s,;|+]+")  # between the labels of a mixture
 _LEAST_WORD = 3  # letters and symbols such as a and A, or C and C., may well be two classes
@@ -44,11 +40,13 @@ def open_examples(
 ) -> tuple[Dataset, Dataset | None]:
     """Open the labelled items to fit on, and those to test on, if there are any."""
     sources = _Labelled(given, settings)
-    sides, held_out = [sources.training(has_test=test is not None)], sources.held_out
-    if not sides[0].classes and sources.splits:
+    held_out = sources.held_out
+    training = sources.training(has_test=test is not None)
+    if not training.classes and sources.splits:
         raise sources.lack_of_split("labelled training rows", "fit on")
+    sides = [training]
     if test is not None:
-        if held_out and all(split != held_out for split, _, _ in sides[0].strata):
+        if held_out and held_out not in _splits_of(training.strata):
             _notes.warning("The %s split of %s is left out.", held_out, sources.name)
         sides.append(open_labelled([test], settings))
     elif held_out and not sources.named_split:
@@ -56,13 +54,18 @@ def open_examples(
             _notes.warning("%s has no labelled test split: testing on validation.", sources.name)
         sides.append(sources.testing())
     sides = _spelled_alike(sides)
-    if paths := [relabel] if isinstance(relabel, str | os.PathLike) else relabel:
-        sides = _corrected(sides, list(map(LabelFile, paths)))
-    if len(sides[0].classes) < 2:
-        raise sources.too_few_classes(sides[0].classes)
-    if unseen := [label for label in sides[-1].classes if label not in sides[0].classes]:
+    paths = [relabel] if isinstance(relabel, str | os.PathLike) else relabel
+    if paths:
+        sides = _corrected(sides, [LabelFile(path) for path in paths])
+    training = sides[0]
+    if len(training.classes) < 2:
+        raise sources.too_few_classes(training.classes)
+    if len(sides) == 1:
+        return training, None
+    testing = sides[1]
+    if unseen := [label for label in testing.classes if label not in training.classes]:
         _notes.warning("These classes stand only among the test items: %s.", listed(unseen))
-    return sides[0], sides[1] if len(sides) > 1 else None
+    return training, testing
 
 
 def open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
@@ -70,7 +73,8 @@ def open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
     sources = _Labelled(given, settings)
     if sources.splits and not (sources.held_out or sources.named_split):
         raise sources.lack_of_split("labelled test or validation split", "judge")
-    return _spelled_alike([sources.testing() if sources.held_out else sources.training()])[0]
+    judged = sources.testing() if sources.held_out else sources.training()
+    return _spelled_alike([judged])[0]
 
 
 def summarise_reading(
@@ -80,14 +84,21 @@ def summarise_reading(
     sides = [side for side in (training, testing) if side]
     parts = dict.fromkeys(part for side in sides for part in side.parts)
     total = sum(part.survey.total() + part.excluded for part in parts)
-    total += sum(not skip.harmless for part in parts for skip in part.skipped)
-    used = [_splits_of(side.strata if side else ()) for side in (training, testing)]
-    found = _splits_of(kind for part in parts for kind in part.survey)
-    left_out = [split for split in found if split not in used[0] + used[1]]
+    total += sum(not omission.harmless for part in parts for omission in part.omitted)
+    fitted_splits = _splits_of(training.strata) if training else []
+    tested_splits = _splits_of(testing.strata) if testing else []
+    all_splits = _splits_of(kind for part in parts for kind in part.survey)
     tables = [part.table for side in sides for part in side.used_parts]
-    names = [name for table in tables for name in table.roles.values() if name]
-    columns = list(dict.fromkeys(names))
-    return Reading(fitted, tested, total - fitted - tested, used[0], used[1], left_out, columns)
+    columns = dict.fromkeys(name for table in tables for name in table.roles.values() if name)
+    return Reading(
+        fitted=fitted,
+        tested=tested,
+        left_out=total - fitted - tested,
+        fitted_splits=fitted_splits,
+        tested_splits=tested_splits,
+        left_out_splits=[each for each in all_splits if each not in fitted_splits + tested_splits],
+        columns=list(columns),
+    )
 
 
 class _Labelled:
@@ -95,28 +106,25 @@ class _Labelled:
 
     def __init__(self, given: Sequence[Given], settings: Settings) -> None:
         self.name, self._parts = find_parts(given, Roles(settings, labelled=True), live=False)
-        self._whole = whole = Dataset(self.name, self._parts, settings, [])
-        self.splits = _splits_of(whole.strata)
-        self._labels = defaultdict[str, set[str]](set)  # by split
-        for split, _, label in (kind for kind in whole.strata if kind[2]):
-            self._labels[split].add(plain_label(label).casefold())
-        known = self._labels[TRAIN] | self._labels[""]
-        for split in HELD_OUT:  # a lone label such as -1 or images only fills the place
-            if known and len(self._labels[split]) == 1:
-                self._labels[split] &= known
+        self._settings = settings
+        self._whole = Dataset(self.name, self._parts, settings, skipped=[])
+        self.splits = _splits_of(self._whole.strata)
+        self._labels = _labels_by_split(self._whole.strata)
         self.held_out = next((split for split in HELD_OUT if self._labels[split]), "")
-        own = split_in(os.path.basename(os.path.abspath(self.name)))[0]  # as with test.csv
+        own = split_in(os.path.basename(os.path.abspath(self.name))).split  # as with test.csv
         self.named_split = own if self.splits == [own] and not self._labels[""] else ""
 
+        classes = self._whole.classes
         bare = self._table_without_labels()
-        if not whole.classes or (len(whole.classes) == 1 and bare and not bare.origin):
-            raise self.too_few_classes(whole.classes)
-        matches = (chunk["groups"].any() for _, chunk in whole.records(RunLog(), content=False))
-        if (pattern := settings.group_from_name) is not None and not any(matches):
-            raise InputError(f"--group-from-name '{pattern}' matches no item's stem")
-        for split in (each for each in self.splits if each in HELD_OUT and not self._labels[each]):
-            _notes.warning("The %s split of %s has no labels, and is left out.", split, self.name)
-        _note_doubts(whole.classes)
+        if not classes or (len(classes) == 1 and bare and not bare.origin):
+            raise self.too_few_classes(classes)
+        self._check_group_pattern()
+        for split in self.splits:
+            if split in HELD_OUT and not self._labels[split]:
+                _notes.warning(
+                    "The %s split of %s has no labels, and is left out.", split, self.name
+                )
+        _note_doubts(classes)
 
     def training(self, *, has_test: bool = False) -> Dataset:
         """Keep the rows that are known to be for training, and list the splits that are not known.
@@ -124,19 +132,24 @@ class _Labelled:
         Those are train; the rows of no split, where their source has no train; a split that the
         user named; and, beside --test, a source that holds only validation rows.
         """
-        sizes = {part.source: Counter[str]() for part in self._parts}
-        for part in self._parts:
-            for (split, _, _), count in part.survey.items():
-                sizes[part.source][split] += count
-        kept, unknown = {}, []
-        for source, own in sizes.items():
-            kept[source] = {TRAIN, self.named_split or TRAIN, TRAIN if own[TRAIN] else ""}
-            if has_test and list(own) == [VALIDATION]:
+        kept: dict[int, set[str]] = {}
+        unknown = []
+        for source, sizes in self._split_sizes().items():
+            kept[source] = {TRAIN}
+            if self.named_split:
+                kept[source].add(self.named_split)
+            if not sizes[TRAIN]:
+                kept[source].add("")
+            if has_test and list(sizes) == [VALIDATION]:
                 kept[source].add(VALIDATION)
-            for split in sorted(own.keys() - {*kept[source], *HELD_OUT}):
+            for split in sorted(sizes.keys() - {*kept[source], *HELD_OUT}):
                 where = f"'{split}', which is no split that clipsel knows" if split else "no split"
-                unknown.append(Skip(self.name, f"{own[split]:,} item(s) in {where}"))
-        parts = [p for p in self._parts if p.split in kept[p.source] or p.split not in HELD_OUT]
+                unknown.append(Skip(self.name, f"{sizes[split]:,} item(s) in {where}"))
+        parts = [
+            part
+            for part in self._parts
+            if part.split in kept[part.source] or part.split not in HELD_OUT
+        ]
         return replace(self._whole, splits=kept, skipped=_skips_of(parts) + unknown)
 
     def testing(self) -> Dataset:
@@ -148,7 +161,8 @@ class _Labelled:
         way_out = "Call them train, validation and test"
         if any(split in self.splits and not self._labels[split] for split in (TRAIN, *HELD_OUT)):
             way_out = "Give each item its label in a column, or by its folder"
-        if columns := [p.table.roles["splits"] for p in self._parts if "splits" in p.table.roles]:
+        tables = [part.table for part in self._parts]
+        if columns := [table.roles["splits"] for table in tables if "splits" in table.roles]:
             way_out += f"; or, to {verb} all rows, rename the column '{columns[0]}'"
         else:
             way_out += f"; or, to {verb} one of them all the same, name its own folder or file"
@@ -159,9 +173,10 @@ class _Labelled:
         if table := self._table_without_labels():
             flags = "--label-column, or give a source for each class"
             return cannot_tell(table.name, table.header, "labels", flags)
+        pattern = self._settings.label_from_name
         if not self._whole.strata:
             way_out = "it holds no items"
-        elif (pattern := self._whole.settings.label_from_name) is not None:
+        elif pattern is not None:
             way_out = f"--label-from-name '{pattern}' must match the files' stems"
         elif self.held_out and len(self._labels[self.held_out]) > 1:
             way_out = f"its {self.held_out} split has more, so name that split's own folder or file"
@@ -177,21 +192,54 @@ class _Labelled:
         found = f"only '{classes[0]}'" if classes else "none"
         return InputError(f"two or more classes are needed, and {self.name} has {found}: {way_out}")
 
+    def _split_sizes(self) -> dict[int, Counter[str]]:
+        """Count the rows of each split, by source."""
+        sizes: dict[int, Counter[str]] = {part.source: Counter() for part in self._parts}
+        for part in self._parts:
+            for (split, _, _), count in part.survey.items():
+                sizes[part.source][split] += count
+        return sizes
+
+    def _check_group_pattern(self) -> None:
+        pattern = self._settings.group_from_name
+        if pattern is None:
+            return
+        for _, chunk in self._whole.records(RunLog(), content=False):
+            if chunk.groups is not None and chunk.groups.any():
+                return
+        raise InputError(f"--group-from-name '{pattern}' matches no item's stem")
+
     def _table_without_labels(self) -> Table | None:
         """Find a table that has columns to choose the labels from."""
-        by_name = self._whole.settings.label_from_name is not None
-        tables = (part.table for part in self._parts if not (part.is_class or by_name))
-        return next((t for t in tables if t.spare_columns and "labels" not in t.roles), None)
+        if self._settings.label_from_name is not None:
+            return None
+        for part in self._parts:
+            if not part.is_class and part.table.spare_columns and "labels" not in part.table.roles:
+                return part.table
+        return None
 
 
-def _splits_of(found: Iterable[Kind]) -> list[str]:
-    return list(dict.fromkeys(split for split, _, _ in found if split))
+def _splits_of(kinds: Iterable[Kind]) -> list[str]:
+    return list(dict.fromkeys(split for split, _, _ in kinds if split))
+
+
+def _labels_by_split(kinds: Iterable[Kind]) -> dict[str, set[str]]:
+    labels = defaultdict(set)
+    for split, _, label in kinds:
+        if label:
+            labels[split].add(plain_label(label).casefold())
+    known = labels[TRAIN] | labels[""]
+    for split in HELD_OUT:  # a lone label such as -1 or images only fills the place
+        if known and len(labels[split]) == 1:
+            labels[split] &= known
+    return labels
 
 
 def _skips_of(parts: Iterable[Part]) -> list[Skip]:
-    """List the skips. One that says how to read its file is most likely the data: it leads."""
-    skipped = (skip for part in parts for skip in part.skipped)
-    return sorted(skipped, key=lambda s: ("--" not in s.reason, "as the source" not in s.reason))
+    """List the skips, with those first that are most likely the data."""
+    omitted = [(omission, part.label) for part in parts for omission in part.omitted]
+    omitted.sort(key=lambda pair: pair[0].priority)
+    return [omission.skip(label) for omission, label in omitted]
 
 
 def _spelled_alike(sides: list[Dataset]) -> list[Dataset]:
@@ -203,17 +251,21 @@ def _spelled_alike(sides: list[Dataset]) -> list[Dataset]:
 
 def _note_doubts(classes: list[str]) -> None:
     """Point out labels that are spelled alike, and those that look like several."""
-    words = {c: plain_name(unicodedata.normalize("NFKC", c)).rstrip(".") for c in classes}
+
+    def is_mixture(label: str) -> bool:
+        return any(piece != label and piece in words for piece in _GAP.split(label))
+
+    words = {each: plain_name(unicodedata.normalize("NFKC", each)).rstrip(".") for each in classes}
     uses = Counter(word for word in words.values() if len(word) >= _LEAST_WORD)
     if alike := [label for label, word in words.items() if uses[word] > 1]:
         _notes.warning("These are separate classes, though spelled alike: %s.", listed(alike))
-    mixed = [f"'{c}'" for c in classes if any(p != c and p in words for p in _GAP.split(c))]
-    if len(mixed) > 1 and 3 * len(mixed) >= len(classes):
+    mixed = [f"'{label}'" for label in classes if is_mixture(label)]
+    if len(mixed) > 1 and 3 * len(mixed) >= len(classes):  # a few, such as hot dog, are just names
         _notes.warning("Each mixture of labels is a class of its own: %s.", listed(mixed))
 
 
 def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
-    """Apply corrected labels. A name that both sides have stands for the training item."""
+    """Apply corrected labels. A name that fits items of both sides stands for the training item."""
 
     def lookup(last_parts: Collection[str] | None) -> Iterator[Record]:
         for rank, side in enumerate(sides):
@@ -226,9 +278,10 @@ def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
         labels = []
         for place, row in file.match_records(lookup).items():
             part, number = cast(tuple[Part, int], place)
-            if corrections[part].setdefault(number, row.label) != row.label:
+            label = row.label
+            if corrections[part].setdefault(number, label) != label:
                 raise file.error(row, f"an earlier file gives '{row.item}' another label")
-            labels.append(row.label)
+            labels.append(label)
         if unknown := sorted(set(labels) - classes):
             _notes.warning("%s brings new classes: %s.", file.path, listed(unknown))
         if "" in labels:

@@ -1,6 +1,7 @@
 """clipsel embed and clipsel apply, which write or return vectors."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Unpack
 
@@ -18,11 +19,10 @@ from clipsel.predict.answers import answering_modality
 from clipsel.results import Export
 from clipsel.selection import Selection
 from clipsel.settings import ApplyOptions, EmbedOptions, Settings, lists_options, resolve_settings
+from clipsel.sources.chunks import Chunk
 from clipsel.sources.dataset import Dataset, Given, open_items
+from clipsel.sources.exporting import write_vectors
 from clipsel.sources.folders import VECTOR_SUFFIXES
-from clipsel.sources.records import ITEM_FIELDS, as_items
-from clipsel.sources.tables import Columns, column, take
-from clipsel.sources.vector_files import EXPORTED, write_vectors
 
 
 @lists_options
@@ -46,7 +46,7 @@ def embed(
     opened = open_items(sources, settings)
     _check_output(output, opened, settings.config)
     space = EmbeddingSpace.of([opened], settings, progress, embeds=not opened.origins)
-    chunks = map(_as_columns, space.read(opened))
+    chunks = map(Chunk.of, space.read(opened))
     return _export(chunks, output, space, space.model)
 
 
@@ -79,21 +79,28 @@ def apply(
     mask = load_mask(mask)
     selection = _selection(mask, pair, settings)
     space = EmbeddingSpace.of([opened], settings, progress, mask)
-    # Cut vectors get an identity of their own, so that no mask takes them for whole ones.
-    base, kept = mask.model or ModelId("bare vectors", ""), selection.dimensions
-    model = ModelId(f"{base.name}, masked", digest_of(f"{base.fingerprint}{kept}".encode()).hex())
-    chunks = (_cut(own, kept) for own in _of_modality(opened, selection.modality, space))
-    return _export(chunks, output, space, model)
+    chunks = _of_modality(opened, selection.modality, space)
+    cut = (_cut(chunk, selection.dimensions) for chunk in chunks)
+    return _export(cut, output, space, _masked_model(mask, selection))
+
+
+def _masked_model(mask: Mask, selection: Selection) -> ModelId:
+    """Give cut vectors an identity of their own, so that no mask takes them for whole ones."""
+    whole = mask.model or ModelId("bare vectors", "")
+    fingerprint = digest_of(f"{whole.fingerprint}{selection.dimensions}".encode())
+    return ModelId(f"{whole.name}, masked", fingerprint.hex())
 
 
 def _selection(mask: Mask, pair: Sequence[str] | None, settings: Settings) -> Selection:
-    wanted = "vector" if list(mask.examples) == ["vector"] else settings.modality or "vector"
+    wanted = settings.modality or "vector"
+    if list(mask.examples) == ["vector"]:
+        wanted = "vector"
     modality = answering_modality(wanted, mask.examples)
     if modality is None:
         raise InputError(
             f"name one of the mask's modalities with --modality: {', '.join(mask.examples)}"
         )
-    found = [s for s in mask.selections_for(modality) if not pair or set(pair) <= set(s.classes)]
+    found = [each for each in mask.selections_for(modality) if set(pair or ()) <= set(each.classes)]
     if len(found) != 1:
         raise InputError(
             f"name two of the mask's classes with --pair A B: {', '.join(mask.classes)}"
@@ -101,43 +108,39 @@ def _selection(mask: Mask, pair: Sequence[str] | None, settings: Settings) -> Se
     return found[0]
 
 
-def _of_modality(source: Dataset, modality: str, space: EmbeddingSpace) -> Iterator[Columns]:
+def _of_modality(source: Dataset, modality: str, space: EmbeddingSpace) -> Iterator[Chunk]:
     """Rows of another modality are dropped only if the caller named the one to keep."""
-    settings, log, dropped = space.settings, space.log, 0
-    if modality == "vector":  # such a mask does not know what its examples were
-        modality = settings.modality or modality
-    for chunk in source.chunks(1, log):
-        assert not isinstance(chunk, list)
-        own = np.isin(chunk["modalities"], [modality, "vector"])
-        if not own.all() and not settings.modality:
-            found = chunk["modalities"][~own][0]
-            way_out = f"score such examples, or leave those rows out with --modality {modality}"
-            if modality == "vector":
-                way_out = f"if its examples were {found} too, say so with --modality {found}"
-            raise InputError(
-                f"{chunk['items'][~own][0]} is {found}, and the mask is for {modality}: {way_out}"
-            )
-        dropped += int((~own).sum())
-        if own.any():
-            yield take(chunk, own)
+    named = space.settings.modality
+    if modality == "vector" and named:  # such a mask does not know what its examples were
+        modality = named
+    dropped = 0
+    for chunk in source.chunks(1, space.log):
+        assert isinstance(chunk, Chunk)
+        fits = np.isin(chunk.modalities, [modality, "vector"])
+        if not fits.all() and not named:
+            raise _other_modality(chunk.where(~fits), modality)
+        dropped += int((~fits).sum())
+        if fits.any():
+            yield chunk.where(fits)
     if dropped:
-        log.skip([Skip(source.name, f"{dropped:,} rows that are not {modality}")])
+        space.log.skip([Skip(source.name, f"{dropped:,} rows that are not {modality}")])
 
 
-def _cut(chunk: Columns, dimensions: list[int]) -> Columns:
-    vectors = unit_rows(chunk["embeddings"].take(dimensions, axis=1))
-    if (empty := np.isnan(vectors[:, 0])).any():
-        raise InputError(f"{chunk['items'][empty][0]} is zero in every kept dimension: drop it")
-    return chunk | {"embeddings": vectors}
+def _other_modality(others: Chunk, modality: str) -> InputError:
+    found = others.modalities[0]
+    if modality == "vector":
+        way_out = f"if its examples were {found} too, say so with --modality {found}"
+    else:
+        way_out = f"score such examples, or leave those rows out with --modality {modality}"
+    return InputError(f"{others.names[0]} is {found}, and the mask is for {modality}: {way_out}")
 
 
-def _as_columns(batch: Batch) -> Columns:
-    """Make columns of a batch, whose items all have a group and a split if the first has."""
-    return {"embeddings": batch.vectors} | {
-        role: column(getattr(item, field) for item in batch.items)
-        for role, field in ITEM_FIELDS.items()
-        if role in EXPORTED and getattr(batch.items[0], field) is not None
-    }
+def _cut(chunk: Chunk, dimensions: list[int]) -> Chunk:
+    vectors = unit_rows(chunk.stored_vectors.take(dimensions, axis=1))
+    is_zero = np.isnan(vectors[:, 0])
+    if is_zero.any():
+        raise InputError(f"{chunk.names[is_zero][0]} is zero in every kept dimension: drop it")
+    return replace(chunk, vectors=vectors)
 
 
 def _check_output(output: StrPath | None, sources: Dataset, *others: StrPath | None) -> None:
@@ -147,21 +150,23 @@ def _check_output(output: StrPath | None, sources: Dataset, *others: StrPath | N
 
 
 def _export(
-    chunks: Iterator[Columns], output: StrPath | None, space: EmbeddingSpace, model: ModelId | None
+    chunks: Iterator[Chunk], output: StrPath | None, space: EmbeddingSpace, model: ModelId | None
 ) -> Export:
-    def counted() -> Iterator[Columns]:
+    def counted() -> Iterator[Chunk]:
+        nonlocal count, width
         for chunk in chunks:
-            shapes.append(chunk["embeddings"].shape)
+            count += len(chunk)
+            width = chunk.stored_vectors.shape[1]
             yield chunk
-        if not shapes:
-            why = "".join(f". {skip}" for skip in log.skipped[:1])
+        if not count:
+            why = f". {log.skipped[0]}" if log.skipped else ""
             raise InputError(f"found no pictures, texts or vectors to use{why}")
 
-    shapes, log, path, batch = list[tuple[int, ...]](), space.log, None, None
+    log = space.log
+    count = 0
+    width = 0
     if output is None:
-        batch = Batch.join([Batch(as_items(chunk), chunk["embeddings"]) for chunk in counted()])
-    else:
-        write_vectors(output, counted(), model, space.settings)
-        path = printable_path(output)
-    count, width = sum(shape[0] for shape in shapes), shapes[0][1]
-    return Export(path, count, width, model, log.skipped, log.truncated, batch)
+        batch = Batch.join([chunk.batch() for chunk in counted()])
+        return Export(None, count, width, model, log.skipped, log.truncated, batch)
+    write_vectors(output, counted(), model, space.settings)
+    return Export(printable_path(output), count, width, model, log.skipped, log.truncated, None)
