@@ -23,8 +23,9 @@ from benchmarks.peers.find_script import log_odds
 from benchmarks.timing import CLIPSEL, median, run, scratch
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import background_vectors, word_vectors
+from clipsel.finding.pile import Pile
 from clipsel.finding.review import Session
-from clipsel.finding.search import PAGE, Pile
+from clipsel.finding.search import PAGE
 from clipsel.items import Item, Origin
 from clipsel.log import RunLog
 from clipsel.settings import Settings

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 import clipsel
 from benchmarks.find import answered, honesty, peer, session_of
-from clipsel.finding import search
+from clipsel.finding import pile, regression, search
 from clipsel.render.piles import found_summary
 from tests.helpers import SAMPLES, picture_folder, unit
 
@@ -92,7 +92,7 @@ def test_the_fit_and_its_left_out_scores_are_logistic_regression():
     random = np.random.default_rng(0)
     rows = random.normal(size=(80, 5))
     labels = (rows[:, 0] + random.normal(size=80) > 0).astype(float)
-    factors, left_out = search._logistic_fit(rows @ rows.T, np.zeros(80), labels, np.ones(80))
+    factors, left_out = regression.logistic_fit(rows @ rows.T, np.zeros(80), labels, np.ones(80))
     model = LogisticRegression(fit_intercept=False, tol=1e-8)
     assert rows.T @ factors == pytest.approx(model.fit(rows, labels).coef_[0], abs=1e-3)
     for row in range(0, 80, 8):
@@ -280,7 +280,7 @@ def test_bad_requests_are_refused(cli, truth, flags, word):
 
 def test_a_pile_of_many_blocks_gives_the_same(truth, monkeypatch):
     in_one = answer(truth, 1)
-    monkeypatch.setattr(search, "_BLOCK_ROWS", 256)
+    monkeypatch.setattr(pile, "_BLOCK_ROWS", 256)
     in_many = find(answers="a.csv")
     assert [each.item for each in in_many.matches] == [each.item for each in in_one.matches]
 
@@ -291,7 +291,7 @@ def test_ranking_only_the_best_again_finds_the_same(wanted, monkeypatch):
     session = session_of(rows, examples)
     _, usual = answered(session, truth, 3)
     monkeypatch.setattr(search, "_LEAST_RANKED_AGAIN", len(rows))
-    whole = search.Search(session.pile, 0.0, session.answers()).probabilities >= 0.5
+    whole = search.search(session.pile, 0.0, session.answers()).probabilities >= 0.5
     assert f1_score(whole, usual) > 0.98
 
 

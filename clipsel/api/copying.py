@@ -25,7 +25,8 @@ class Copier:
     """Copies each file once, whole or not at all, with its mode and times."""
 
     def __init__(self, folder: StrPath, sources: Sequence[object]) -> None:
-        self._given, self._root = os.fspath(folder), Path(os.path.realpath(folder))
+        self._given = os.fspath(folder)
+        self._root = Path(os.path.realpath(folder))
         if self._root.exists() and not self._root.is_dir():
             raise InputError(f"--copy-to {folder} is a file: name a folder")
         self._sources = {Path(os.path.realpath(each)): each for each in _folders(sources)}
@@ -34,7 +35,9 @@ class Copier:
         # Files that are there are hashed only once another has their name and size.
         self._unhashed: dict[Likeness, list[Path]] = defaultdict(list)
         self._hashed: dict[Likeness, dict[bytes, set[Path]]] = defaultdict(dict)
-        self._has_files, self._no_file, self._twice = False, "", list[str]()
+        self._has_files = False
+        self._no_file = ""  # the name of the first item that is no file
+        self._twice: list[str] = []  # the files that stand under two answers
         for path in (*self._root.glob("*"), *self._root.glob("*/*")):
             if path.is_file() and path.parent not in self._sources:
                 self._remember(path)
@@ -61,21 +64,25 @@ class Copier:
             _notes.warning(
                 "%s file(s) now stand under two answers in %s, such as %s: an earlier run "
                 "answered otherwise. Use a new folder for each run.",
-                *(f"{len(self._twice):,}", self._given, self._twice[0]),
+                f"{len(self._twice):,}",
+                self._given,
+                self._twice[0],
             )
 
     def _refuse_source(self, folder: Path) -> None:
-        for source in filter(self._sources.__contains__, (folder, *folder.parents)):
-            raise InputError(
-                f"--copy-to {self._given} lies in {self._sources[source]}, or would fill it, and "
-                "the next run would read the copies too: name a folder outside the sources"
-            )
+        for place in (folder, *folder.parents):
+            if place in self._sources:
+                raise InputError(
+                    f"--copy-to {self._given} lies in {self._sources[place]}, or would fill it, "
+                    "and the next run would read the copies too: name a folder outside the sources"
+                )
 
     def _folder_for(self, answer: str) -> Path:
         name = file_name_of(answer)
         if name != answer:  # so that a/b and a:b do not share a folder
             name += "-" + hashlib.sha256(answer.encode()).hexdigest()[:6]
-        if (folder := self._root / name).is_symlink():
+        folder = self._root / name
+        if folder.is_symlink():
             raise InputError(f"{folder} is a link, which could lead anywhere: remove it")
         self._refuse_source(folder)
         folder.mkdir(parents=True, exist_ok=True)
@@ -89,15 +96,18 @@ class Copier:
             return
         with draft_in(folder) as draft:
             shutil.copy2(source, draft)
-            target = first = folder / source.name
+            first = folder / source.name
+            target = first
             while not _claim(draft, target):
                 self._numbers[first] += 1
-                target = folder / f"{_short(source.stem)}-{self._numbers[first] + 1}{source.suffix}"
+                number = self._numbers[first] + 1
+                target = folder / f"{_short(source.stem)}-{number}{source.suffix}"
         self._remember(target)
 
     def _remember(self, path: Path) -> None:
         size = path.stat().st_size
-        for stem in {_short(path.stem), _short(re.sub(r"-\d+$", "", path.stem))}:
+        unnumbered = re.sub(r"-\d+$", "", path.stem)
+        for stem in {_short(path.stem), _short(unnumbered)}:
             self._unhashed[stem, path.suffix, size].append(path)
 
     def _holders(self, source: Path) -> set[Path]:
@@ -111,9 +121,12 @@ class Copier:
 
 def _folders(given: object) -> Iterator[str]:
     if isinstance(given, str | os.PathLike):
-        yield from filter(os.path.isdir, [os.fspath(given)])
-    elif isinstance(given, Mapping | list | tuple):
-        for each in given.values() if isinstance(given, Mapping) else given:
+        if os.path.isdir(given):
+            yield os.fspath(given)
+    elif isinstance(given, Mapping):
+        yield from _folders(list(given.values()))
+    elif isinstance(given, list | tuple):
+        for each in given:
             yield from _folders(each)
 
 

@@ -11,7 +11,8 @@ from clipsel.decoding.pictures import thumbnail
 from clipsel.errors import ClipselError, Unreadable
 from clipsel.explaining.vocabulary import text_of
 from clipsel.files import plain
-from clipsel.finding.search import PAGE, Floats, Pile, Search
+from clipsel.finding.pile import Floats, Pile
+from clipsel.finding.search import PAGE, Search, search
 from clipsel.items import Indices, Item
 from clipsel.log import RunLog
 from clipsel.pile_results import Found, Match
@@ -55,7 +56,7 @@ class Session:
         with self._fitting:
             answers = self.answers()
             if self._fitted is None or self._fitted[0] != answers:
-                self._fitted = answers, Search(self.pile, self._words, answers)
+                self._fitted = answers, search(self.pile, self._words, answers)
             return self._fitted[1]
 
     def questions(self, count: int) -> list[int]:

@@ -15,8 +15,8 @@ from clipsel.settings import Settings
 
 COPY_COSINE = 0.9  # between centred rows; it holds for a resized or slightly edited item
 
-_CANDIDATES = 1000  # the least sure items, among which labels are chosen
-_SHARPNESS = 5  # of an item's doubt, in log-odds over their typical size
+_CANDIDATES = 1000  # the least sure items, among which labels are chosen; the time is their square
+_SHARPNESS = 5  # of an item's doubt, in log-odds over their typical size: raw ones are too sure
 
 
 def doubtful_and_varied(
@@ -28,9 +28,11 @@ def doubtful_and_varied(
     alike for rows that are alike. The gain is the mutual information between a label and the
     log-odds of the doubtful rows. Each pick is conditioned on, so the next asks something else.
     """
-    covariance, doubts = directions @ directions.T, doubts.astype(np.float32).clip(min=1e-12)
+    covariance = directions @ directions.T
+    doubts = doubts.astype(np.float32).clip(min=1e-12)
     copies = covariance > COPY_COSINE
-    free, picks = np.ones(len(directions), bool), list[tuple[int, float]]()
+    free = np.ones(len(directions), bool)
+    picks: list[tuple[int, float]] = []
     while free.any() and len(picks) < count:
         label_variance = covariance.diagonal() + 1 / doubts
         # Weak correlations carry half their square in information.
@@ -56,35 +58,46 @@ class LabelCandidates:
     def __init__(
         self, answerer: Answerer, examples: Sequence[SeenKeys], settings: Settings
     ) -> None:
-        self._answerer, self._examples, self._settings = answerer, examples, settings
+        self._answerer = answerer
+        self._examples = examples
+        self._settings = settings
         self._doubtful: list[_Doubtful] = []
-        self._rows, self._squares = 0, 0.0  # of the log-odds of all candidates
+        self._count = 0  # of all candidates
+        self._squares = 0.0  # of their log-odds
 
     def add(self, scored: Scored, vectors: Vectors) -> None:
-        classes, keys = set(self._answerer.classes), content_keys(vectors, self._settings.seed)
+        classes = set(self._answerer.classes)
+        keys = content_keys(vectors, self._settings.seed)
         unwanted = scored.unrelated | [item.label in classes for item in scored.items]
         for seen in self._examples:
             unwanted |= seen.holds(keys)
         best = best_two(scored.log_probabilities)
-        log_odds = -np.diff(np.take_along_axis(scored.log_probabilities, best, 1))[:, 0]
-        rows, room = np.flatnonzero(~unwanted), _CANDIDATES + (self._settings.label_next or 0)
-        self._rows += len(rows)
+        nearest, runner_up = np.take_along_axis(scored.log_probabilities, best, axis=1).T
+        log_odds = nearest - runner_up
+        rows = np.flatnonzero(~unwanted)
+        room = _CANDIDATES + (self._settings.label_next or 0)
+        self._count += len(rows)
         self._squares += float(log_odds[rows] @ log_odds[rows])
-        for row in rows[log_odds[rows].argsort(kind="stable")[:room]]:
+        least_sure = log_odds[rows].argsort(kind="stable")[:room]
+        for row in rows[least_sure]:
             vector = vectors[row].copy()  # a view would keep its whole batch alive
             self._doubtful.append(_Doubtful(log_odds[row], scored.items[row], vector, best[row]))
-        self._doubtful = heapq.nsmallest(room, self._doubtful, lambda each: each.log_odds)
+        self._doubtful = heapq.nsmallest(room, self._doubtful, key=lambda each: each.log_odds)
 
     def suggestions(self) -> list[Suggestion]:
         if not self._settings.label_next or not self._doubtful:
             return []
         log_odds, items, _, _ = zip(*self._doubtful, strict=True)
         offsets = [  # from the midpoint of the two classes
-            vector - self._answerer.predictor_of(item).centres[best].mean(0)
+            vector - self._answerer.predictor_of(item).centres[best].mean(axis=0)
             for _, item, vector, best in self._doubtful
         ]
-        margins = np.array(log_odds) / ((self._squares / self._rows) ** 0.5 or 1)
+        typical_size = (self._squares / self._count) ** 0.5 or 1
+        margins = np.array(log_odds) / typical_size
         doubts = np.cosh((_SHARPNESS * margins / 2).clip(max=15)) ** -2
         directions = np.nan_to_num(unit_rows(np.stack(offsets)))
         picks = doubtful_and_varied(directions, doubts, self._settings.label_next)
-        return [Suggestion(items[n].name, float(f"{gain:.4g}"), items[n].text) for n, gain in picks]
+        return [
+            Suggestion(items[place].name, float(f"{gain:.4g}"), items[place].text)
+            for place, gain in picks
+        ]

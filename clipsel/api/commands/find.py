@@ -2,31 +2,29 @@
 
 import logging
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import IO, Unpack, cast
+from typing import IO, Unpack
 
 import msgspec
 import numpy as np
 
 from clipsel.api.copying import Copier
 from clipsel.api.examples import as_sources
+from clipsel.api.piles import PileReader
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import background_vectors, given_labels, word_vectors
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs
+from clipsel.finding.pile import Floats, spread
 from clipsel.finding.review import Session, serve
-from clipsel.finding.search import Floats, Pile, spread
-from clipsel.items import Batch, Item, Modality, Skip
 from clipsel.log import Progress
 from clipsel.mask import Mask
 from clipsel.pile_results import Found
-from clipsel.render.wording import NOUNS, TEXT_MODEL_ADVICE
 from clipsel.results import UNDECIDED, UNRELATED
 from clipsel.settings import (
-    DEFAULT_MODEL,
     LEAST_EXAMPLES,
     FindOptions,
     lists_options,
@@ -78,23 +76,19 @@ def find(
     named = [label.partition("=") for label in given_labels(labels, settings)]
     words = [(own or name).strip() for name, _, own in named]
     sources = as_sources(examples)
-    refusals = {
-        "nothing to search: give a folder, a table or a file of vectors": not pile,
-        "say what to find, with --label, --examples or both": not (words or sources or answers),
-        "a --label is empty: give some words": not all(words),
-        "--ask and --review need a file for the answers: add --answers answers.csv": (
-            (ask or review) and answers is None
-        ),
-        "-o and --min-precision need answers: add --answers answers.csv --review": (
-            answers is None and (output, min_precision) != (None, None)
-        ),
-        "--top and --min-precision both say where to cut: give one": top and min_precision,
-        "--top must be 1 or more": top is not None and top < 1,
-        f"--ask must be 0 to {_MOST_QUESTIONS:,}": not 0 <= ask <= _MOST_QUESTIONS,
-        "--min-precision must be 0 to 1, such as 0.95": not 0 <= (min_precision or 0) <= 1,
-    }
-    if problem := next((text for text, holds in refusals.items() if holds), None):
-        raise InputError(problem)
+    if not pile:
+        raise InputError("nothing to search: give a folder, a table or a file of vectors")
+    if not (words or sources or answers):
+        raise InputError("say what to find, with --label, --examples or both")
+    if not all(words):
+        raise InputError("a --label is empty: give some words")
+    if answers is None and (ask or review):
+        raise InputError(
+            "--ask and --review need a file for the answers: add --answers answers.csv"
+        )
+    if answers is None and (output is not None or min_precision is not None):
+        raise InputError("-o and --min-precision need answers: add --answers answers.csv --review")
+    _check_numbers(ask, top, min_precision)
     file = None if answers is None else LabelFile(answers, missing_ok=bool(ask or review))
     datasets = [open_items(each, settings) for each in (pile, sources) if each]
     inputs = chain([settings.config], *(each.files() for each in datasets))
@@ -130,6 +124,17 @@ def find(
     return found
 
 
+def _check_numbers(ask: int, top: int | None, min_precision: float | None) -> None:
+    if top and min_precision:
+        raise InputError("--top and --min-precision both say where to cut: give one")
+    if top is not None and top < 1:
+        raise InputError("--top must be 1 or more")
+    if not 0 <= ask <= _MOST_QUESTIONS:
+        raise InputError(f"--ask must be 0 to {_MOST_QUESTIONS:,}")
+    if min_precision is not None and not 0 <= min_precision <= 1:
+        raise InputError("--min-precision must be 0 to 1, such as 0.95")
+
+
 def _session(
     given: list[Dataset],
     words: list[str],
@@ -137,44 +142,16 @@ def _session(
     spool: IO[bytes],
     space: EmbeddingSpace,
 ) -> Session:
-    """Read the pile and any examples. They share a modality: --modality, or the examples'."""
-    modality: Modality | None = space.settings.modality
-
-    def batches(dataset: Dataset, what: str) -> Iterator[Batch]:
-        nonlocal modality
-        listed, is_empty = dataset.listed_counts() or {}, True
-        commonest = sorted(listed, key=lambda kind: -listed[kind].total())[:1]
-        for batch in space.read(dataset):
-            for kind, own in batch.split_by("modality"):
-                if modality is None and kind != "vector":
-                    modality = cast(Modality, [*commonest, kind][0])
-                if kind in (modality, "vector"):
-                    is_empty = False
-                    yield own
-                else:
-                    reason = f"this search is among {NOUNS[str(modality)]} (see --modality)"
-                    space.log.skip([Skip(item.name, reason) for item in own.items])
-        if is_empty:
-            why = "".join(f". {skip}" for skip in space.log.skipped[-1:])
-            raise InputError(f"nothing usable is in {what}{why}")
-
-    examples = [b.vectors for each in given[1:] for b in batches(each, "--examples")]
-    items: list[Item] = []
-    for batch in batches(given[0], "the pile"):
-        items += batch.items
-        spool.write(np.ascontiguousarray(batch.vectors).data)
-    space.log.begin("Ranking")
-    pile = Pile(spool, len(items), np.concatenate([*examples, batch.vectors[:0]]))
+    reader = PileReader(space)
+    items, pile = reader.read(given[0], given[1] if len(given) > 1 else None, spool)
     log_odds: Floats | float = 0.0
     if words:
-        word = word_vectors(words, modality or "image", space).mean(0)
-        background = None if modality == "text" else background_vectors(space)
+        word = word_vectors(words, reader.modality or "image", space).mean(axis=0)
+        background = None if reader.modality == "text" else background_vectors(space)
         log_odds = pile.word_log_odds(word, background)
     session = Session(items, pile, log_odds, file)
-    if not (words or examples or any(session.answers().values())):
+    if not (words or len(pile.examples) or any(session.answers().values())):
         raise InputError("say what to find, with --label, --examples or an answer that is yes")
-    if modality == "text" and space.model and space.model.name == DEFAULT_MODEL:
-        _notes.warning(TEXT_MODEL_ADVICE)
     return session
 
 
