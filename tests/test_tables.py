@@ -345,3 +345,17 @@ def test_an_empty_last_cell_of_a_table_without_a_header(text, label):
 def test_a_parquet_struct_is_no_label(cli):
     save("t.parquet", ["text", "label"], [("a", {"name": "x"})])
     assert cli("score", "t.parquet").refused("'label' of t.parquet holds several values")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", 'text\none\n""\ntwo\n\nthree\n'),
+        ("t.csv", "Title,\ntext,note\none,\n,\ntwo,\ntext,note\nthree,\n"),
+        ("t.jsonl", '{"text": "one"}\n\n{"text": "two"}\n\n{"text": "three"}\n'),
+    ],
+)
+def test_rows_after_an_empty_one_keep_their_numbers(name, text):
+    write(name, text)
+    found = {item.name: item.text for item in items(queries(name))}
+    assert found == {f"{name}:0": "one", f"{name}:2": "two", f"{name}:4": "three"}

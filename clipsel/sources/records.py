@@ -66,7 +66,7 @@ class Part:
         start = 0
         for columns in self.table.columns(content=content):
             count = length(columns)
-            numbers = np.arange(start, start + count)
+            numbers = columns.get("numbers", np.arange(start, start + count))
             start += count
             vectors = self._vectors(columns, numbers) if content and self.table.origin else None
             names = self._names(columns, numbers) if named else filled("", count)

@@ -21,7 +21,7 @@ _LEAST_WIDTH = 64  # below it, the names and labels of a chunk outweigh its vect
 
 # A file's own columns, by role; `Part.records` makes a Chunk of them. A row holds embeddings
 # [n, D], or texts, paths or pictures [n]; and what is known about it is in items (its name),
-# labels, modalities, groups and splits [n].
+# labels, modalities, groups and splits [n]. A file that may have empty rows also gives numbers [n].
 Columns = Mapping[str, Cells]
 Row = TypeVar("Row")
 

@@ -10,6 +10,8 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from clipsel.errors import InputError, cause
 from clipsel.files import ENCODING, not_text, printable_path
 from clipsel.sources.chunks import column
@@ -151,7 +153,7 @@ def open_sheet(path: str, roles: Roles) -> Table:
             return open_paths(path, roles)
         if roles.by_number:
             sheet.drop_header()
-    return _table(path, sheet.header, sheet.rows, roles)
+    return _table(path, sheet.header, sheet.rows, roles, first_row=sheet.header_row + 1)
 
 
 def open_json_lines(path: str, roles: Roles) -> Table:
@@ -172,7 +174,7 @@ def open_json_lines(path: str, roles: Roles) -> Table:
     header = list(dict.fromkeys(key for _, record in head for key in record))
     if not header:
         raise InputError(f"{path} is empty: a table needs one JSON object on each line")
-    return _table(path, header, rows, roles)
+    return _table(path, header, rows, roles, first_row=1)
 
 
 def _json_records(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -190,7 +192,9 @@ def _json_records(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any
                 )
 
 
-def _table(path: str, header: list[str], rows: Callable[[], Rows], roles: Roles) -> Table:
+def _table(
+    path: str, header: list[str], rows: Callable[[], Rows], roles: Roles, first_row: int
+) -> Table:
     def hot_column(row: list[Any]) -> str | None:
         """Name the spare column with a 1, or give '' for none; but None unless the rest hold 0."""
         marked = [at for at in spare if str(row[at]).strip() not in _ZEROS]
@@ -206,6 +210,7 @@ def _table(path: str, header: list[str], rows: Callable[[], Rows], roles: Roles)
                     raise InputError(f"'{found[role]}' in {path} holds several values, not one")
             if is_one_hot:
                 columns["labels"] = column(hot_column(row) for _, row in some)
+            columns["numbers"] = np.array([number for number, _ in some]) - first_row
             yield columns
 
     found = roles.of_items(path, header)
