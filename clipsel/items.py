@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -98,8 +99,11 @@ class Batch:
 
 
 def plain_label(label: str) -> str:
-    """Return 1 for 1.0, which pandas writes once a column has had an empty cell."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
+    """Return 1 for 1.0, which pandas writes once a column has had an empty cell.
+
+    Accents are composed, as macOS may write a name with them apart.
+    """
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", unicodedata.normalize("NFC", label))
 
 
 def split(rows: Sequence[Any] | NDArray[Any], size: int) -> list[Any]:

@@ -359,3 +359,16 @@ def test_rows_after_an_empty_one_keep_their_numbers(name, text):
     write(name, text)
     found = {item.name: item.text for item in items(queries(name))}
     assert found == {f"{name}:0": "one", f"{name}:2": "two", f"{name}:4": "three"}
+
+
+def test_labels_in_two_unicode_forms_are_one_class(caplog):
+    composed = "H\u00fcndchen"
+    decomposed = "Hu\u0308ndchen"
+    save("t.csv", ["text", "label"], [("a", composed), ("b", decomposed), ("c", "cat")])
+    assert rows(examples("t.csv")[0]) == [("a", composed), ("b", composed), ("c", "cat")]
+    files(f"set/train/{decomposed}/1.png", "set/train/cat/1.png")
+    files(f"set/test/{composed}/1.png", "set/test/cat/1.png")
+    assert [side.classes for side in examples("set")] == [[composed, "cat"]] * 2
+    assert not caplog.text
+    write("fixes.csv", f"item,label\nt.csv:0,{decomposed}\n")
+    assert examples("t.csv", relabel="fixes.csv")[0].classes == [composed, "cat"]

@@ -54,6 +54,7 @@ class Dataset:
         """The classes, in the order in which they were named or first appear."""
         found = dict.fromkeys(label for _, label in self._counts)
         named = [part.label for part in self.parts if part.is_class and self._has(part, part.split)]
+        named = [self.spellings.get(label, label) for label in named]
         if self.settings.label_from_name is not None or self.corrections:
             named = [label for label in named if label in found]
         return [label for label in dict.fromkeys([*named, *found]) if label]

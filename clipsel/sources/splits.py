@@ -124,7 +124,7 @@ class _Labelled:
                 _notes.warning(
                     "The %s split of %s has no labels, and is left out.", split, self.name
                 )
-        _note_doubts(classes)
+        _note_doubts(list(dict.fromkeys(map(plain_label, classes))))
 
     def training(self, *, has_test: bool = False) -> Dataset:
         """Keep the rows that are known to be for training, and list the splits that are not known.
@@ -243,9 +243,10 @@ def _skips_of(parts: Iterable[Part]) -> list[Skip]:
 
 
 def _spelled_alike(sides: list[Dataset]) -> list[Dataset]:
-    """Let a number be one class where the sources spell it in two ways."""
+    """Make one class of a number, or a word with accents, that is spelled in two ways."""
     labels = {label for side in sides for label in side.classes}
-    spellings = {label: plain_label(label) for label in labels if plain_label(label) in labels}
+    uses = Counter(plain_label(label) for label in labels)
+    spellings = {label: plain_label(label) for label in labels if uses[plain_label(label)] > 1}
     return [replace(side, spellings={**side.spellings, **spellings}) for side in sides]
 
 
@@ -273,12 +274,13 @@ def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
             yield from unsampled.keyed(last_parts, rank)
 
     classes = {"", *sides[0].classes, *sides[-1].classes}
+    spellings = {plain_label(label): label for label in sorted(classes)}
     corrections: dict[Part, dict[int, str]] = defaultdict(dict)
     for file in files:
         labels = []
         for place, row in file.match_records(lookup).items():
             part, number = cast(tuple[Part, int], place)
-            label = row.label
+            label = spellings.get(plain_label(row.label), row.label)
             if corrections[part].setdefault(number, label) != label:
                 raise file.error(row, f"an earlier file gives '{row.item}' another label")
             labels.append(label)
