@@ -372,3 +372,19 @@ def test_labels_in_two_unicode_forms_are_one_class(caplog):
     assert not caplog.text
     write("fixes.csv", f"item,label\nt.csv:0,{decomposed}\n")
     assert examples("t.csv", relabel="fixes.csv")[0].classes == [composed, "cat"]
+
+
+@pytest.mark.parametrize("start", ["/data/img/", "C:/Users/me/img/", "/data/local-files/?d=img/"])
+def test_the_absolute_paths_of_another_machine_are_found_below_the_table(start):
+    files("set/img/cat/1.png", "set/img/dog/1.png", "set/img/dog/2.png", "set/moved/3.png")
+    listed = ["cat/1.png", "dog/1.png", "cat/2.png", "dog/2.png", "cat/3.png"]
+    separator = "\\" if start.startswith("C:") else "/"
+    cells = [((start + path).replace("/", separator), path[:3]) for path in listed]
+    training, _ = examples(save("set/export.csv", ["image", "label"], cells))
+    assert labels(training) == {
+        "set/img/cat/1.png": "cat",
+        "set/img/dog/1.png": "dog",
+        "set/img/dog/2.png": "dog",
+        "set/moved/3.png": "cat",
+    }
+    assert [name[-9:] for name in skips(training)] == ["cat/2.png"]

@@ -67,7 +67,8 @@ class Table:
         """Where the first paths all lead nowhere, take them for names of files below the folder."""
         head = list(islice(self.paths(), CHUNK_ROWS))
         if head and not any(os.path.isfile(path) or ADDRESS.match(path) for path in head):
-            self._locator.search_below(roles)
+            cells = (columns["paths"] for columns in self.read(False))
+            self._locator.search_below(roles, (path for some in cells for path in strings(some)))
 
     def _check_unchanged(self) -> None:
         if _version_of(self.path) != self._version:
