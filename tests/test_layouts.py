@@ -298,7 +298,7 @@ def test_a_test_split_whose_one_label_is_no_class_has_no_labels(filler, caplog):
 
 def test_a_class_that_is_only_tested_is_pointed_out(cli, caplog):
     files("set/train/good/1.png", "set/test/good/1.png", "set/test/crack/1.png")
-    with pytest.raises(InputError, match="only 'good': its test split has more"):
+    with pytest.raises(InputError, match=r"only 'good'.* move 4 .* \[crack\] to the training"):
         examples("set")
     files("set/train/cut/1.png")
     assert examples("set")

@@ -15,7 +15,7 @@ from clipsel.errors import InputError
 from clipsel.files import StrPath
 from clipsel.items import Skip, plain_label
 from clipsel.log import Reading, RunLog
-from clipsel.settings import Settings
+from clipsel.settings import LEAST_EXAMPLES, Settings
 from clipsel.sources.chunks import Kind
 from clipsel.sources.dataset import Dataset, Given
 from clipsel.sources.keys import Record
@@ -179,7 +179,12 @@ class _Labelled:
         elif pattern is not None:
             way_out = f"--label-from-name '{pattern}' must match the files' stems"
         elif self.held_out and len(self._labels[self.held_out]) > 1:
-            way_out = f"its {self.held_out} split has more, so name that split's own folder or file"
+            others = sorted(self._labels[self.held_out] - self._labels[TRAIN])
+            way_out = (
+                f"its {self.held_out} split has more, but is never fitted on. clipsel needs "
+                f"examples of every class, so move {LEAST_EXAMPLES} or more of each of "
+                f"[{listed(others)}] to the training split"
+            )
         else:
             way_out = (
                 "give a source for each (such as FOLDER/*.txt), a folder with a subfolder for "
