@@ -438,3 +438,15 @@ def test_a_file_that_its_folders_table_leaves_out_takes_no_class_from_the_folder
 def test_a_class_without_test_items_keeps_its_training_split():
     files("set/a/seg_train/1.png", "set/a/seg_test/2.png", "set/b/seg_train/3.png")
     assert list(map(found, examples("set"))) == [{("1", "a"): 1, ("3", "b"): 1}, {("2", "a"): 1}]
+
+
+@pytest.mark.parametrize("name", ["train-00000-of-00001.parquet", "train/0.parquet", "train.jsonl"])
+def test_the_configurations_of_a_repository_are_not_merged(cli, name):
+    for configuration in ("emotion", "irony"):
+        save(f"repo/{configuration}/{name}", ["text", "label"], [("a", 0), ("b", 1)])
+    assert cli("score", "repo").refused("several data sets", "[emotion, irony]")
+    assert examples("repo/irony")[0].classes == ["0", "1"]
+    assert len(items(queries("repo"))) == 4
+    for label in ("cat", "dog"):
+        save(f"pets/{label}/{name}", ["text", "label"], [("a", label)])
+    assert examples("pets")[0].classes == ["cat", "dog"]

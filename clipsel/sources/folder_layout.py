@@ -22,7 +22,7 @@ from clipsel.sources.folders import (
 from clipsel.sources.opening import NUMPY_SUFFIXES, is_shard, open_table, splits_by_name
 from clipsel.sources.places import HELD_OUT, TRAIN, Place, find_places, paired_splits, split_in
 from clipsel.sources.records import Part
-from clipsel.sources.roles import Roles
+from clipsel.sources.roles import Roles, listed
 from clipsel.sources.tables import Table, table_of
 
 _UNUSED = "a table among other items: to read it, name it as the source"
@@ -34,7 +34,10 @@ _notes = logging.getLogger(__name__)
 def open_folder(root: str, base: Part, roles: Roles) -> Iterator[Part]:
     """Yield a folder's tables, then its classes with their skips, and then its other files."""
     folder = _Folder(root, base, roles)
-    yield from folder.table_parts()
+    tables = folder.table_parts()
+    if roles.labelled and folder.classes:
+        _refuse_configurations(root, tables)
+    yield from tables
     yield from folder.omission_parts()
     yield folder.item_part()
 
@@ -51,8 +54,8 @@ class _Folder:
         )
         top = os.path.abspath(listing.root)
         used = [self._place(each) for each in self._filled if os.path.abspath(each) != top]
-        self._classes = {place.label for place in used} - {""}
-        if _are_lists(listing.items, roles, may_be=not self._classes and not base.is_class):
+        self.classes = {place.label for place in used} - {""}
+        if _are_lists(listing.items, roles, may_be=not self.classes and not base.is_class):
             _notes.warning("Each line of the .txt files in %s is an item.", self._name)
             listing.tables += listing.items
             listing.items = []
@@ -84,7 +87,7 @@ class _Folder:
     def omission_parts(self) -> Iterator[Part]:
         """Yield a part for each class and split, so that even an empty folder is a class."""
         listing = self._listing
-        has_classes = bool(listing.items and self._classes and not self._tables)
+        has_classes = bool(listing.items and self.classes and not self._tables)
         by_place: dict[tuple[str, str], list[Omission]] = {
             (place.split, place.label): [] for place in sorted(self._places.values())
         }
@@ -124,7 +127,7 @@ class _Folder:
     def _label_of_table(self, path: str, place: Place, *, is_split: bool) -> str:
         if self._base.is_class or "=" in place.label:  # a partition such as day=1 is a column
             return self._base.label
-        if self._classes:
+        if self.classes:
             return place.label
         if is_split:
             return ""
@@ -138,13 +141,34 @@ class _Folder:
         if not listing.items or len(training_classes) < 2:
             meant += [path for path in listing.tables if split_in(stem_of(path)).split]
         has_labels = (
-            len(self._classes) > 1 or self._base.is_class or self._roles.settings.label_from_name
+            len(self.classes) > 1 or self._base.is_class or self._roles.settings.label_from_name
         )
         tables = _chosen_tables(listing, self._roles, meant, any_name=not has_labels)
         for path in sorted(set(listing.tables).difference(tables, listing.omitted)):
             is_harmless = is_metadata(path) or path.lower().endswith(".txt")
             listing.omit(path, _UNUSED, harmless=is_harmless, priority=Priority.UNUSED_TABLE)
         return {path: table for path, table in tables.items() if table.count != 0}
+
+
+def _refuse_configurations(root: str, tables: list[Part]) -> None:
+    """Subfolders that each hold a split with labels of its own are several data sets."""
+    candidates = [
+        part
+        for part in tables
+        if part.split and "labels" in part.table.roles and not part.is_class and part.label
+    ]
+    for split in dict.fromkeys(part.split for part in candidates):
+        parts = [part for part in candidates if part.split == split]
+        if len({part.label for part in parts}) < 2:
+            continue
+        # A folder that is named after the label of its rows is a class.
+        others = [part for part in parts if any(kind[2] != part.label for kind in part.survey)]
+        names = sorted({part.label for part in others})
+        if len(names) > 1:
+            raise InputError(
+                f"{root} holds several data sets, each with its own {split} split and labels: "
+                f"name the folder of one of [{listed(names)}]"
+            )
 
 
 def _list_folder(root: str, roles: Roles) -> Listing:
