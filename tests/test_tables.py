@@ -388,3 +388,30 @@ def test_the_absolute_paths_of_another_machine_are_found_below_the_table(start):
         "set/moved/3.png": "cat",
     }
     assert [name[-9:] for name in skips(training)] == ["cat/2.png"]
+
+
+def test_a_binary_hash_is_no_picture(folders):
+    save("t.parquet", ["text", "label", "hash"], [(*row, bytes(range(16))) for row in ROWS])
+    assert rows(examples("t.parquet")[0]) == ROWS
+    picture = (folders[0] / "00.png").read_bytes()
+    save("t.parquet", ["text", "hash", "photo"], [("a caption", bytes(range(16)), picture)])
+    assert [item.picture for item in items(queries("t.parquet"))] == [picture]
+
+
+@pytest.mark.parametrize("row", [r'"say \"no\" now",a', r'"a 27\", or more",a'])
+def test_sparks_quotes_get_the_option_that_mends_them(cli, row):
+    write("set/part-00000.csv", f"text,label\n{row}\n")
+    assert cli("score", "set").refused("Spark", "option('escape'")
+
+
+def test_a_folder_of_save_to_disk_gets_its_way_out(cli):
+    files("set/dataset_dict.json", "set/train/state.json", "set/train/dataset_info.json")
+    files("set/train/data-00000-of-00001.arrow")
+    assert cli("score", "set").refused("save_to_disk", "to_parquet")
+
+
+def test_what_hubs_put_beside_the_data_is_harmless():
+    files("set/1.png", "set/dataset_infos.json", "set/_tokenization.txt")
+    dataset = queries("set")
+    assert [item.name for item in items(dataset)] == ["set/1.png"]
+    assert [skip.harmless for skip in dataset.skipped] == [True, True]

@@ -30,6 +30,7 @@ _MAX_PICTURE_BYTES = 2**31  # a picture's file is read into memory whole
 _OTHER_FILES = {
     **dict.fromkeys([".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"], "an archive: unpack it"),
     **dict.fromkeys([".xlsx", ".xls", ".ods"], "a workbook: save its sheet as CSV UTF-8"),
+    ".arrow": "Arrow, as save_to_disk writes it: write each split with to_parquet instead",
     ".json": "JSON: for a table, write one object on each line of a .jsonl file",
     "": "not a picture: if it is a table, name it as the source, with --text-column and "
     f"--label-column. {WITHOUT_HEADER}",
@@ -40,8 +41,10 @@ _CLUTTER = re.compile(
     r"|_success|_temporary|_(common_)?metadata|_(started|committed)_\w+",
     re.IGNORECASE | re.DOTALL,
 )
+# What people, contests, Hugging Face and Roboflow put beside the data.
 _ABOUT_THE_FOLDER = re.compile(
-    r"(readme|licen[cs]e|credits)((\.\w+)?\.(txt|md|rst))?|.*mask\.json|.*submission\w*\.csv",
+    r"(readme|licen[cs]e|credits)((\.\w+)?\.(txt|md|rst))?|.*mask\.json|.*submission\w*\.csv"
+    r"|dataset_(infos?|dict)\.json|state\.json|_tokenization\.txt",
     re.IGNORECASE,
 )
 

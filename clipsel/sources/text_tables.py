@@ -24,6 +24,10 @@ _HEAD_RECORDS = 1000  # they show the keys, as a writer may leave out those with
 _MAX_CELL = 2**24  # characters: it holds a book, and still stops at an unclosed quote
 _ONES = ("1", "1.0", "True")
 _ZEROS = ("0", "0.0", "False")
+_ESCAPED_QUOTES = (
+    'It has quotes written as \\", as Spark does: '
+    "there, write it with .option('escape', '\"'), or as Parquet"
+)
 
 Rows = Iterator[tuple[int, list[Any]]]  # each with its number in the file, from 1
 
@@ -85,7 +89,7 @@ class Sheet:
         except csv.Error as error:
             raise InputError(
                 f"row {number + 1} of {self._path} has a stray or unclosed quote ({cause(error)}): "
-                "put the cell in double quotes, and double those inside it"
+                + self._way_out("put the cell in double quotes, and double those inside it")
             ) from error
 
     def drop_header(self) -> None:
@@ -101,9 +105,15 @@ class Sheet:
         if "".join(cells[width:]).strip():
             raise InputError(
                 f"row {number} of {self._path} has {len(cells)} cells, and its header "
-                f"{width}: put a cell that holds {self.delimiter!r} in double quotes"
+                f"{width}: "
+                + self._way_out(f"put a cell that holds {self.delimiter!r} in double quotes")
             )
         return (cells + [""] * width)[:width]
+
+    def _way_out(self, usual: str) -> str:
+        with open(self._path, encoding=self._encoding, errors="replace") as file:
+            has_escapes = any('\\"' in line for line in file)
+        return f"{usual}. {_ESCAPED_QUOTES}" if has_escapes else usual
 
     def _is_quoted(self) -> bool:
         """Tell whether a TSV file has quoting. Most have none, and a quote must swallow no row."""
