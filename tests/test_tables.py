@@ -326,9 +326,10 @@ def test_floats_beside_texts_are_not_taken_for_vectors(cli):
     assert examples("t.parquet", vector_column="scores")[0].origins[0].width == 2
 
 
-def test_pictures_as_binary_views():
-    pq.write_table(pa.table({"photo": pa.array([b"x"], pa.binary_view())}), "t.parquet")
-    assert [item.picture for item in items(queries("t.parquet"))] == [b"x"]
+def test_pictures_as_binary_views(folders):
+    picture = (folders[0] / "00.png").read_bytes()
+    pq.write_table(pa.table({"photo": pa.array([picture], pa.binary_view())}), "t.parquet")
+    assert [item.picture for item in items(queries("t.parquet"))] == [picture]
 
 
 def test_without_names_the_delimiter_is_the_one_that_parts_every_row_alike():

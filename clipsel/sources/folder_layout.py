@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -152,13 +152,13 @@ class _Folder:
 
 def _refuse_configurations(root: str, tables: list[Part]) -> None:
     """Subfolders that each hold a split with labels of its own are several data sets."""
-    candidates = [
-        part
-        for part in tables
-        if part.split and "labels" in part.table.roles and not part.is_class and part.label
-    ]
-    for split in dict.fromkeys(part.split for part in candidates):
-        parts = [part for part in candidates if part.split == split]
+    by_split = defaultdict(list)
+    for part in tables:
+        folder = os.path.basename(os.path.dirname(part.table.name))
+        split = part.split or split_in(folder).split
+        if split and part.label and not part.is_class and "labels" in part.table.roles:
+            by_split[split].append(part)
+    for split, parts in by_split.items():
         if len({part.label for part in parts}) < 2:
             continue
         # A folder that is named after the label of its rows is a class.

@@ -119,9 +119,9 @@ def _assign(
     lists = [name for name, kind in types.items() if hasattr(kind, "value_field")]
     floats = [name for name in lists if pa.types.is_floating(types[name].value_type)]
     binaries = [name for name, kind in types.items() if _holds_bytes(kind)]
-    pictures = binaries
-    if binaries and (len(binaries) > 1 or floats or _has_plain_items(path, header, binaries)):
-        pictures = [name for name in binaries if _may_hold_pictures(path, name)]
+    pictures = [
+        name for name in binaries if pa.types.is_struct(types[name]) or _holds_pictures(path, name)
+    ]
     asks_for_items = any(roles.named.get(role) in header for role in ("texts", "paths"))
     exported = {role: identity.get(role, name) for role, name in _OWN_NAMES.items()}
     if identity and exported["embeddings"] in header:
@@ -130,7 +130,7 @@ def _assign(
         found = roles.of_vectors(path, header, floats)
     elif asks_for_items or pictures or not floats:
         found = roles.of_items(path, header, pictures)
-    elif _has_plain_items(path, header, binaries):  # the floats may be a box
+    elif _has_plain_items(path, header):  # the floats may be a box
         raise cannot_tell(path, header, "items", "--vector-column, --text-column or --path-column")
     else:
         found = roles.of_vectors(path, header, floats)
@@ -145,18 +145,17 @@ def _assign(
     return found
 
 
-def _has_plain_items(path: str, header: list[str], binaries: list[str]) -> bool:
-    others = [name for name in header if name not in binaries]
-    return bool(Roles(Settings()).find(path, others, ["texts", "paths"]))
+def _has_plain_items(path: str, header: list[str]) -> bool:
+    return bool(Roles(Settings()).find(path, header, ["texts", "paths"]))
 
 
-def _may_hold_pictures(path: str, name: str) -> bool:
+def _holds_pictures(path: str, name: str) -> bool:
     """Tell a column of pictures from one of other bytes, such as hashes, by its first cells."""
     from clipsel.decoding.pictures import is_picture
 
     head = next(_batches(path, [name], size=_PICTURE_ROWS), None)
     cells = [cell for cell in head[name].to_pylist() if cell] if head else []
-    return not cells or any(isinstance(cell, dict) or is_picture(cell) for cell in cells)
+    return not cells or any(is_picture(cell) for cell in cells)
 
 
 def _partitions(path: str, source: str) -> Iterator[tuple[str, str | None]]:
