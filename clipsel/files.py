@@ -22,14 +22,17 @@ StrPath = str | os.PathLike[str]
 Kind = Literal["mask", "report", "vector file", "labels"]  # of an output
 
 ENCODING = "utf-8-sig"
-MAX_DOCUMENT_BYTES = 2**30
+MAX_DOCUMENT_BYTES = 2**30  # a mask or a config file is read into memory whole
 
+_STDOUT_AND_STDERR = (1, 2)
+# What shows that a file is an output of clipsel's, and so may be replaced.
 _MARKS = {
     "mask": rb'^[^{]{0,9}\{.*"format"\s*:\s*"clipsel\.mask/\d',
     "report": rb"^\s*<!doctype html>.*<title>clipsel ",
     "vector file": rb"^\x93NUMPY|^PK.*fingerprint\.npy|^PAR1.*clipsel\.fingerprint",
 }
-_MARKED_BYTES = 2**16
+_MARKED_BYTES = 2**16  # at each end: zip and Parquet files list their contents last
+# Control characters, line separators, marks of direction, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # Where a spreadsheet would start a formula, also one that splits cells at semicolons.
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
@@ -37,9 +40,11 @@ _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@])")
 
 def printable_path(path: StrPath) -> str:
     """Return a path as valid Unicode: bytes that are not UTF-8 become \\xNN."""
-    if (path := os.fspath(path)).isascii():
-        return path
-    return path.encode(errors=sys.getfilesystemencodeerrors()).decode(errors="backslashreplace")
+    text = os.fspath(path)
+    if text.isascii():
+        return text
+    raw = text.encode(errors=sys.getfilesystemencodeerrors())
+    return raw.decode(errors="backslashreplace")
 
 
 def not_text(encoding: str) -> str:
@@ -76,28 +81,42 @@ def check_outputs(outputs: Mapping[Kind, StrPath | None], inputs: Iterable[StrPa
 
     A file of labels is only ever added to, and its own reader checks it.
     """
-    paths = {kind: Path(p) for kind, p in outputs.items() if p is not None and not is_device(p)}
-    for path in paths.values():
-        target = os.path.realpath(path)
-        if list(map(os.path.realpath, paths.values())).count(target) > 1:
+    paths = {
+        kind: Path(path)
+        for kind, path in outputs.items()
+        if path is not None and not is_device(path)
+    }
+    targets = [os.path.realpath(path) for path in paths.values()]
+    for path, target in zip(paths.values(), targets, strict=True):
+        if targets.count(target) > 1:
             raise InputError(f"two outputs go to {path}: give each its own file")
-        if path.is_dir():
-            raise InputError(f"output {path} is a folder: name a file")
-        if not Path(target).parent.is_dir():
-            raise InputError(f"the folder of output {path} does not exist: create it first")
-        with _writing(path), draft_in(Path(target).parent) as draft:
-            draft.touch()
-    existing = {_identity(path): path for path in paths.values() if path.exists()}
-    for other in chain([1, 2], filter(None, inputs)) if existing else ():
-        if clash := existing.get(_identity(other)):
-            what = "where stdout or stderr goes" if isinstance(other, int) else "an input"
-            raise InputError(f"output {clash} is also {what}: choose another name")
+        _check_writable(path, Path(target).parent)
+    _check_apart(paths.values(), inputs)
     for kind, path in paths.items():
         if kind in _MARKS and path.exists() and not _holds(path, kind):
             raise InputError(
                 f"output {path} exists and is no {kind} that clipsel wrote: "
                 "choose another name, or delete it first"
             )
+
+
+def _check_writable(path: Path, folder: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"output {path} is a folder: name a file")
+    if not folder.is_dir():
+        raise InputError(f"the folder of output {path} does not exist: create it first")
+    with _writing(path), draft_in(folder) as draft:
+        draft.touch()
+
+
+def _check_apart(outputs: Iterable[Path], inputs: Iterable[StrPath | None]) -> None:
+    existing = {_identity(path): path for path in outputs if path.exists()}
+    if not existing:  # listing the inputs may take a pass over a table
+        return
+    for other in chain(_STDOUT_AND_STDERR, filter(None, inputs)):
+        if clash := existing.get(_identity(other)):
+            what = "where stdout or stderr goes" if isinstance(other, int) else "an input"
+            raise InputError(f"output {clash} is also {what}: choose another name")
 
 
 def _identity(file: StrPath | int) -> tuple[int, int] | None:
@@ -121,8 +140,10 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
     """Open a file that takes the place of `path` only once it is complete."""
     if is_device(path):
         descriptor = _descriptor(Path(path))  # opened anew, a redirected file would be emptied
-        with _writing(path), open(path if descriptor is None else os.dup(descriptor), "wb") as file:
-            yield file
+        with _writing(path):
+            device = path if descriptor is None else os.dup(descriptor)
+            with open(device, "wb") as file:
+                yield file
         return
     target = Path(os.path.realpath(path))
     with _writing(path), draft_in(target.parent) as draft:
@@ -159,7 +180,8 @@ def draft_in(folder: Path) -> Iterator[Path]:
 
 def is_device(path: StrPath) -> bool:
     """Tell /dev/null, a pipe or an open stream, which is written to and never replaced."""
-    return (own := Path(path)).is_char_device() or own.is_fifo() or _descriptor(own) is not None
+    file = Path(path)
+    return file.is_char_device() or file.is_fifo() or _descriptor(file) is not None
 
 
 def _descriptor(path: Path) -> int | None:
@@ -180,14 +202,18 @@ def _writing(path: StrPath) -> Iterator[None]:
 
 def plain(text: str) -> str:
     """Return users' text with anything that a terminal would act on spelled out."""
-    return text if text.isprintable() else _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+    if text.isprintable():
+        return text
+    return _UNSAFE.sub(lambda found: ascii(found[0]).strip("'"), text)
 
 
 def guarded(text: str) -> str:
     """Return a CSV cell that no spreadsheet takes for a formula."""
     text = plain(text)
     harmless_start = text[:1].isalnum() or text[:1] in ("", "/", ".")  # the pattern is slow
-    return text if harmless_start and ";" not in text else _FORMULA.sub(r"\1'", text)
+    if harmless_start and ";" not in text:
+        return text
+    return _FORMULA.sub(r"\1'", text)
 
 
 def csv_text(rows: Iterable[Iterable[object]], delimiter: str = ",") -> str:

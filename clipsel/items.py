@@ -18,7 +18,10 @@ Vectors = NDArray[np.float32]
 Indices = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 
-_LABEL_BITS = 11  # enough for the most classes
+_LABEL_BITS = 11  # 2,048 labels, which is more than the most classes
+# Outside these lengths, a row's squares vanish or overflow in float32.
+_LEAST_LENGTH = 1e-10
+_MOST_LENGTH = 1e10
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -115,9 +118,10 @@ def unit_rows(rows: NDArray[np.floating]) -> Vectors:
     with np.errstate(all="ignore"):
         scaled = rows.astype(np.float32, order="C")
         lengths = np.sqrt(np.einsum("nd,nd->n", scaled, scaled))
-        extreme = ~((lengths > 1e-10) & (lengths < 1e10))  # their squares vanish or overflow
+        extreme = ~((lengths > _LEAST_LENGTH) & (lengths < _MOST_LENGTH))
         if extreme.any():
-            scaled[extreme] = rows[extreme] / np.abs(rows[extreme]).max(1, keepdims=True)
+            largest = np.abs(rows[extreme]).max(axis=1, keepdims=True)
+            scaled[extreme] = rows[extreme] / largest
             lengths[extreme] = np.linalg.norm(scaled[extreme], axis=1)
         scaled /= lengths[:, None]
     return scaled
@@ -126,7 +130,8 @@ def unit_rows(rows: NDArray[np.floating]) -> Vectors:
 def plain_numbers(values: NDArray[np.floating]) -> Any:
     """Make nested lists with six digits of the largest value, which halves a JSON file."""
     largest = float(np.abs(values).max(initial=0)) or 1
-    return values.astype(np.float64).round(5 - math.floor(math.log10(largest))).tolist()
+    decimals = 5 - math.floor(math.log10(largest))
+    return values.astype(np.float64).round(decimals).tolist()
 
 
 def group_numbers(items: Sequence[Item]) -> Indices | None:
@@ -155,15 +160,18 @@ class SeenKeys:
         """Note rows by their content keys, and give the places of those that are new."""
         distinct, rows = np.unique(_with_labels(keys, labels), return_index=True)
         places = np.searchsorted(self._sorted, distinct)
-        new = places == np.searchsorted(self._sorted, distinct, "right")
+        new = places == np.searchsorted(self._sorted, distinct, side="right")
         self._sorted = np.insert(self._sorted, places[new], distinct[new])
         return np.sort(rows[new])
 
     def holds(self, keys: NDArray[np.uint64]) -> Flags:
         """Say which rows were seen, in any class."""
-        first, last = (_with_labels(keys, label) for label in (0, 2**_LABEL_BITS - 1))
-        return np.searchsorted(self._sorted, first) < np.searchsorted(self._sorted, last, "right")
+        start = np.searchsorted(self._sorted, _with_labels(keys, 0))
+        end = np.searchsorted(self._sorted, _with_labels(keys, 2**_LABEL_BITS - 1), side="right")
+        return start < end
 
 
 def _with_labels(keys: NDArray[np.uint64], labels: Indices | int) -> NDArray[np.uint64]:
-    return np.asarray(keys >> _LABEL_BITS << _LABEL_BITS | np.asarray(labels, np.uint64))
+    """Put each label in the lowest bits of its key, so that a row's classes sort side by side."""
+    high_bits = keys >> _LABEL_BITS << _LABEL_BITS
+    return np.asarray(high_bits | np.asarray(labels, np.uint64))
