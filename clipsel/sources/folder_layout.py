@@ -144,6 +144,11 @@ class _Folder:
             len(self.classes) > 1 or self._base.is_class or self._roles.settings.label_from_name
         )
         tables = _chosen_tables(listing, self._roles, meant, any_name=not has_labels)
+        label_files = [path for path, table in tables.items() if _is_label_file(table)]
+        if len(label_files) < len(tables):
+            for path in label_files:
+                del tables[path]
+                listing.omit(path, "a file of answers or suspects", harmless=True)
         for path in sorted(set(listing.tables).difference(tables, listing.omitted)):
             is_harmless = is_metadata(path) or path.lower().endswith(".txt")
             listing.omit(path, _UNUSED, harmless=is_harmless, priority=Priority.UNUSED_TABLE)
@@ -257,6 +262,12 @@ def _chosen_tables(
     are_binary = any(map(_is_binary, meant or listing.tables))
     chosen = [path for path in listing.tables if _is_binary(path) == are_binary]
     return _open_tables(listing, roles, chosen, needed=meant or chosen)
+
+
+def _is_label_file(table: Table) -> bool:
+    """Tell a file that clipsel surely wrote for people to fill in. Its rows repeat other items."""
+    header = set(table.header)
+    return header >= {"item", "label", "text"} and not header.isdisjoint({"question", "looks_like"})
 
 
 def _is_binary(path: str) -> bool:

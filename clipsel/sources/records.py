@@ -88,11 +88,12 @@ class Part:
             )
 
     def keyed(self, chunk: Chunk, rank: int) -> Iterator[Record]:
-        """Give each record of a chunk its key. Its place is this part, and its number here."""
+        """Give each record of a chunk its key. Its place is this part, its number and its name."""
         items = chunk.items()
         if chunk.vectors is None:
             items = [self._as_embedded(item) for item in items]
-        places = [(self, number) for number in chunk.numbers.tolist()]
+        numbered = zip(chunk.numbers.tolist(), items, strict=True)
+        places = [(self, number, item.name) for number, item in numbered]
         return records_of(places, items, chunk.vectors, rank)
 
     def checked(self, item: Item) -> Item | Skip:

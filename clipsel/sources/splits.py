@@ -7,6 +7,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import PurePath
 from typing import cast
 
 from msgspec import structs
@@ -284,7 +285,9 @@ def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
     for file in files:
         labels = []
         for place, row in file.match_records(lookup).items():
-            part, number = cast(tuple[Part, int], place)
+            part, number, name = cast(tuple[Part, int, str], place)
+            if _lies_under(row.item, row.label) and not _lies_under(name, row.label):
+                continue  # the row corrects nothing, and the item has since gone to another class
             label = spellings.get(plain_label(row.label), row.label)
             if corrections[part].setdefault(number, label) != label:
                 raise file.error(row, f"an earlier file gives '{row.item}' another label")
@@ -294,3 +297,9 @@ def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
         if "" in labels:
             _notes.warning("%s leaves out %d item(s).", file.path, labels.count(""))
     return [replace(side, corrections=corrections) for side in sides]
+
+
+def _lies_under(name: str, label: str) -> bool:
+    """Tell whether an item's name gives it this label, as cat/1.png and cat.npy:7 do."""
+    path = PurePath(name)
+    return label in path.parent.parts or label == path.stem
