@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from clipsel.errors import InputError, cause
 from clipsel.files import StrPath, read_document, replacing
 from clipsel.items import Modality, ModelId, Origin, plain_numbers
-from clipsel.selection import AnySelection, Array, LinearSelection
+from clipsel.selection import AnySelection, Array, LinearSelection, Number
 
 FORMAT = "clipsel.mask/2"
 _LARGEST_NUMBER = 1e16  # a sum of products of two such numbers fits float32
@@ -22,6 +22,8 @@ _LARGEST_NUMBER = 1e16  # a sum of products of two such numbers fits float32
 # Format 1 holds a class's mean distance but not its spread, so the radius is a generous guess.
 _FORMAT_1_RADIUS_MARGIN = 0.21
 _FORMAT_1_TEXT_MARGIN = 0.55  # of the distance: a loose class of texts has a long tail
+
+_ClassNumber = Annotated[int, Meta(ge=0)]  # a place among the mask's classes
 
 
 class Whitened(Struct, frozen=True):
@@ -31,6 +33,22 @@ class Whitened(Struct, frozen=True):
     least_cosine: Annotated[float, Meta(ge=-1.001, le=1.001)]
 
 
+class HeldOutAnswers(Struct, frozen=True):
+    """How examples were answered by masks that were not fitted on them, as columns of one table.
+
+    Each row counts the examples of a class that had one nearest class, at about these log-odds.
+    """
+
+    labels: list[_ClassNumber]
+    nearest: list[_ClassNumber]
+    log_odds: list[Number]
+    counts: list[Annotated[float, Meta(ge=0, le=1e12)]]
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.labels) == len(self.nearest) == len(self.log_odds) == len(self.counts):
+            raise ValueError("the columns of its held-out answers must have one length")
+
+
 class Summary(Struct, frozen=True):
     """What remains of one modality's examples, for each class."""
 
@@ -38,6 +56,7 @@ class Summary(Struct, frozen=True):
     means: dict[str, list[Annotated[float, Meta(ge=-1.001, le=1.001)]]]  # of unit vectors
     radii: dict[str, Annotated[float, Meta(ge=0, le=1e30)]]  # an item outside all is unrelated
     whitened: Whitened | None = None  # only where there were enough examples
+    held_out: dict[str, HeldOutAnswers] = {}  # by the rule that answers: fitted or cosine
 
 
 class Mask(Struct, frozen=True, kw_only=True):
@@ -45,7 +64,7 @@ class Mask(Struct, frozen=True, kw_only=True):
 
     For each modality, `selections` holds one selection for all the classes, or one for each pair.
     `examples` has each class's count, mean and radius. `model` is None for bare vectors.
-    `shares` says how common each class is, where that was learnt from a pile.
+    `shares` says how common each class is, where that was given or learnt from a pile.
     """
 
     format: str = FORMAT
@@ -70,6 +89,9 @@ class Mask(Struct, frozen=True, kw_only=True):
                 raise ValueError("a class mean does not match its width")
             if summary.whitened and summary.whitened.axes.shape[:-1] != (self.width,):
                 raise ValueError("its whitened axes do not match its width")
+            for answers in summary.held_out.values():
+                if max(answers.labels + answers.nearest) >= len(classes):
+                    raise ValueError("its held-out answers do not match its classes")
             if not self._covers_classes(self.selections_for(modality)):
                 raise ValueError("it needs one selection for all classes, or one for each pair")
         for selection in self.selections:

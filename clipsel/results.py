@@ -10,10 +10,10 @@ from clipsel.log import Reading
 from clipsel.mask import Mask
 from clipsel.settings import Rule
 
-UNDECIDED, UNRELATED = "undecided", "unrelated"
+UNDECIDED = "undecided"
+UNRELATED = "unrelated"
+DIGITS = 6  # of a figure in a result: float32 holds no more
 MOST_TABLE_CLASSES = 200  # past this, a result lists no number for every class or pair
-
-NOTABLE_DIFFERENCE = 0.05  # in accuracy, between holding out groups and single items
 
 Basis = Literal["mask", "few examples", "labels"]  # only a mask's probabilities are calibrated
 Verdict = Literal["helps", "no difference", "hurts", "indistinguishable"]
@@ -95,12 +95,17 @@ class Answer(Struct, frozen=True, gc=False):
     item: str
     answer: str
     nearest: str  # the most probable class if all were even, whatever the answer
-    probability: float  # of that class, if the item is of one of the classes
+    probability: float  # of the answer, or of the nearest class where the answer is no class
     runner_up: str
     runner_up_probability: float
     before: dict[str, float]  # the cosine to each class's mean, on all dimensions
     after: dict[str, float]  # and on the mask's
     text: str | None
+
+    @property
+    def names_class(self) -> bool:
+        """Shares may hand an item to another class. Its nearest is then the runner-up."""
+        return self.nearest in (self.answer, self.runner_up)
 
 
 class Suggestion(Struct, frozen=True):
@@ -116,6 +121,14 @@ class Estimate(Struct, frozen=True):
     interval: tuple[float, float]
 
 
+class RareClass(Struct, frozen=True, rename={"label": "class"}):
+    """A class that looks rare in a batch, so that the probabilities of its answers are lowered."""
+
+    label: str
+    answers: int
+    likely_right: int  # if the items are like the examples
+
+
 @dataclass(frozen=True)
 class Comparison:
     """The answers in the order of the queries, and how many of each there were."""
@@ -125,8 +138,10 @@ class Comparison:
     basis: Basis
     answers: list[Answer]
     tally: dict[str, int]
-    shares: dict[str, float] | None  # None where the probabilities take the classes to be even
-    counts: dict[str, Estimate] | None  # where the shares were estimated from the batch
+    shares: dict[str, float] | None  # None where the answers take the classes to be even
+    counts: dict[str, Estimate] | None  # where a class looks rare: those that can be counted
+    rare: list[RareClass]
+    shifted: bool  # a class seemed rare, but the items are too unlike the examples to tell
     label_next: list[Suggestion]
     skipped: list[Skip]
     unanswered: list[Skip]  # those of the skipped that were queries
@@ -155,12 +170,12 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     count: int  # the distinct items that were scored
     copies: int  # of those, which count once
     classes: list[ClassResult]
-    confusion: list[list[int]] | None  # [true class][nearest class]
+    confusion: list[list[int]] | None  # [true class][answer], without the answers that are no class
     confused: list[Confusion]  # the commonest first
     undecided: float  # the share that was left open
     shares: dict[str, float] | None  # of the classes, as the answers allowed for them
     unrelated: float  # the share that was turned away
-    errors: list[Mistake]  # the most confident first
+    errors: list[Mistake]  # answered with another class, the most confident first
     error_count: int  # with those past the end of the list
     unknown_labels: dict[str, int]  # that the mask does not know: their items are not scored
     read: Reading | None = None  # None within a Score, which has its own
@@ -234,7 +249,8 @@ class Overall(Figures, frozen=True, kw_only=True):
     copies: int
     clustered: list[str]  # classes that are one group of look-alikes, and so were split by item
     conflicts: list[list[str]]  # items that stand in more than one class
-    by_class: list[ClassResult] | None  # of uneven examples: what compare answers at their shares
+    shares: dict[str, float] | None  # that the mask keeps, and at which the accuracies are
+    by_class: list[ClassResult] | None  # in a batch at those shares, or at the uneven examples'
     confusion: list[list[int]] | None  # [true class][answer]
     confused: list[Confusion]  # the commonest first
     suspects: list[Mistake]
@@ -250,11 +266,7 @@ class Overall(Figures, frozen=True, kw_only=True):
 
     @property
     def has_skill(self) -> bool:
-        """Whether it beats chance, or would with more groups: holding them out costs nothing."""
-        is_level = self.ungrouped_accuracy is not None and (
-            self.fitted.accuracy >= self.ungrouped_accuracy - NOTABLE_DIFFERENCE
-        )
-        return self.verdict != "indistinguishable" or is_level
+        return self.verdict != "indistinguishable"
 
     def unmasked_accuracy(self, rule: Rule) -> float:
         return self.fitted_all.accuracy if rule == "fitted" else self.before.accuracy
@@ -314,6 +326,7 @@ class Drift(Struct, frozen=True, kw_only=True):
     items: list[Influence]
     skipped: list[Skip]
     truncated: list[str]
+    failed_gates: list[str] = []  # beside the drift itself
 
 
 class Export(Struct, frozen=True):

@@ -102,8 +102,9 @@ class Settings(Struct, frozen=True):
     force_choice: Annotated[bool, "Never answer 'unrelated', and take classes as even."] = False
     shares: Annotated[
         _Words,
-        "How common the classes are. auto, the default, estimates that from a large batch.",
-        "auto|even|CLASS=X",
+        "How common the classes are, if not even or as the mask says. auto estimates that from "
+        "the batch. score keeps the others in the mask.",
+        "auto|even|examples|CLASS=X",
     ] = None
     min_probability: Annotated[_Share | None, "Answer 'undecided' below this probability."] = None
     label_next: Annotated[
@@ -195,6 +196,7 @@ class EmbedOptions(ReadingOptions, total=False):
 
 class ScoreOptions(FitOptions, EmbedOptions, total=False):
     rule: Rule
+    shares: Mapping[str, float] | Sequence[str] | str | None
     min_accuracy: float | None
     min_separation: float | None
 

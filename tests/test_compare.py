@@ -122,9 +122,9 @@ def test_expect_and_undecided(cli, mask):
     done = cli("compare", "sure.npy", "-m", mask, "--expect", "b")
     assert done.code == 1 and "5 of 5 answers are not 'b'" in done.err
     assert cli("compare", "sure.npy", "-m", mask, "--expect", "c").refused("a, b")
-    answers = cli("compare", "a.npy", "-m", mask, "--min-probability", 0.9, "--json").json[
-        "answers"
-    ]
+    np.save("even.npy", np.concatenate([cloud(0), cloud(1)]))
+    done = cli("compare", "even.npy", "-m", mask, "--min-probability", 0.9, "--json")
+    answers = done.json["answers"]
     assert {(a["answer"] == "undecided", a["probability"] < 0.9) for a in answers} == {
         (True, True),
         (False, False),

@@ -11,7 +11,7 @@ from sklearn import metrics
 
 import clipsel
 from clipsel.predict.statistics import wilson_interval
-from tests.helpers import cloud, picture_folder, save_model
+from tests.helpers import cloud, picture_folder, save_model, views
 
 
 def save(folder, **classes):
@@ -38,14 +38,18 @@ def test_the_figures_are_scikit_learns(cli, mask):
         ],
         abs=1e-6,
     )
-    assert found["confusion"] == metrics.confusion_matrix(truth, nearest).tolist()
+    assert found["confusion"] == metrics.confusion_matrix(truth, said, labels=["a", "b"]).tolist()
     precision, recall, _, counts = metrics.precision_recall_fscore_support(
         truth, said, labels=["a", "b"]
     )
     table = [[each[key] for key in ("precision", "recall", "count")] for each in found["classes"]]
     assert np.array(table) == approx(np.stack([precision, recall, counts], 1), abs=1e-6)
     assert (found["unrelated"], found["unknown_labels"]) == (approx(unrelated, abs=1e-6), {"c": 7})
-    wrong = [each for each, label in zip(answers, truth, strict=True) if each.nearest != label]
+    wrong = [
+        each
+        for each, label in zip(answers, truth, strict=True)
+        if each.answer == "ba"[label == "b"]
+    ]
     assert [e["probability"] for e in found["errors"]] == approx(
         sorted((w.probability for w in wrong), reverse=True), abs=1e-5
     )
@@ -113,7 +117,7 @@ def test_a_test_set_unlike_the_examples_is_called_out(cli, gap, disagrees):
     save("held", a=cloud(0, 200, gap, seed=1), b=cloud(1, 200, gap, seed=1))
     done = cli("score", "train", "--test", "held", "--min-accuracy", 0.8)
     assert ("That disagrees with the" in done.out) == disagrees
-    assert (done.code, "test accuracy" in done.err) == ((1, True) if gap < 1 else (0, False))
+    assert (done.code, "on the test, accuracy" in done.err) == ((1, True) if gap < 1 else (0, False))
 
 
 def test_copies_count_once(mask):
@@ -240,6 +244,51 @@ def test_a_test_split_at_chance_shows_no_skill():
         return {name: cloud(c, 30, 0, seed=seed) for c, name in enumerate("ab")}
 
     assert clipsel.score(noise(0), test=noise(1)).overall[0].verdict == "indistinguishable"
+
+
+def test_scores_gate_fails_on_a_class_that_its_test_lacks():
+    examples = {"a": cloud(0), "b": cloud(1)}
+    found = clipsel.score(examples, test={"a": cloud(0, seed=1)}, min_accuracy=0.5)
+    assert ["no item tests b" in gate for gate in found.failed_gates] == [True]
+
+
+@pytest.mark.parametrize("command", ["evaluate", "score"])
+def test_no_gate_passes_on_what_it_could_not_read(cli, tiny, folders, command):
+    assert cli("score", *folders, "--model", tiny, "-o", "m.json").code == 0
+    picture_folder("reference", (220, 30, 30), 12, first=20)
+    picture_folder("test/red", (220, 30, 30), 12)
+    picture_folder("test/blue", (30, 30, 220))
+    Path("test/README.md").write_text("harmless")
+    arguments = {
+        "evaluate": ["test", "-m", "m.json", "--min-recall", 0],
+        "score": [*folders, "--test", "test", "--model", tiny, "--min-accuracy", 0],
+        "drift": ["reference", "test/red", "--model", tiny],
+    }[command]
+    assert cli(command, *arguments).code == 0
+    Path("test/red/00.png").write_text("version https://git-lfs.github.com/spec/v1")
+    done = cli(command, *arguments)
+    assert done.code == 1
+    assert "1 item could not be judged, first test/red/00.png" in done.err
+
+
+def test_a_mask_that_is_known_to_hurt_is_not_kept_by_default():
+    def faint(label):
+        rows = np.random.default_rng(label).normal(size=(500, 1024)) + 2
+        return (rows + 0.11 * label * (-1) ** np.arange(1024)).astype(np.float32)
+
+    classes = {"a": faint(0), "b": faint(1)}
+    assert clipsel.score(classes, k=128).overall[0].verdict == "hurts"
+    found = clipsel.score(classes)
+    assert len(found.mask.selections[0].dimensions) == 1024
+    assert found.overall[0].shorter.cost > 0.03
+
+
+def test_a_few_groups_that_are_all_answered_rightly_are_not_indistinguishable():
+    classes = {name: views(label, 3, gap=4, count=12) for label, name in enumerate("ab")}
+    [found] = clipsel.score(classes).overall
+    assert found.fitted.accuracy > 0.95
+    assert found.fitted.interval[0] < 0.5
+    assert found.verdict == "no difference"
 
 
 def test_scores_test_split_takes_the_classes_to_be_even():

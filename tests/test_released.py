@@ -52,8 +52,11 @@ def scattered(count, width):
 def test_mask_2_keeps_the_shares_that_find_learnt():
     found = clipsel.compare(scattered(100, 64) + 3, mask=RELEASED / "mask-2-shares.json")
     assert found.shares == {"cans": 0.03431, "other": 0.96569}
-    probabilities = [each.probability for each in found.answers]
-    assert np.mean(probabilities) == pytest.approx(0.99905, abs=2e-5)
+    assert found.tally == {"cans": 0, "other": 100}
+    # The examples set the ceiling: half a can in as many as there were may pass for other.
+    cans = clipsel.Mask.load(RELEASED / "mask-2-shares.json").examples["vector"].counts["cans"]
+    surest = max(each.probability for each in found.answers)
+    assert surest == pytest.approx(1 / (1 + 0.03431 / 0.96569 * 0.5 / cans), abs=2e-5)
 
 
 def test_mask_2_keeps_its_whitened_bound():

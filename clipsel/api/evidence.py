@@ -51,7 +51,7 @@ def gather_evidence(result: Score, assessment: Assessment, space: EmbeddingSpace
         "suspects": [examples.items[row] for row in assessment.suspects][:_SHOWN_SUSPECTS],
         "error_count": int(confusion.sum() - confusion.trace()),
         "maps": list(map(_map, pairs, samples)),
-        "curve": dict(sorted(assessment.tuning.curve.items())),
+        "curve": dict(sorted((assessment.tuning.curve or {}).items())),
         "cosines": _cosines(samples[0]),
         "scores": selection.scores,
         "sides": [examples.batch.take(rows[name]) for name in hardest],

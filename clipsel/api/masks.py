@@ -47,7 +47,7 @@ class Classifier:
     def __init__(self, mask: Mask, settings: Settings) -> None:
         self.mask, self.classes = mask, mask.classes
         self._settings = settings
-        self._answerer = Answerer(predictors_of(mask), settings, mask.shares)
+        self._answerer = Answerer(predictors_of(mask), settings, mask.shares, sees_batch=False)
         self.shares = self._answerer.named_shares()  # None: probabilities take the classes as even
         self._space = EmbeddingSpace(
             [mask.origin], settings, RunLog(), embeds=False, remember=False

@@ -72,15 +72,15 @@ class AnswerSheet:
 
     def add(self, decided: Decided, answers: list[Answer]) -> None:
         """Note some answers. An unrelated item's doubt says nothing, so it is kept apart."""
-        items, _, unrelated, _ = decided.scored
-        shown = list(zip(items, answers, strict=True))
+        unrelated = decided.scored.unrelated
+        shown = list(zip(decided.scored.items, answers, strict=True))
         self.first += answers[: _FIRST_ANSWERS - len(self.first)]
         room = _LEAST_SURE - len(self.unrelated)
         self.unrelated += [shown[row] for row in np.flatnonzero(unrelated)[:room]]
         related = [shown[row] for row in np.flatnonzero(~unrelated)]
         self.least_sure = heapq.nsmallest(_LEAST_SURE, self.least_sure + related, _lead)
         for item, answer in related:
-            if answer.answer == answer.nearest:
+            if answer.names_class:
                 self.surest[answer.answer].append((item, answer))
         for name, own in self.surest.items():
             self.surest[name] = heapq.nlargest(_SUREST, own, _lead)

@@ -166,8 +166,9 @@ def drift(
     **options: Any,
 ) -> None:
     """Test whether the data has changed. Exits 1 if so."""
-    if _run(clipsel.drift, reference, new, **options).drift:
-        raise GateFailed
+    result = _run(clipsel.drift, reference, new, **options)
+    if result.drift or result.failed_gates:
+        raise GateFailed(*result.failed_gates)
 
 
 @cache.command()

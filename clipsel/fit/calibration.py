@@ -6,10 +6,12 @@ import numpy as np
 import torch
 
 from clipsel.items import Indices, Vectors
-from clipsel.predict.statistics import balanced_weights
+from clipsel.mask import HeldOutAnswers
+from clipsel.predict.statistics import balanced_weights, nearest_log_odds
 
 _FULL_SET_GAIN = 1.1  # a rule from all the examples is surer than those from three quarters
 _HALVINGS = 14  # of the range of factors, which leaves a thousandth of the factor open
+_BAND = 0.1  # of the log-odds' asinh: near the boundary, that moves a probability by about a point
 
 
 def own_margins(scores: Vectors, labels: Indices) -> Vectors:
@@ -58,3 +60,23 @@ def fit_temperature(scores: Vectors, labels: Indices) -> float:
         else:
             low = middle
     return _FULL_SET_GAIN * math.exp(low)
+
+
+def tally_answers(
+    log_probabilities: Vectors, labels: Indices, group_counts: Indices
+) -> HeldOutAnswers:
+    """Count held-out answers [n, C] by their class, their nearest class and their log-odds.
+
+    A class counts for no more than its groups [C], though its rows be related or answered twice.
+    """
+    nearest, log_odds = nearest_log_odds(log_probabilities)
+    bands = np.round(np.arcsinh(log_odds) / _BAND).astype(np.intp)
+    cells, rows = np.unique(np.stack([labels, nearest, bands], 1), axis=0, return_counts=True)
+    cell_labels, cell_nearest, cell_bands = cells.T
+    row_worth = np.minimum(1, group_counts[cell_labels] / np.bincount(labels)[cell_labels])
+    return HeldOutAnswers(
+        labels=cell_labels.tolist(),
+        nearest=cell_nearest.tolist(),
+        log_odds=np.sinh(cell_bands * _BAND).round(2).tolist(),
+        counts=(rows * row_worth).round(5).tolist(),
+    )

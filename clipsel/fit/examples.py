@@ -25,7 +25,7 @@ from clipsel.fit.look_alikes import (
 from clipsel.fit.moments import ClassMoments, ranks_within
 from clipsel.fit.rules import TrainingSet
 from clipsel.items import Batch, Indices, Item, Modality, SeenKeys, Vectors, group_numbers
-from clipsel.predict.shares import Shares
+from clipsel.predict.statistics import Floats
 
 # With more near-copies in the sample, the stream's moments would be of other data than the folds'.
 _MOST_STRAY_COPIES = 0.01
@@ -146,10 +146,14 @@ class Examples:
         counts = groups_by_class(self.known_groups, self.labels).tolist()
         return Counter(dict(zip(self.classes, counts, strict=False)))
 
-    def uneven_shares(self) -> Shares | None:
+    @property
+    def distinct_counts(self) -> Floats:  # [C]
+        return np.array([self.counts[name] - self.copies[name] for name in self.classes], float)
+
+    def uneven_shares(self) -> Floats | None:
         """Give the classes' shares among the examples, if one is twice as common as another."""
-        counts = np.array([self.counts[name] - self.copies[name] for name in self.classes], float)
-        return Shares(counts / counts.sum(), counts) if counts.max() >= 2 * counts.min() else None
+        counts = self.distinct_counts
+        return counts / counts.sum() if counts.max() >= 2 * counts.min() else None
 
     @property
     def single_group_classes(self) -> list[str]:

@@ -39,7 +39,7 @@ def fit_mask(
         plain_numbers(_radii(examples).radii),
     )
     counts, means, radii = (dict(zip(examples.classes, each, strict=True)) for each in columns)
-    summary = Summary(counts, means, radii, _whitened(examples, settings.seed))
+    summary = Summary(counts, means, radii, _whitened(examples, settings.seed), tuning.held_out)
     mask = Mask(
         model=model,
         width=examples.width,

@@ -18,16 +18,18 @@ from torch import Tensor
 
 from clipsel.errors import InputError
 from clipsel.fit.accumulator import sample_quota
-from clipsel.fit.calibration import fit_temperature, own_margins, small_class_bonus
+from clipsel.fit.calibration import fit_temperature, own_margins, small_class_bonus, tally_answers
 from clipsel.fit.examples import Examples
+from clipsel.fit.look_alikes import groups_by_class
 from clipsel.fit.ranking import all_pairs, completed, conditional_order, mean_scores, rank
 from clipsel.fit.rules import RULES, TrainingSet
 from clipsel.items import Indices, Vectors
-from clipsel.predict.predictor import kept_as_mask, masked_cosines
+from clipsel.mask import HeldOutAnswers
+from clipsel.predict.predictor import Predictor, kept_as_mask, masked_cosines
 from clipsel.predict.statistics import balanced_weights
 from clipsel.results import Shorter
 from clipsel.selection import COSINE_TEMPERATURE, AnySelection, SharedSelection
-from clipsel.settings import Settings
+from clipsel.settings import Rule, Settings
 
 SIZES = (512, 256, 128, 64, 32, 16)  # under 16 dimensions a mask is brittle
 _LONGEST_PAIR_MASK = 128  # unless --k asks for more: two classes gain little past it
@@ -58,9 +60,10 @@ class Plan:
 
 class Tuning(NamedTuple):
     plans: list[Plan]  # one for all classes, or one for each pair
-    unmasked: Plan | None  # the same rule on all dimensions
-    shorter: Shorter | None
-    curve: dict[int, float]  # the accuracy at each size
+    held_out: dict[str, HeldOutAnswers]  # of those plans, by the rule that answers
+    shorter: Shorter | None = None
+    curve: dict[int, float] | None = None  # the accuracy at each size
+    unmasked: "Tuning | None" = None  # the same rule on all dimensions, if that differs
 
 
 def tune(
@@ -74,30 +77,56 @@ def tune(
     width = examples.width
     is_per_pair = settings.shared is False
     repeats = 1 if for_folds else examples.repeats
-    search = _Search(_splits(examples, settings, repeats))
+    splits = _splits(examples, settings, repeats)
+    search = _Search(splits)
     sizes = _sizes(2 if is_per_pair else len(examples.classes), width, settings)
     best = search.best_rule(_rules(examples, settings), sizes[0])
 
     plans = []
+    selections = []  # for each plan, one from each split
     shorter = None
     if is_per_pair:
         for pair in all_pairs(len(examples.classes)):
             pair_search = search.of_pair(pair)
             plan, _ = pair_search.best_size(best, sizes)
             plans.append(pair_search.calibrated(plan))
+            selections.append(pair_search.selections(plans[-1]))
     else:
         plan, shorter = search.best_size(best, sizes)
         plans.append(search.calibrated(plan))
+        selections.append(search.selections(plans[-1]))
+
+    held_out = _held_out_answers(examples, splits, selections)
 
     unmasked = None
-    if for_folds:
-        keeps_all = [plan.size for plan in plans] == [width]
-        unmasked = plans[0] if keeps_all else search.calibrated(replace(best, size=width))
-    curve = {}
+    if for_folds and [plan.size for plan in plans] != [width]:
+        plan = search.calibrated(replace(best, size=width))
+        unmasked = Tuning([plan], _held_out_answers(examples, splits, [search.selections(plan)]))
+    curve = None
     if with_curve:
-        plotted = [size for size in (width, *_PLOTTED_SIZES) if size <= width]
-        curve = {size: search.accuracy(replace(best, size=size)) for size in plotted}
-    return Tuning(plans, unmasked, shorter, curve)
+        plotted = sorted({size for size in (width, *_PLOTTED_SIZES) if size <= width})
+        curve = {size: search.accuracy(replace(best, size=size)) for size in reversed(plotted)}
+    return Tuning(plans, held_out, shorter, curve, unmasked)
+
+
+def _held_out_answers(
+    examples: Examples, splits: Sequence["_Split"], selections: list[list[AnySelection]]
+) -> dict[str, HeldOutAnswers]:
+    """Answer the rows that were held out with their whole groups, by either rule."""
+    scores: dict[Rule, list[Vectors]] = {"fitted": [], "cosine": []}
+    labels = []
+    for split, fitted in zip(splits, zip(*selections, strict=True), strict=True):
+        if split.whole_groups:
+            centres = split.fitter.training.moments.means.numpy()
+            predictor = Predictor.of(examples.classes, centres, fitted)
+            labels.append(split.labels)
+            for rule, parts in scores.items():
+                parts.append(predictor.log_probabilities(split.rows, rule))
+    group_counts = groups_by_class(examples.fold_groups, examples.labels).numpy()
+    return {
+        rule: tally_answers(np.concatenate(parts), np.concatenate(labels), group_counts)
+        for rule, parts in scores.items()
+    }
 
 
 def _sizes(classes: int, width: int, settings: Settings) -> list[int]:
@@ -131,6 +160,7 @@ class Fitter:
         self.training = training
         self._settings = settings
         self._orders: dict[float, Tensor] = {}
+        self._selections: dict[tuple[str, float, int], SharedSelection] = {}
 
     def for_each(self, plans: Sequence[Plan]) -> Iterator[tuple[Self, Plan]]:
         """Pair each plan with its fitter: this one, or one for each pair of classes."""
@@ -149,8 +179,13 @@ class Fitter:
         return selection.calibrated(bonuses, plan.temperature, plan.cosine_scale)
 
     def uncalibrated(self, plan: Plan, kept: Tensor | None = None) -> SharedSelection:
-        kept = self.kept(plan) if kept is None else kept
-        return RULES[plan.rule](self.training, kept, plan.word_weight)
+        fit_rule = RULES[plan.rule]
+        if kept is not None:
+            return fit_rule(self.training, kept, plan.word_weight)
+        key = plan.rule, plan.word_weight, plan.size
+        if key not in self._selections:
+            self._selections[key] = fit_rule(self.training, self.kept(plan), plan.word_weight)
+        return self._selections[key]
 
     def kept(self, plan: Plan) -> Tensor:
         """List the mask's dimensions. To save time, all of them come in no special order."""
@@ -292,6 +327,9 @@ class _Search:
             temperature=fit_temperature(scores[used], self._labels[used]),
             cosine_scale=fit_temperature(cosines[used], self._labels[used]),
         )
+
+    def selections(self, plan: Plan) -> list[AnySelection]:
+        return [split.fitter.fit(plan) for split in self._splits]
 
     def accuracy(self, plan: Plan) -> float:
         return float(self._weights @ (self._margins(plan) > 0))

@@ -14,9 +14,10 @@ from clipsel.fit.moments import Moments
 from clipsel.fit.ranking import all_pairs, pair_scores, rank
 from clipsel.fit.selector import Tuning
 from clipsel.fit.separation import cosine_folds, held_out_cosines
-from clipsel.fit.validation import cross_validate
+from clipsel.fit.validation import HeldOut, cross_validate
 from clipsel.items import content_keys, plain_numbers
 from clipsel.predict.statistics import (
+    Floats,
     class_results,
     commonest_confusions,
     effective_size,
@@ -25,23 +26,26 @@ from clipsel.predict.statistics import (
     wilson_interval,
 )
 from clipsel.results import (
-    NOTABLE_DIFFERENCE,
+    DIGITS,
+    ClassResult,
     CosineFigures,
     Dimension,
     FittedFigures,
     Mistake,
     Overall,
     PairResult,
-    Shortcut,
     Verdict,
 )
 from clipsel.selection import AnySelection
 from clipsel.settings import Settings
 
-_DIGITS = 6
+_NOTABLE_DIFFERENCE = 0.05  # in accuracy, between holding out groups and single items
 _VERDICT_P_VALUE = 0.01  # the test leaves out the noise of the training sets
 _LEAST_DIFFERENCE = 0.005  # in accuracy: less is not worth a verdict, however sure
-_TOP_DIMENSIONS, _MOST_LISTED_SUSPECTS, _MOST_SHARED_PAIRS = 5, 200, 15
+# These keep a result short enough to read.
+_TOP_DIMENSIONS = 5
+_MOST_LISTED_SUSPECTS = 200
+_MOST_SHARED_PAIRS = 15
 
 
 class Assessment:
@@ -53,24 +57,30 @@ class Assessment:
         settings: Settings,
         tuning: Tuning,
         selections: Sequence[AnySelection],
+        shares: Floats | None = None,
     ) -> None:
-        self.examples, self.tuning, self.selections = examples, tuning, selections
+        """`shares` [C] are those that the mask keeps, if any."""
+        self.examples = examples
+        self.tuning = tuning
+        self.selections = selections
         self._settings = settings
-        self._validation = cross_validate(examples, settings)
+        self._shares = shares
+        self._validation = cross_validate(examples, settings, shares)
         self.in_use = self._validation.in_use(settings.rule)
         self.cosine_folds = cosine_folds(examples, settings, tuning.plans)
         self._cosines = held_out_cosines(examples, self.cosine_folds, settings.seed)
 
-    def overall(self, shortcuts: list[Shortcut]) -> Overall:
+    def overall(self) -> Overall:
         """Give the figures of all classes together."""
-        examples, classes = self.examples, self.examples.classes
+        examples = self.examples
+        classes = examples.classes
         answers = {name: each.overall() for name, each in self._validation.held_out.items()}
         others = ~torch.eye(len(classes), dtype=torch.bool)
         cosines = {name: table[:, others] for name, table in self._cosines.items()}
-        confusion, by_class = self.in_use.confusion().numpy(), None
-        if shares := examples.uneven_shares():  # the sample holds less of a large class
-            said = self.in_use.said.double().numpy()
-            by_class = class_results(said * (shares.example_counts / said.sum(1))[:, None], classes)
+        confusion = self.in_use.confusion().numpy()
+        shares = None
+        if self._shares is not None:
+            shares = dict(zip(classes, self._shares.tolist(), strict=True))
         return Overall(
             modality=examples.modality,
             classes=list(classes),
@@ -88,19 +98,23 @@ class Assessment:
             copies=sum(examples.copies[name] for name in classes),
             clustered=examples.single_group_classes,
             conflicts=_conflicts(examples),
-            by_class=by_class,
+            shares=shares,
+            by_class=self._by_class(),
             confusion=shown_table(confusion),
             confused=commonest_confusions(confusion, classes),
             suspects=list(self.suspects.values())[:_MOST_LISTED_SUSPECTS],
             suspect_count=len(self.suspects),
-            shortcuts=shortcuts,
+            shortcuts=[],
             **_figures(answers, cosines, _effective_size(examples)),
         )
 
     def pairs(self) -> list[PairResult]:
         """Give the figures of each pair that has a selection, or else of the most confused."""
-        examples, held_out, selections = self.examples, self._validation.held_out, self.selections
-        pairs, moments = all_pairs(len(examples.classes)), examples.training.moments.classes
+        examples = self.examples
+        held_out = self._validation.held_out
+        moments = examples.training.moments.classes
+        selections = self.selections
+        pairs = all_pairs(len(examples.classes))
         if len(selections) < len(pairs):
             pairs = held_out["fitted"].hardest_pairs()[:_MOST_SHARED_PAIRS]
             selections = [selections[0]] * len(pairs)
@@ -108,11 +122,14 @@ class Assessment:
             self._settings.metric, moments, examples.rows, examples.labels, pairs
         )
         tables = {name: each.by_pair() for name, each in held_out.items()}
-        labels, groups, results = examples.labels.numpy(), examples.fold_groups.numpy(), []
+        labels = examples.labels.numpy()
+        groups = examples.fold_groups.numpy()
+        results = []
         for pair, selection, scores in zip(pairs, selections, all_scores, strict=True):
             answers = {name: table[:, *pair].tolist() for name, table in tables.items()}
             cosines = {name: table[:, pair, pair.flip(0)] for name, table in self._cosines.items()}
-            own, classes = np.isin(labels, pair), [examples.classes[label] for label in pair]
+            in_pair = np.isin(labels, pair)
+            classes = [examples.classes[label] for label in pair]
             best_first = torch.tensor(selection.dimensions)
             if len(selection.classes) > 2:  # a shared mask's order is not this pair's
                 best_first = best_first[rank(scores[best_first])]
@@ -123,7 +140,7 @@ class Assessment:
                 k=len(selection.dimensions),
                 dimensions=selection.dimensions,
                 top=describe(best_first[:_TOP_DIMENSIONS].tolist(), scores, moments[pair]),
-                **_figures(answers, cosines, effective_size(labels[own], groups[own])),
+                **_figures(answers, cosines, effective_size(labels[in_pair], groups[in_pair])),
             )
             results.append(result)
         return results
@@ -132,53 +149,81 @@ class Assessment:
     def suspects(self) -> dict[int, Mistake]:
         """The rows whose held-out answer contradicts their label, the likeliest mistakes first."""
         held_out = self._validation.held_out["fitted_all"]
-        (even_own, even_rival), (own, rival) = held_out.even, held_out.at_shares
-        # A rare class is often the nearest by mistake, so a rival must also win at the shares.
+        even_own, even_rival = held_out.even
+        own, rival = held_out.at_suspect_shares
         rows = torch.nonzero((even_rival > even_own) & (rival > own))[:, 0]
         rows = rows[rank((rival - own)[rows])]
         # Among many classes, a sure rival means more than a tiny probability of the own class.
         rows = rows[rank((rival.exp() - own.exp())[rows])]
         suspects = {}
         for row in rows.tolist():
-            item, answer = self.examples.items[row], self.examples.classes[int(held_out.rival[row])]
-            probability = round(float(rival[row].exp()), _DIGITS)
+            item = self.examples.items[row]
+            answer = self.examples.classes[int(held_out.rival[row])]
+            probability = round(float(rival[row].exp()), DIGITS)
             suspects[row] = Mistake(item.name, item.label, answer, probability, item.text)
         return suspects
 
+    def _by_class(self) -> list[ClassResult] | None:
+        """Say what compare answers in a batch at the mask's shares, or the uneven examples'."""
+        shares = self.examples.uneven_shares() if self._shares is None else self._shares
+        if shares is None:
+            return None
+        said = self.in_use.said.double().numpy()
+        counts = shares * self.examples.distinct_counts.sum()
+        return class_results(said * (counts / said.sum(1))[:, None], self.examples.classes)
+
     def _verdict(self) -> Verdict:
-        """Set the mask against all dimensions under the same rule, and both against chance."""
-        examples, masked = self.examples, self.in_use
-        unmasked = self._validation.held_out[
-            "fitted_all" if self._settings.rule == "fitted" else "before"
-        ]
-        if not _beats_chance(max(masked.accuracy, unmasked.accuracy), examples):
+        """Set the mask against all dimensions, and both against chance, among even classes."""
+        examples = self.examples
+        masked = self.in_use
+        unmasked = self._validation.unmasked(self._settings.rule)
+        best = max(masked.nearest_accuracy, unmasked.nearest_accuracy)
+        if not _beats_chance(best, examples) and not self._holds_on_new_groups():
             return "indistinguishable"
-        gain = masked.accuracy - unmasked.accuracy
-        gains = (masked.correct - unmasked.correct).numpy()
+        gain = masked.nearest_accuracy - unmasked.nearest_accuracy
+        gains = (masked.nearest_right - unmasked.nearest_right).numpy()
         p_value = sign_flip_p_value(gains, examples.labels.numpy(), examples.fold_groups.numpy())
         if abs(gain) < _LEAST_DIFFERENCE or p_value > _VERDICT_P_VALUE:
             return "no difference"
         return "helps" if gain > 0 else "hurts"
 
-    def _ungrouped_accuracy(self) -> float | None:
-        """Cross-validate with look-alikes on both sides, and give that accuracy if it says more.
+    def _holds_on_new_groups(self) -> bool:
+        """Whether only the number of groups leaves doubt: holding them out costs nothing."""
+        if self._ungrouped is None:
+            return False
+        ungrouped = self._ungrouped.nearest_accuracy
+        is_level = self.in_use.nearest_accuracy >= ungrouped - _NOTABLE_DIFFERENCE
+        return is_level and _beats_chance(ungrouped, self.examples.ungrouped())
 
-        It does if it is notably higher, or beats chance where the groups are too few to show that.
-        """
-        examples, grouped = self.examples, self.in_use.accuracy
-        has_skill = _beats_chance(grouped, examples)
-        if not examples.has_look_alikes or (has_skill and grouped > 1 - NOTABLE_DIFFERENCE):
+    @cached_property
+    def _ungrouped(self) -> HeldOut | None:
+        """The answers with look-alikes on both sides of the folds, where those could say more."""
+        grouped = self.in_use.nearest_accuracy
+        is_near_perfect = grouped > 1 - _NOTABLE_DIFFERENCE
+        if not self.examples.has_look_alikes:
             return None
-        validation = cross_validate(examples, self._settings, whole_groups=False)
-        accuracy = validation.in_use(self._settings.rule).accuracy
-        is_first_skill = not has_skill and _beats_chance(accuracy, examples.ungrouped())
-        is_telling = is_first_skill or accuracy - grouped >= NOTABLE_DIFFERENCE
-        return round(accuracy, _DIGITS) if is_telling else None
+        if is_near_perfect and _beats_chance(grouped, self.examples):
+            return None
+        validation = cross_validate(self.examples, self._settings, self._shares, whole_groups=False)
+        return validation.in_use(self._settings.rule)
+
+    def _ungrouped_accuracy(self) -> float | None:
+        """Give that accuracy if it is notably higher, or is the only one that beats chance."""
+        if self._ungrouped is None:
+            return None
+        grouped = self.in_use.nearest_accuracy
+        ungrouped = self._ungrouped.nearest_accuracy
+        has_skill = _beats_chance(grouped, self.examples)
+        is_first_skill = not has_skill and _beats_chance(ungrouped, self.examples.ungrouped())
+        if is_first_skill or ungrouped - grouped >= _NOTABLE_DIFFERENCE:
+            return round(self._ungrouped.accuracy, DIGITS)
+        return None
 
 
 def confused_pairs(examples: Examples, seed: int) -> list[tuple[str, str]]:
     """List the pairs of classes that are hardest to tell apart, the hardest first."""
-    classes, pairs = examples.classes, torch.tensor([[0, 1]])
+    classes = examples.classes
+    pairs = torch.tensor([[0, 1]])
     if len(classes) > 2:
         validation = cross_validate(examples, Settings(k=examples.width, seed=seed))
         pairs = validation.held_out["fitted"].hardest_pairs()[:_MOST_SHARED_PAIRS]
@@ -188,8 +233,10 @@ def confused_pairs(examples: Examples, seed: int) -> list[tuple[str, str]]:
 def describe(dimensions: Sequence[int], scores: Tensor, sides: Moments) -> list[Dimension]:
     """Describe the chosen dimensions by their scores [D] and two sides' moments [2, D]."""
     table = torch.cat([scores[None], sides.mean, sides.spread])[:, list(dimensions)].numpy()
-    own, means, spreads = (plain_numbers(part.T) for part in (table[0], table[1:3], table[3:]))
-    return list(map(Dimension, dimensions, own, map(tuple, means), map(tuple, spreads)))
+    chosen_scores = plain_numbers(table[0])
+    means = map(tuple, plain_numbers(table[1:3].T))
+    spreads = map(tuple, plain_numbers(table[3:].T))
+    return list(map(Dimension, dimensions, chosen_scores, means, spreads))
 
 
 def _conflicts(examples: Examples) -> list[list[str]]:
@@ -204,12 +251,12 @@ def _figures(answers: dict[str, Any], cosines: dict[str, Tensor], size: float) -
     """Give the fields of Figures, from each one's (accuracy, loss, AUC) and cosines [2, pairs]."""
     figures: dict[str, Any] = {}
     for name, values in answers.items():
-        accuracy, loss, auc = (round(value, _DIGITS) for value in values)
+        accuracy, loss, auc = (round(value, DIGITS) for value in values)
         if name in cosines:
             means = cosines[name].nanmean(-1)  # with very few groups, one may have no pair of rows
             means = means.nan_to_num(float(means.nanmean().nan_to_num()))
-            within, between = (round(mean, _DIGITS) for mean in means.tolist())
-            separation = round(within - between, _DIGITS)
+            within, between = (round(mean, DIGITS) for mean in means.tolist())
+            separation = round(within - between, DIGITS)
             figures[name] = CosineFigures(within, between, separation, accuracy, auc)
         else:
             figures[name] = FittedFigures(accuracy, _interval(accuracy, size), auc, loss)
@@ -231,4 +278,4 @@ def _interval(accuracy: float, size: float) -> tuple[float, float]:
     interval ends just under 100%, which new items often reach, so its top is one item higher.
     """
     low, high = wilson_interval(accuracy, size / 2)
-    return round(low, _DIGITS), round(min(1.0, high + 1 / size), _DIGITS)
+    return round(low, DIGITS), round(min(1.0, high + 1 / size), DIGITS)

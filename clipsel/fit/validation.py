@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -13,10 +14,12 @@ from torch import Tensor
 
 from clipsel.fit.examples import Examples
 from clipsel.fit.ranking import all_pairs
-from clipsel.fit.selector import Fitter, Tuning, tune
+from clipsel.fit.selector import Fitter, Plan, Tuning, tune
 from clipsel.items import Vectors
-from clipsel.predict.predictor import Predictor
-from clipsel.predict.statistics import balanced_weights
+from clipsel.predict.predictor import Predictor, track_records
+from clipsel.predict.shares import choose
+from clipsel.predict.statistics import Floats, balanced_weights
+from clipsel.predict.track_record import TrackRecord
 from clipsel.settings import Rule, Settings
 
 Task = TypeVar("Task")
@@ -39,6 +42,9 @@ class Validation(NamedTuple):
     def in_use(self, rule: Rule) -> "HeldOut":
         return self.held_out["fitted" if rule == "fitted" else "after"]
 
+    def unmasked(self, rule: Rule) -> "HeldOut":
+        return self.held_out["fitted_all" if rule == "fitted" else "before"]
+
 
 @contextmanager
 def torch_alone() -> Iterator[None]:
@@ -51,28 +57,48 @@ def torch_alone() -> Iterator[None]:
 
 @torch_alone()
 def cross_validate(
-    examples: Examples, settings: Settings, *, whole_groups: bool = True
+    examples: Examples,
+    settings: Settings,
+    shares: Floats | None = None,
+    *,
+    whole_groups: bool = True,
 ) -> Validation:
-    """Answer rows with the mask, all dimensions and random masks, none of which saw them."""
+    """Answer rows with the mask, all dimensions and random masks, none of which saw them.
+
+    With `shares` [C], the rule in use answers at those.
+    """
     grouped = examples if whole_groups else examples.ungrouped()
-    random = np.random.default_rng(settings.seed)
-    held_out = {name: HeldOut(examples, "cosine") for name in ("before", "after", "random")}
-    held_out |= {name: HeldOut(examples, "fitted") for name in ("fitted", "fitted_all")}
     folds = []
     for repeat in range(examples.repeats):
         numbers = grouped.split(examples.most_folds, settings.seed, repeat)
         folds += fit_folds(examples, settings, numbers)
+
+    fitted_shares = shares if settings.rule == "fitted" else None
+    cosine_shares = shares if settings.rule == "cosine" else None
+    # A rare class is often the nearest by mistake, which must not make a label suspect.
+    suspect_shares = examples.uneven_shares()
+    held_out = {
+        "before": HeldOut(examples, "cosine", cosine_shares),
+        "fitted_all": HeldOut(examples, "fitted", fitted_shares, suspect_shares),
+    }
     drops_any = any(fold.masked is not fold.unmasked for fold in folds)
-    if not drops_any:  # the answers would be the same, and many classes make them slow
+    if drops_any:
+        held_out["after"] = HeldOut(examples, "cosine", cosine_shares)
+        held_out["random"] = HeldOut(examples, "cosine")
+        held_out["fitted"] = HeldOut(examples, "fitted", fitted_shares)
+    else:  # the answers would be the same, and many classes make them slow
         held_out["after"] = held_out["random"] = held_out["before"]
-        held_out["fitted_all"] = held_out["fitted"]
-    for rows, _, masked, unmasked in folds:
-        answering = {
-            name: masked.keeping(k) for name, k in compared_masks(masked.keep, random).items()
-        }
-        answering |= {"fitted": masked, "fitted_all": unmasked}
-        for name in answering if drops_any else ("before", "fitted"):
-            held_out[name].add(answering[name], rows)
+        held_out["fitted"] = held_out["fitted_all"]
+
+    random = np.random.default_rng(settings.seed)
+    for fold in folds:
+        held_out["before"].add(fold.unmasked, fold.rows)
+        held_out["fitted_all"].add(fold.unmasked, fold.rows)
+        if drops_any:
+            shuffled = compared_masks(fold.masked.keep, random)["random"]
+            held_out["after"].add(fold.masked, fold.rows)
+            held_out["random"].add(fold.masked.keeping(shuffled), fold.rows)
+            held_out["fitted"].add(fold.masked, fold.rows)
     return Validation(held_out, len(folds) // examples.repeats)
 
 
@@ -85,20 +111,27 @@ def fit_folds(examples: Examples, settings: Settings, folds: Tensor) -> list[Fol
 
     def fit_half(half: int) -> list[Fold]:
         tuning = tune(examples.subset(folds % 2 != half), settings, for_folds=True)
-        own = folds[folds % 2 == half].unique()
-        return [_fit_fold(examples, settings, folds == fold, tuning) for fold in own]
+        counts = examples.labels.bincount().tolist()
+        records = track_records(counts, tuning.held_out)
+        unmasked_records = track_records(counts, (tuning.unmasked or tuning).held_out)
+        fitted = []
+        for number in folds[folds % 2 == half].unique():
+            is_held_out = folds == number
+            fitter = Fitter(examples.subset(~is_held_out).training, settings)
+            masked = unmasked = _predictor(fitter, tuning.plans, records)
+            if tuning.unmasked:
+                unmasked = _predictor(fitter, tuning.unmasked.plans, unmasked_records)
+            fitted.append(Fold(is_held_out.nonzero()[:, 0], tuning, masked, unmasked))
+        return fitted
 
     return [fold for half in side_by_side(fit_half, (0, 1)) for fold in half]
 
 
-def _fit_fold(examples: Examples, settings: Settings, held_out: Tensor, tuning: Tuning) -> Fold:
-    fitter = Fitter(examples.subset(~held_out).training, settings)
+def _predictor(fitter: Fitter, plans: list[Plan], records: dict[str, TrackRecord]) -> Predictor:
+    selections = [each.fit(plan) for each, plan in fitter.for_each(plans)]
     centres = fitter.training.moments.means.numpy()
-    selections = [own.fit(plan) for own, plan in fitter.for_each(tuning.plans)]
-    masked = unmasked = Predictor.of(examples.classes, centres, selections)
-    if tuning.unmasked and tuning.plans != [tuning.unmasked]:
-        unmasked = Predictor.of(examples.classes, centres, [fitter.fit(tuning.unmasked)])
-    return Fold(held_out.nonzero()[:, 0], tuning, masked, unmasked)
+    predictor = Predictor.of(fitter.training.classes, centres, selections)
+    return replace(predictor, track_records=records)
 
 
 def side_by_side(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
@@ -123,35 +156,58 @@ def compared_masks(keep: Vectors, random: np.random.Generator) -> dict[str, Vect
 class HeldOut:
     """One rule's answers. Each row is answered once in each repeat, and counts by its mean."""
 
-    def __init__(self, examples: Examples, rule: Rule) -> None:
-        self._examples, self._rule, self._shares = examples, rule, examples.uneven_shares()
-        count, classes = len(examples.rows), len(examples.classes)
-        self.correct = torch.zeros(count, dtype=torch.float64)
+    def __init__(
+        self,
+        examples: Examples,
+        rule: Rule,
+        shares: Floats | None = None,
+        suspect_shares: Floats | None = None,
+    ) -> None:
+        """Rows are answered at `shares` [C], and their labels doubted at `suspect_shares`."""
+        self._examples = examples
+        self._rule = rule
+        self._shares = shares
+        self._suspect_shares = suspect_shares
+        count = len(examples.rows)
+        classes = len(examples.classes)
+        self.nearest_right = torch.zeros(count, dtype=torch.float64)
+        self._right = torch.zeros(count, dtype=torch.float64)
+        self.said = torch.zeros(classes, classes + 1)  # by true class; the last is undecided
         self.rival = torch.zeros(count, dtype=torch.long)  # the likeliest class but the row's own
-        # Log-probabilities of the row's own class and of its rival, as if even and at the shares.
-        self.even, self.at_shares = torch.zeros(2, 2, count)
-        self.said = torch.zeros(classes, classes + 1)  # at the shares; the last is undecided
-        self._confusion = torch.zeros(classes, classes)
-        self._pair_correct, self._pair_loss = torch.zeros(2, classes, classes)
-        self._rightly_ranked, self._ranked = torch.zeros(2, classes, classes)
+        self.even = torch.zeros(2, count)  # the log-probabilities of its own class and its rival
+        self.at_suspect_shares = torch.zeros(2, count)
+        self._pair_correct = torch.zeros(classes, classes)
+        self._pair_loss = torch.zeros(classes, classes)
+        self._rightly_ranked = torch.zeros(classes, classes)
+        self._ranked = torch.zeros(classes, classes)
 
     def add(self, predictor: Predictor, rows: Tensor) -> None:
         """Answer one fold's rows [n]."""
-        examples, classes = self._examples, len(self._examples.classes)
-        labels, weight = examples.labels[rows], 1 / examples.repeats
-        found = predictor.margins(examples.rows[rows].numpy(), labels.numpy(), self._rule)
-        even, margins = map(torch.from_numpy, found)  # both [n, C]
-        at_shares = torch.from_numpy(self._shares.adjusted(found[0])) if self._shares else even
-        answers = even.argmax(-1)
-        said = answers.where(at_shares.argmax(-1) == answers, classes)
-        self.correct[rows] += (answers == labels).double() * weight
+        classes = len(self._examples.classes)
+        weight = 1 / self._examples.repeats
+        labels = self._examples.labels[rows]
+        vectors = self._examples.rows[rows].numpy()
+        log_probabilities, log_odds = predictor.margins(vectors, labels.numpy(), self._rule)
+
+        def at(shares: Floats | None) -> Vectors:
+            if shares is None:
+                return log_probabilities
+            return predictor.track_record(self._rule).at_shares(log_probabilities, shares)
+
+        even = torch.from_numpy(log_probabilities)  # [n, C]
+        choice = choose(log_probabilities, at(self._shares))
+        said = torch.from_numpy(np.where(choice.is_decided, choice.best_two[:, 0], classes))
+        self.nearest_right[rows] += (even.argmax(-1) == labels).double() * weight
+        self._right[rows] += (said == labels).double() * weight
+        self.said.index_put_((labels, said), torch.tensor(weight), accumulate=True)
+
         self.rival[rows] = even.scatter(-1, labels[:, None], -torch.inf).argmax(-1)
         own_and_rival = torch.stack([labels, self.rival[rows]], -1)
+        doubting = torch.from_numpy(at(self._suspect_shares))
         self.even[:, rows] += even.gather(-1, own_and_rival).T * weight
-        self.at_shares[:, rows] += at_shares.gather(-1, own_and_rival).T * weight
-        self.said.index_put_((labels, said), torch.tensor(weight), accumulate=True)
-        self._confusion.index_put_((labels, answers), torch.tensor(weight), accumulate=True)
+        self.at_suspect_shares[:, rows] += doubting.gather(-1, own_and_rival).T * weight
 
+        margins = torch.from_numpy(log_odds)  # [n, C]
         counts = labels.bincount(minlength=classes).float()
         self._pair_correct.index_add_(0, labels, _step(margins))
         self._pair_loss.index_add_(0, labels, torch.nn.functional.softplus(-margins))
@@ -159,21 +215,27 @@ class HeldOut:
         self._ranked.addr_(counts, counts)
 
     def confusion(self) -> Tensor:
-        """Count the rows by [true class, answer]."""
-        table = self._confusion.round().long().fill_diagonal_(0)
-        return table + torch.diag(self._examples.labels.bincount() - table.sum(-1))
+        """Count the rows by [true class, answer], without the undecided."""
+        wrong = self.said.round().long().fill_diagonal_(0)
+        right = (self._examples.labels.bincount() - wrong.sum(-1)).clamp_min(0)
+        return wrong[:, :-1] + torch.diag(right)
 
     @property
     def accuracy(self) -> float:
-        return self._balanced_mean(self.correct)
+        return self._balanced_mean(self._right)
+
+    @property
+    def nearest_accuracy(self) -> float:
+        return self._balanced_mean(self.nearest_right)
 
     def overall(self) -> tuple[float, float, float]:
         """Give balanced accuracy, log-loss, and the mean AUC of all pairs (Hand and Till 2001)."""
-        auc = (self._rightly_ranked / self._ranked).fill_diagonal_(torch.nan).nanmean()
-        return self.accuracy, -self._balanced_mean(self.even[0]), float(auc.nan_to_num(0.5))
+        aucs = (self._rightly_ranked / self._ranked).fill_diagonal_(torch.nan)
+        log_loss = -self._balanced_mean(self.even[0])
+        return self.accuracy, log_loss, float(aucs.nanmean().nan_to_num(0.5))
 
     def by_pair(self) -> Tensor:
-        """Give the same for every two classes on their own: [3, C, C]."""
+        """Give the same for every two classes on their own, as if even: [3, C, C]."""
         counts = self._examples.labels.bincount()[:, None] * self._examples.repeats
         means = torch.stack([self._pair_correct, self._pair_loss]) / counts
         aucs = (self._rightly_ranked / self._ranked).nan_to_num(0.5)
@@ -184,7 +246,8 @@ class HeldOut:
         pairs = all_pairs(len(self._examples.classes))
         accuracy, loss, _ = self.by_pair()[:, pairs[:, 0], pairs[:, 1]]
         by_loss = loss.argsort(descending=True, stable=True)
-        return pairs[by_loss[accuracy[by_loss].argsort(stable=True)]]
+        by_accuracy = accuracy[by_loss].argsort(stable=True)
+        return pairs[by_loss[by_accuracy]]
 
     def _balanced_mean(self, values: Tensor) -> float:
         return float(balanced_weights(self._examples.labels.numpy()) @ values.numpy())

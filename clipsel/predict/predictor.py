@@ -1,7 +1,7 @@
 """Scores rows with a mask: for `compare`, for Python, and inside cross-validation."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -10,9 +10,10 @@ from msgspec.structs import astuple
 
 from clipsel.errors import InputError
 from clipsel.items import Flags, Indices, Modality, Vectors, unit_rows
-from clipsel.mask import Mask
+from clipsel.mask import HeldOutAnswers, Mask
 from clipsel.predict.novelty import Novelty, Radii, WhitenedCosine
-from clipsel.predict.statistics import best_two, log_sum_exp
+from clipsel.predict.statistics import best_two, log_softmax, log_sum_exp
+from clipsel.predict.track_record import TrackRecord
 from clipsel.selection import (
     COSINE_TEMPERATURE,
     AnySelection,
@@ -39,6 +40,13 @@ def masked_cosines(rows: Vectors, centres: Vectors, keep: Vectors) -> Vectors:
     centre_lengths = np.linalg.norm(cut, axis=1).clip(min=_TINY**0.5)
     row_lengths = np.sqrt((rows**2 @ keep.T).clip(min=_TINY))
     return np.asarray((rows @ cut.T / centre_lengths / row_lengths).clip(-1, 1))
+
+
+def track_records(
+    example_counts: Sequence[int], held_out: Mapping[str, HeldOutAnswers]
+) -> dict[str, TrackRecord]:
+    counts = np.array(example_counts, float)
+    return {rule: TrackRecord(counts, answers) for rule, answers in held_out.items()}
 
 
 class Pairs:
@@ -72,6 +80,7 @@ class Predictor:
     keep: Vectors  # [1 or P, D]: each selection's dimensions, as 0 and 1
     novelty: Sequence[Novelty] = ()  # an item that fails any of these is unrelated
     example_counts: Sequence[int] | None = None  # None where the rule is not calibrated
+    track_records: Mapping[str, TrackRecord] = field(default_factory=dict)  # by rule
 
     @classmethod
     def of_mask(cls, mask: Mask, modality: Modality) -> Self:
@@ -82,7 +91,9 @@ class Predictor:
         if summary.whitened is not None:
             novelty.append(WhitenedCosine(centres, *astuple(summary.whitened)))
         predictor = cls.of(mask.classes, centres, mask.selections_for(modality), novelty)
-        return replace(predictor, example_counts=[summary.counts[name] for name in mask.classes])
+        counts = [summary.counts[name] for name in mask.classes]
+        records = track_records(counts, summary.held_out)
+        return replace(predictor, example_counts=counts, track_records=records)
 
     @classmethod
     def of(
@@ -112,6 +123,11 @@ class Predictor:
             class_biases=np.zeros(len(classes), np.float32),
         )
         return cls.of(classes, centres, [selection], novelty)
+
+    def track_record(self, rule: Rule) -> TrackRecord:
+        if rule in self.track_records:
+            return self.track_records[rule]
+        return TrackRecord(np.array(self.example_counts or [np.inf] * len(self.classes), float))
 
     def keeping(self, keep: Vectors) -> Self:
         """Use the cosine rule on other dimensions [1 or P, D]."""
@@ -169,7 +185,7 @@ class Predictor:
             by_part = [self._pair_log_odds(part, rule) for part in parts]
             scores = np.concatenate([self.pairs.couple(part) for part in by_part])
             log_odds = np.concatenate(by_part)
-        return scores - log_sum_exp(scores)[:, None], log_odds
+        return log_softmax(scores), log_odds
 
     def _pair_log_odds(self, rows: Vectors, rule: Rule) -> Vectors:  # [N, P]
         weights, biases, cosine_scales = self._linear_rules

@@ -16,20 +16,20 @@ from clipsel.predict.statistics import (
     shown_table,
     wilson_interval,
 )
-from clipsel.results import Evaluation, Mistake
+from clipsel.results import DIGITS, Evaluation, Mistake
 
-_MOST_ERRORS = 1000
-_DIGITS = 6
+_MOST_ERRORS = 1000  # more than anyone reads, and few enough for any JSON tool
 
 
 class Scorecard:
     """Answers labelled batches. An exact copy within a class counts once."""
 
     def __init__(self, answerer: Answerer, batches: Iterable[Batch]) -> None:
-        self._answerer, classes = answerer, len(answerer.classes)
+        self._answerer = answerer
         self._numbers = _ClassNumbers(answerer.classes)
-        self._nearest = np.zeros((classes, classes), np.intp)  # by true class
-        self._said = np.zeros((classes, len(answerer.names)), np.intp)
+        classes = len(answerer.classes)
+        self._said = np.zeros((classes, len(answerer.names)), np.intp)  # by true class
+        self._nearest_right = np.zeros(classes, np.intp)
         self._labels: list[Indices] = []
         self._groups: list[Indices] = []
         self._unknown: Counter[str] = Counter()
@@ -44,48 +44,53 @@ class Scorecard:
         return not self._labels
 
     def evaluation(self) -> Evaluation:
-        answerer, classes = self._answerer, self._answerer.classes
+        answerer = self._answerer
+        classes = answerer.classes
         if self.is_empty:
-            labels, known = (", ".join(list(each)[:5]) for each in (self._unknown, classes))
+            found = ", ".join(list(self._unknown)[:5]) or "none"
             raise InputError(
-                f"no item could be scored: the labels found ({labels or 'none'}) "
-                f"must be among the mask's classes ({known})"
+                f"no item could be scored: the labels found ({found}) "
+                f"must be among the mask's classes ({', '.join(classes[:5])})"
             )
-        counts, total = self._said.sum(1), int(self._said.sum())
-        accuracy, nearest_accuracy = (
-            float((table.diagonal()[counts > 0] / counts[counts > 0]).mean())
-            for table in (self._said, self._nearest)
-        )
+        total = int(self._said.sum())
+        confusion = self._said[:, : len(classes)]
+        accuracy = self._balanced(confusion.diagonal())
         _, groups = np.unique(np.concatenate(self._groups), return_inverse=True)
         low, high = wilson_interval(accuracy, effective_size(np.concatenate(self._labels), groups))
-        shares = (self._said.sum(0) / total).round(_DIGITS)
+        answer_shares = (self._said.sum(0) / total).round(DIGITS)
         return Evaluation(
-            accuracy=round(accuracy, _DIGITS),
-            interval=(round(low, _DIGITS), round(high, _DIGITS)),
-            plain_accuracy=round(int(self._said.trace()) / total, _DIGITS),
-            nearest_accuracy=round(nearest_accuracy, _DIGITS),
+            accuracy=round(accuracy, DIGITS),
+            interval=(round(low, DIGITS), round(high, DIGITS)),
+            plain_accuracy=round(int(confusion.trace()) / total, DIGITS),
+            nearest_accuracy=round(self._balanced(self._nearest_right), DIGITS),
             count=total,
             copies=self._copies,
             classes=class_results(self._said, classes),
-            confusion=shown_table(self._nearest),
-            confused=commonest_confusions(self._nearest, classes),
-            undecided=float(shares[answerer.undecided]),
-            unrelated=float(shares[answerer.unrelated]),
+            confusion=shown_table(confusion),
+            confused=commonest_confusions(confusion, classes),
+            undecided=float(answer_shares[answerer.undecided]),
+            unrelated=float(answer_shares[answerer.unrelated]),
             shares=answerer.named_shares(),
             errors=[mistake for mistake, _ in self.errors],
-            error_count=total - int(self._nearest.trace()),
+            error_count=int(confusion.sum() - confusion.trace()),
             unknown_labels=dict(self._unknown),
         )
+
+    def _balanced(self, right: Indices) -> float:
+        """Give the mean share of right items [C], over the classes that have items."""
+        counts = self._said.sum(1)
+        is_tested = counts > 0
+        return float((right[is_tested] / counts[is_tested]).mean())
 
     def _scored(self, batches: Iterable[Batch]) -> Iterator[Scored]:
         seen = SeenKeys()
         for batch in batches:
             labels = self._labels_of(batch.items)
+            unknown = np.flatnonzero(labels < 0).tolist()
+            self._unknown.update(batch.items[row].label for row in unknown)
             known = np.flatnonzero(labels >= 0)
-            self._unknown.update(
-                batch.items[row].label for row in np.flatnonzero(labels < 0).tolist()
-            )
-            new = known[seen.add(content_keys(batch.vectors)[known], labels[known])]
+            keys = content_keys(batch.vectors)
+            new = known[seen.add(keys[known], labels[known])]
             self._copies += len(known) - len(new)
             self.modalities.update(batch.rows_by("modality"))
             if len(new):
@@ -96,24 +101,34 @@ class Scorecard:
         return np.array([self._numbers[item.label] for item in items])
 
     def _count(self, decided: Decided) -> None:
-        items, nearest = decided.scored.items, decided.best_two[:, 0]
-        labels, first = self._labels_of(items), int(self._said.sum())
-        np.add.at(self._nearest, (labels, nearest), 1)
-        np.add.at(self._said, (labels, decided.said), 1)
-        self._labels.append(labels)
+        items = decided.scored.items
+        labels = self._labels_of(items)
         # For the interval, the items of a known group count as one.
-        keys = [
-            n if item.group is None else hash(item.group) for n, item in enumerate(items, first)
-        ]
-        self._groups.append(np.array(keys))
+        numbered = enumerate(items, start=int(self._said.sum()))
+        groups = [number if item.group is None else hash(item.group) for number, item in numbered]
+        self._groups.append(np.array(groups))
+        self._labels.append(labels)
+        np.add.at(self._said, (labels, decided.said), 1)
+        np.add.at(self._nearest_right, labels, decided.nearest == labels)
+        self._keep_errors(decided, labels)
 
-        wrong = np.flatnonzero(nearest != labels)
-        surest_first = wrong[np.argsort(-decided.probabilities[wrong, 0], kind="stable")]
+    def _keep_errors(self, decided: Decided, labels: Indices) -> None:
+        classes = self._answerer.classes
+        probabilities = decided.probabilities[:, 0]
+        wrong = np.flatnonzero((decided.said != labels) & (decided.said < len(classes)))
+        surest_first = wrong[np.argsort(-probabilities[wrong], kind="stable")]
         for row in surest_first[:_MOST_ERRORS]:
-            item, probability = items[row], float(decided.probabilities[row, 0])
-            label, answer = (self._answerer.classes[each[row]] for each in (labels, nearest))
-            self.errors.append((Mistake(item.name, label, answer, probability, item.text), item))
-        self.errors = sorted(self.errors, key=lambda each: -each[0].probability)[:_MOST_ERRORS]
+            item = decided.scored.items[row]
+            mistake = Mistake(
+                item=item.name,
+                label=classes[labels[row]],
+                answer=classes[decided.said[row]],
+                probability=float(probabilities[row]),
+                text=item.text,
+            )
+            self.errors.append((mistake, item))
+        self.errors.sort(key=lambda error: -error[0].probability)
+        del self.errors[_MOST_ERRORS:]
 
 
 class _ClassNumbers(dict[str, int]):

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from clipsel.items import Indices, Vectors
 from clipsel.results import MOST_TABLE_CLASSES, ClassResult, Confusion
 
+Floats = NDArray[np.float64]
+
 _Z = 1.959964  # the normal quantile of 97.5%
 _SIGN_FLIPS = 3999
 _MOST_FLIPPED_GROUPS = 500  # the smallest others count together, as a normal
@@ -22,13 +24,27 @@ def best_two(scores: Vectors) -> Indices:
     return np.stack([best, others.argmax(1)], 1)
 
 
+def nearest_log_odds(scores: Vectors) -> tuple[Indices, Vectors]:
+    """Give each row's best class, and its log-odds against all others, from scores [N, C]."""
+    rows = np.arange(len(scores))
+    nearest = scores.argmax(1)
+    rivals = scores.copy()
+    rivals[rows, nearest] = -np.inf
+    return nearest, scores[rows, nearest] - log_sum_exp(rivals)
+
+
 def log_sum_exp(values: Vectors) -> Vectors:
     """Take the logarithm of the sum of exponentials along the last axis."""
     largest = values.max(-1)
     return np.asarray(largest + np.log(np.exp(values - largest[..., None]).sum(-1)))
 
 
-def balanced_weights(labels: Indices) -> NDArray[np.float64]:
+def log_softmax(scores: Vectors) -> Vectors:
+    """Turn scores [N, C] into log-probabilities."""
+    return scores - log_sum_exp(scores)[:, None]
+
+
+def balanced_weights(labels: Indices) -> Floats:
     """Weigh each row so that every class that is present counts equally. They sum to 1."""
     counts = np.bincount(labels)
     return np.asarray(1 / (counts[labels] * np.count_nonzero(counts)))
@@ -47,7 +63,7 @@ def wilson_interval(share: float, size: float) -> tuple[float, float]:
     return max(0.0, centre - half), min(1.0, centre + half)
 
 
-def sign_flip_p_value(differences: NDArray[np.float64], labels: Indices, groups: Indices) -> float:
+def sign_flip_p_value(differences: Floats, labels: Indices, groups: Indices) -> float:
     """Test on both sides whether a balanced mean of paired differences [N] is zero.
 
     If two rules are equally good, each group's difference is as likely to have either sign.

@@ -61,7 +61,7 @@ def _modality(result: results.Score, overall: results.Overall) -> Parts:
         for line in wording.test_summary(result.test, overall.accuracy(rule)):
             yield line, style
     if overall.by_class:
-        yield from ["", "The classes are uneven. In a batch with these shares, expect:"]
+        yield from ["", wording.by_class_caption(overall)]
         yield from _classes(overall.by_class)
 
     yield from ["", "The mean cosine of two new items. More separation means clearer classes."]
@@ -80,7 +80,7 @@ def table_rows(answers: list[results.Answer], *, first: bool) -> str:
     lines = ["  ".join(headers)] if first else []
     for each in answers:
         probability, other = "", " " * (width + 7)
-        if each.answer == each.nearest:
+        if each.names_class:
             probability = wording.chance(each.probability)
             other = _class_and_chance(each.runner_up, each.runner_up_probability, width)
         elif UNDECIDED in each.answer:
@@ -103,7 +103,7 @@ def _comparison(result: results.Comparison) -> Parts:
     if result.label_next:
         yield from ["", "Label these next, as they would teach most:"]
         yield from (f"  {wording.named(each.item, each.text)}" for each in result.label_next)
-    yield from ["", wording.tally(result), " ".join(wording.share_notes(result))]
+    yield from ["", wording.tally(result), *wording.share_notes(result)]
 
 
 def _evaluation(result: results.Evaluation) -> Parts:

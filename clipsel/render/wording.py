@@ -1,7 +1,7 @@
 """The sentences that the terminal and the HTML report share."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from clipsel import results
 from clipsel.items import Skip
@@ -10,7 +10,9 @@ from clipsel.settings import DEFAULT_MODEL, Rule
 
 NOUNS = {"image": "pictures", "text": "texts", "vector": "vectors"}
 
-_TALLIED_CLASSES, _SHOWN_CHARACTERS = 10, 100
+_TALLIED_CLASSES = 10  # about two lines of a terminal
+_SHOWN_CHARACTERS = 100  # of a text: about one line
+_MANY_EXAMPLES = 200  # fewer were probably picked, so their shares say little of new items
 _GOOD_ENOUGH = 0.95  # under this accuracy, another model is worth a try
 TEXT_MODEL_ADVICE = "--model text makes fewer errors on English texts, and is faster."
 NO_WORDS = "No word marks this class beyond chance."
@@ -44,9 +46,9 @@ def headline(overall: results.Overall, rule: Rule) -> str:
     where = " of new groups" if overall.ungrouped_accuracy is not None else " of new items"
     right = f"The mask is right on {overall.accuracy(rule):.1%}{where}{interval}{each}."
     chance = f"{100 / len(overall.classes):.3g}%"
-    if overall.verdict == "indistinguishable" or (
-        rule == "fitted" and low <= 1 / len(overall.classes)
-    ):
+    # Undecided items count as wrong, so at uneven shares the interval says nothing of skill.
+    reaches_chance = rule == "fitted" and not overall.shares and low <= 1 / len(overall.classes)
+    if overall.verdict == "indistinguishable" or reaches_chance:
         few = "examples" if overall.ungrouped_accuracy is None else f"{overall.groups:,} groups"
         return f"{right} These {few} cannot show that it beats chance, which is {chance}."
     return f"{right} Chance is {chance}."
@@ -92,6 +94,7 @@ def actions(result: results.Score) -> list[str]:
     """List what a user could act on, the most pressing first."""
     conflicts = [" = ".join(names) for each in result.overall for names in each.conflicts]
     lines = [f"In more than one class: {some(conflicts[:1], len(conflicts))}"] if conflicts else []
+    lines += shares_advice(result)
     for shortcut in (each.shortcuts[0] for each in result.overall if each.shortcuts):
         lines.append(f"{shortcut_question(shortcut)} clipsel explain looks further.")
     for each in result.overall:
@@ -101,6 +104,18 @@ def actions(result: results.Score) -> list[str]:
                 " --suspects FILE.csv lists them for you to correct."
             )
     return lines + model_advice(result)
+
+
+def shares_advice(result: results.Score) -> list[str]:
+    """Suggest keeping the examples' shares, where they are uneven and enough to mean something."""
+    is_many = all(sum(each.counts) >= _MANY_EXAMPLES for each in result.overall)
+    is_uneven = any(each.by_class for each in result.overall)
+    if result.mask.shares or not (is_many and is_uneven):
+        return []
+    return [
+        "If new items will be as uneven as these, score with --shares examples: "
+        "a rare class then gets far fewer false answers."
+    ]
 
 
 def model_advice(result: results.Score) -> list[str]:
@@ -141,6 +156,8 @@ def accuracy_summary(found: results.Evaluation) -> str:
 def evaluation_notes(found: results.Evaluation) -> list[str]:
     """Say which items got no class or were not counted, and how the baseline did."""
     lines = [f"Copies count once, which leaves out {found.copies:,}."] if found.copies else []
+    if found.shares:
+        lines.append(f"The answers allow for these shares: {listed_shares(found.shares)}.")
     shares = {UNDECIDED: found.undecided, UNRELATED: found.unrelated}
     if parts := [f"{share:.1%} {name}" for name, share in shares.items() if share]:
         lines.append(
@@ -217,27 +234,68 @@ def tally(result: results.Comparison) -> str:
 
 
 def share_notes(result: results.Comparison) -> list[str]:
-    """Say what the probabilities assume about how common the classes are."""
-    shares = result.shares
-    if shares is None:
-        notes = ["Probabilities assume that the classes are equally common; if not, give --shares."]
-    elif result.counts is None:
-        listed = some([f"{name} {share:.3g}" for name, share in shares.items()])
-        notes = [f"Probabilities allow for these shares: {listed}."]
+    """Say what the answers assume about how common the classes are, and what the batch shows."""
+    notes = []
+    if result.shares is not None:
+        notes.append(f"The answers allow for these shares: {listed_shares(result.shares)}.")
+    elif result.rare:
+        notes.append(_rare_note(result))
     else:
-        rarest = sorted(result.counts.items(), key=lambda each: each[1].estimate)
-        listed = some([about(count, name) for name, count in rarest], most=_TALLIED_CLASSES)
-        notes = [f"The classes are uneven: the batch holds about {listed}."]
-    if shares and result.tally.get(UNDECIDED) and UNDECIDED not in result.classes:
-        commonest = max(shares, key=shares.__getitem__)
+        notes.append("The answers take the classes to be equally common; if not, give --shares.")
+    if result.counts:
+        notes.append(f"If the items are like the examples, they hold {_counts(result.counts)}.")
+    if result.shifted:
+        notes.append(
+            "These items are unlike the examples, so their classes cannot be counted. "
+            "Label some and run clipsel evaluate, or give --shares CLASS=X if you know them."
+        )
+    elif result.rare:
+        notes.append("To answer at the estimated shares, give --shares auto.")
+    if result.shares and result.tally.get(UNDECIDED) and UNDECIDED not in result.classes:
+        commonest = max(result.shares, key=result.shares.__getitem__)
         notes.append(f"To settle the undecided, look at them, or add examples of {commonest}.")
     if result.basis != "mask":
         notes.append(f"From {result.basis} alone, the probabilities are only a rough guide.")
     return notes
 
 
+def _rare_note(result: results.Comparison) -> str:
+    names = some([each.label for each in result.rare])
+    if result.shifted:
+        return f"Few answers name {names}, so the probabilities of those are lowered."
+    right = [
+        f"{each.likely_right:,} of the {counted(each.answers, 'answer')} for {each.label}"
+        for each in result.rare
+    ]
+    subject = f"The class {names} looks" if len(result.rare) == 1 else f"The classes {names} look"
+    return f"{subject} rare. If these items are like the examples, about {some(right)} are right."
+
+
+def _counts(counts: Mapping[str, results.Estimate]) -> str:
+    """List the classes' counts, the rarest first. Of many, list both ends."""
+    ordered = sorted(counts, key=lambda name: counts[name].estimate)
+    listed = [about(counts[name], name) for name in ordered]
+    if len(listed) <= _TALLIED_CLASSES:
+        return f"about {', '.join(listed)}"
+    ends = _TALLIED_CLASSES // 2
+    return f"from about {', '.join(listed[:ends])} up to {', '.join(listed[-ends:])}"
+
+
+def listed_shares(shares: Mapping[str, float]) -> str:
+    return some([f"{name} {share:.3g}" for name, share in shares.items()])
+
+
+def by_class_caption(overall: results.Overall) -> str:
+    if overall.shares:
+        return (
+            f"The mask keeps the shares {listed_shares(overall.shares)}. In such a batch, expect:"
+        )
+    return "The classes are uneven. In a batch with these shares, expect:"
+
+
 def about(count: results.Estimate, what: str) -> str:
-    return "{:,} {} ({:,} to {:,})".format(count.estimate, what, *count.interval)
+    low, high = count.interval
+    return f"{count.estimate:,} {what} ({low:,} to {high:,})"
 
 
 def chance(probability: float) -> str:

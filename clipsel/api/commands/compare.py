@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
+from clipsel.api import gates
 from clipsel.api.copying import Copier
 from clipsel.api.examples import as_sources, can_hold_out, read_examples, usable
 from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predictors_of
@@ -20,6 +21,7 @@ from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs
 from clipsel.items import Modality, SeenKeys, Skip
 from clipsel.log import Progress
+from clipsel.mask import Mask
 from clipsel.predict.answers import Answerer, Predictors, Scored
 from clipsel.predict.label_next import LabelCandidates
 from clipsel.predict.novelty import Background
@@ -56,7 +58,7 @@ def compare(
         report: An HTML file to write.
         on_answers: Takes the answers in batches. They are then not kept.
         on_unanswered: Takes each query that cannot be answered, as it comes. The answers
-            then come at once too, and the shares of the classes are not estimated.
+            then come at once too, and their batch lowers no probability.
         progress: Takes (stage, done, total).
 
     Returns:
@@ -64,7 +66,8 @@ def compare(
     """
     settings = resolve_settings(options, CompareOptions)
     texts = [texts] if isinstance(texts, str) else texts
-    labels, examples = given_labels(labels, settings), as_sources(examples)
+    labels = given_labels(labels, settings)
+    examples = as_sources(examples)
     if (mask is None) != bool(examples or labels):
         raise InputError("give either --mask, or --examples, --label or both of those")
     if mask is not None:
@@ -74,27 +77,37 @@ def compare(
     asked = open_items(queries, settings, texts, live=True)
     taught = open_examples(examples, settings)[0] if examples else None
     inputs = [settings.config, settings.label_file, mask_file(mask)]
-    check_outputs(
-        {"report": report}, chain(inputs, asked.files(), taught.files() if taught else ())
-    )
+    example_files = taught.files() if taught else ()
+    check_outputs({"report": report}, chain(inputs, asked.files(), example_files))
     copier = None if copy_to is None else Copier(copy_to, [*queries, *examples])
 
-    answerer, basis, space, seen = _grounds(mask, taught, labels, asked, settings, progress)
+    if mask is not None:
+        grounds = _from_mask(load_mask(mask), asked, settings, progress)
+    elif taught is not None:
+        grounds = _from_examples(taught, labels, asked, settings, progress)
+    else:
+        grounds = _from_words(labels, asked, settings, progress)
+    # Who takes each failure as it comes wants the answers between them, and cannot wait.
+    sees_batch = on_unanswered is None
+    answerer = Answerer(grounds.predictors, settings, grounds.shares, sees_batch=sees_batch)
+    space = grounds.space
     log = space.log
     if settings.expect not in (None, answerer.names[answerer.unrelated], *answerer.classes):
         listed = ", ".join(answerer.classes)
         raise InputError(f"--expect {settings.expect} is none of the classes: {listed}")
 
     answers: list[Answer] = []
+    hand_over = on_answers or answers.extend
     tally = Counter(dict.fromkeys(answerer.classes, 0))
     if settings.min_probability is not None:
         tally[answerer.names[answerer.undecided]] = 0
-    candidates = LabelCandidates(answerer, seen, settings)
+    candidates = LabelCandidates(answerer, grounds.seen, settings)
     if report is not None:
         from clipsel.api.reports import AnswerSheet, write_report  # pages take long to import
 
         sheet = AnswerSheet()
-    skipped_examples, log.on_skip = len(log.skipped), on_unanswered
+    skipped_examples = len(log.skipped)
+    log.on_skip = on_unanswered
 
     def scored() -> Iterator[Scored]:
         for batch in space.read(answerable(asked, answerer.predictors)):
@@ -103,9 +116,7 @@ def compare(
                 candidates.add(scores, batch.vectors)
             yield scores
 
-    # Who takes each failure as it comes wants the answers between them, and cannot wait for shares.
-    stream = map(answerer.decide, scored()) if on_unanswered else answerer.decide_all(scored())
-    for decided in stream:
+    for decided in answerer.decide_all(scored()):
         found = answerer.answers(decided)
         said = [each.answer for each in found]
         tally.update(said)
@@ -113,7 +124,7 @@ def compare(
             sheet.add(decided, found)
         if copier is not None:
             copier.copy(decided.scored.items, said)
-        (on_answers or answers.extend)(found)
+        hand_over(found)
     if copier is not None:
         copier.finish()
 
@@ -124,16 +135,18 @@ def compare(
     result = Comparison(
         classes=answerer.classes,
         rule=settings.rule,
-        basis=basis,
+        basis=grounds.basis,
         answers=answers,
         tally=dict(tally),
         shares=answerer.named_shares(),
         counts=answerer.estimated_counts(),
+        rare=answerer.rare_classes(),
+        shifted=answerer.is_shifted,
         label_next=candidates.suggestions(),
         skipped=log.skipped,
         unanswered=unanswered,
         truncated=log.truncated,
-        failed_gates=_failed_gates(tally, settings.expect),
+        failed_gates=gates.on_answers(tally, settings.expect),
     )
     if report is not None:
         write_report(report, "compare", result=result, sheet=sheet)
@@ -150,25 +163,40 @@ def _refuse_fit_options(options: Mapping[str, object]) -> None:
             )
 
 
-def _grounds(
-    mask: GivenMask | None,
-    taught: Dataset | None,
+class _Grounds(NamedTuple):
+    """What the answers rest on."""
+
+    space: EmbeddingSpace
+    basis: Basis
+    predictors: Predictors
+    shares: Mapping[str, float] | None = None  # that a mask keeps
+    seen: Sequence[SeenKeys] = ()  # the keys of the examples
+
+
+def _from_mask(
+    mask: Mask, asked: Dataset, settings: Settings, progress: Progress | None
+) -> _Grounds:
+    space = EmbeddingSpace.of([answerable(asked, mask.examples)], settings, progress, mask)
+    return _Grounds(space, "mask", predictors_of(mask), mask.shares)
+
+
+def _from_words(
+    labels: Sequence[str], asked: Dataset, settings: Settings, progress: Progress | None
+) -> _Grounds:
+    words = words_alone(labels)
+    space = EmbeddingSpace.of([asked], settings, progress, embeds=True)
+    return _Grounds(space, "labels", _predictors_by_words(words, space))
+
+
+def _from_examples(
+    taught: Dataset,
     labels: Sequence[str],
     asked: Dataset,
     settings: Settings,
     progress: Progress | None,
-) -> tuple[Answerer, Basis, EmbeddingSpace, list[SeenKeys]]:
-    """Prepare to answer from a mask, words or examples. Also give the keys of the examples."""
-    if mask is not None:
-        mask = load_mask(mask)
-        space = EmbeddingSpace.of([answerable(asked, mask.examples)], settings, progress, mask)
-        return Answerer(predictors_of(mask), settings, mask.shares), "mask", space, []
-    if taught is None:
-        words = words_alone(labels)
-        space = EmbeddingSpace.of([asked], settings, progress, embeds=True)
-        return Answerer(_predictors_by_words(words, space), settings), "labels", space, []
-
-    taught, words = usable(taught, 1), words_by_class(labels, taught.classes, settings)
+) -> _Grounds:
+    taught = usable(taught, 1)
+    words = words_by_class(labels, taught.classes, settings)
     space = EmbeddingSpace.of([taught, asked], settings, progress, embeds=bool(words))
     from clipsel.fit.masks import fit_few, fit_mask  # this imports torch
 
@@ -180,23 +208,19 @@ def _grounds(
             mask, _ = fit_mask(examples, settings, space.model)
             predictors[examples.modality] = Predictor.of_mask(mask, examples.modality)
         else:
-            predictors[examples.modality], basis = fit_few(examples, settings), "few examples"
-    return Answerer(predictors, settings), basis, space, [each.seen for each in modalities]
-
-
-def _failed_gates(tally: Counter[str], expected: str | None) -> list[str]:
-    if expected is None or tally[expected] == tally.total():
-        return []
-    return [f"{tally.total() - tally[expected]} of {tally.total()} answers are not '{expected}'"]
+            predictors[examples.modality] = fit_few(examples, settings)
+            basis = "few examples"
+    return _Grounds(space, basis, predictors, seen=[each.seen for each in modalities])
 
 
 def _predictors_by_words(words: Mapping[str, str], space: EmbeddingSpace) -> Predictors:
     """Only a picture can be unrelated: CLIP finds nearly any two texts alike."""
-    classes, phrases = list(words), list(words.values())
+    classes = list(words)
+    phrases = list(words.values())
     for_pictures = word_vectors(phrases, "image", space)
-    background = (
-        [] if space.settings.force_choice else [Background(for_pictures, background_vectors(space))]
-    )
+    background = []
+    if not space.settings.force_choice:
+        background.append(Background(for_pictures, background_vectors(space)))
     return {
         "image": Predictor.of_centres(classes, "image", for_pictures, background),
         "text": Predictor.of_centres(classes, "text", word_vectors(phrases, "text", space)),

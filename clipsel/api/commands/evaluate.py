@@ -2,11 +2,12 @@
 
 from collections.abc import Set
 from itertools import chain
+from statistics import fmean
 from typing import Unpack
 
-import numpy as np
 from msgspec.structs import replace
 
+from clipsel.api import gates
 from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predictors_of
 from clipsel.api.space import EmbeddingSpace
 from clipsel.errors import InputError
@@ -16,9 +17,7 @@ from clipsel.log import Progress, RunLog
 from clipsel.mask import Mask
 from clipsel.predict.answers import Answerer
 from clipsel.predict.scorecard import Scorecard
-from clipsel.predict.shares import by_class
-from clipsel.render.wording import some
-from clipsel.results import Baseline, Evaluation
+from clipsel.results import DIGITS, Baseline, ClassResult, Evaluation
 from clipsel.settings import EvaluateOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Dataset, Given
 from clipsel.sources.splits import open_labelled, summarise_reading
@@ -51,19 +50,18 @@ def evaluate(
     dataset = open_labelled(sources, settings)
     inputs = [settings.config, mask_file(mask), mask_file(baseline)]
     check_outputs({"report": report}, chain(inputs, dataset.files()))
-    mask, baseline = load_mask(mask), None if baseline is None else load_mask(baseline)
-    for flag, limits in (("precision", settings.min_precision), ("recall", settings.min_recall)):
-        by_class(limits or (), mask.classes, f"--min-{flag}")  # refused before the slow work
+    mask = load_mask(mask)
+    baseline = None if baseline is None else load_mask(baseline)
+    gates.class_limits(settings, mask.classes)  # a bad one is refused before the slow work
 
     card, log = _answer(dataset, mask, settings, progress)
     result = card.evaluation()
     read = summarise_reading(None, 0, dataset, result.count + result.copies)
     result = replace(result, read=read, skipped=log.skipped, truncated=log.truncated)
     if baseline is not None:
-        result = replace(
-            result, baseline=_against(baseline, mask, card, dataset, settings, progress)
-        )
-    result = replace(result, failed_gates=_failed_gates(result, settings))
+        against = _against(baseline, mask, card, dataset, settings, progress)
+        result = replace(result, baseline=against)
+    result = replace(result, failed_gates=gates.on_test(result, log.skipped, settings))
     if report is not None:
         from clipsel.api.reports import write_report
 
@@ -85,11 +83,11 @@ def _answer(
     space = EmbeddingSpace.of([dataset], settings, progress, mask)
     batches = space.read(dataset)
     if only is not None:
-        batches = (
-            own for each in batches for kind, own in each.split_by("modality") if kind in only
-        )
+        parts = chain.from_iterable(batch.split_by("modality") for batch in batches)
+        batches = (part for kind, part in parts if kind in only)
     card = Scorecard(Answerer(predictors_of(mask), settings, mask.shares), batches)
-    if card.is_empty and (faults := [skip for skip in space.log.skipped if not skip.harmless]):
+    faults = [skip for skip in space.log.skipped if not skip.harmless]
+    if card.is_empty and faults:
         raise InputError(f"no item could be scored. {faults[0]}")
     return card, space.log
 
@@ -113,42 +111,26 @@ def _against(
         card, _ = _answer(dataset, mask, settings, progress, shared)
         former, _ = _answer(dataset, baseline, own_settings, progress, shared)
 
-    now, then = (
-        {c.label: c for c in each.evaluation().classes if c.count} for each in (card, former)
-    )
-    if not (classes := [label for label in then if label in now]):
+    now = _tested_classes(card)
+    then = _tested_classes(former)
+    classes = [label for label in then if label in now]
+    if not classes:
         raise InputError("the mask and the baseline have no class in common among these items")
-    new, old = (np.mean([[of[c].recall or 0, of[c].f1] for c in classes], 0) for of in (now, then))
-    (accuracy, f1), (drop, f1_drop) = old.round(6).tolist(), (old - new).round(6).tolist()
-    lost_classes = [label for label in then if label not in now]
-    return Baseline(accuracy, drop, f1, f1_drop, sorted(lost_modalities), lost_classes)
+    accuracy, f1 = _mean_recall_and_f1([now[label] for label in classes])
+    former_accuracy, former_f1 = _mean_recall_and_f1([then[label] for label in classes])
+    return Baseline(
+        accuracy=round(former_accuracy, DIGITS),
+        drop=round(former_accuracy - accuracy, DIGITS),
+        f1=round(former_f1, DIGITS),
+        f1_drop=round(former_f1 - f1, DIGITS),
+        lost_modalities=sorted(lost_modalities),
+        lost_classes=[label for label in then if label not in now],
+    )
 
 
-def _failed_gates(result: Evaluation, settings: Settings) -> list[str]:
-    gates, guarded, names = [], set(), [each.label for each in result.classes]
-    least, most = settings.min_accuracy, settings.max_drop
-    if least is not None or most is not None:
-        guarded = set(names)
-    if least is not None and result.accuracy < least:
-        gates.append(f"accuracy {result.accuracy:g} is under --min-accuracy {least:g}")
-    for figure, entries in (("precision", settings.min_precision), ("recall", settings.min_recall)):
-        limits = by_class(entries or (), names, f"--min-{figure}")
-        for each in result.classes:
-            value, limit = getattr(each, figure) or 0, limits.get(each.label, limits.get(None))
-            if limit is not None:
-                guarded.add(each.label)
-                if each.count and value < limit:
-                    gates.append(
-                        f"{figure} {value:g} of '{each.label}' is under --min-{figure} {limit:g}"
-                    )
-    if most is not None and (baseline := result.baseline) is not None:
-        for figure, drop in (("accuracy", baseline.drop), ("mean F1", baseline.f1_drop)):
-            if drop > most:
-                gates.append(f"the drop of {drop:g} in {figure} is over --max-drop {most:g}")
-        if lost := baseline.lost_classes + baseline.lost_modalities:
-            gates.append(f"the baseline answers '{some(lost)}', and the mask does not")
-    if untested := [c.label for c in result.classes if c.label in guarded and not c.count]:
-        gates.append(f"no item tests {some(untested)}: add some, as a gate must see every class")
-    if guarded and result.unknown_labels:
-        gates.append(f"the mask has no class for the labels {some(list(result.unknown_labels))}")
-    return gates
+def _tested_classes(card: Scorecard) -> dict[str, ClassResult]:
+    return {each.label: each for each in card.evaluation().classes if each.count}
+
+
+def _mean_recall_and_f1(classes: list[ClassResult]) -> tuple[float, float]:
+    return fmean(each.recall or 0 for each in classes), fmean(each.f1 for each in classes)

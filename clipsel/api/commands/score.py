@@ -1,29 +1,31 @@
 """clipsel score."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import TYPE_CHECKING, Unpack
 
+import numpy as np
 from msgspec.structs import asdict, replace
 
+from clipsel.api import gates
 from clipsel.api.examples import read_examples, usable
+from clipsel.api.leaks import Leaks
 from clipsel.api.masks import answerable, predictors_of
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import given_labels, words_by_class
 from clipsel.files import Kind, StrPath, check_outputs, printable_path
-from clipsel.items import Batch, content_keys, split
+from clipsel.items import Batch
 from clipsel.log import Progress
 from clipsel.mask import Mask, default_mask_path
 from clipsel.predict.answers import Answerer
 from clipsel.predict.scorecard import Scorecard
-from clipsel.render.wording import some
+from clipsel.predict.shares import AUTO, given_shares
 from clipsel.results import Evaluation, Mistake, Overall, Score, TestResult
 from clipsel.settings import (
     LEAST_EXAMPLES,
     Rule,
     ScoreOptions,
-    Settings,
     lists_options,
     resolve_settings,
 )
@@ -33,11 +35,9 @@ from clipsel.sources.splits import open_examples, summarise_reading
 
 if TYPE_CHECKING:
     from clipsel.fit.examples import Examples
+    from clipsel.fit.judging import Judged
 
-_MOST_SEARCHED_ROWS = 50_000  # of the test, for near-copies: each is set against every example
-_MOST_LISTED_LEAKS = 200
-_BLOCK_ROWS = 1024
-_ROUNDING_DISTANCE = 1e-5
+_MOST_LISTED_LEAKS = 200  # enough to see where they come from
 
 
 @lists_options
@@ -80,31 +80,26 @@ def score(
     suspects_file = None if suspects is None else LabelFile(suspects, missing_ok=True)
     training = usable(training, LEAST_EXAMPLES)
     words = words_by_class(given_labels(labels, settings), training.classes, settings)
+    given_shares(settings.shares, training.classes, np.ones(len(training.classes)))  # refused early
     datasets = [training, testing] if testing else [training]
     space = EmbeddingSpace.of(datasets, settings, progress, embeds=bool(words))
     log = space.log
 
-    # These import torch, which takes seconds: so only once the request is known to be good.
-    from clipsel.explaining.shortcuts import find_shortcuts
-    from clipsel.fit.masks import fit_mask
-    from clipsel.fit.summary import Assessment
-
     modalities = read_examples(training, words, LEAST_EXAMPLES, space)
-    masks, assessments, overall = [], [], []
-    for examples in modalities:
-        log.begin("Selecting dimensions")
-        mask, tuning = fit_mask(examples, settings, space.model, with_curve=report is not None)
-        masks.append(mask)
-        log.begin("Cross-validating")
-        assessments.append(Assessment(examples, settings, tuning, mask.selections))
-        shortcuts = find_shortcuts(
-            examples.batch, examples.shuffled_groups, None, settings.seed, decode=False
-        )
-        overall.append(assessments[-1].overall(shortcuts))
-    mask = Mask.joined(masks)
-    tested = _judge_on_test(testing, mask, modalities, overall, space) if testing else None
-    if tested is not None and len(overall) == 1:
-        overall = [_heeding(tested, overall[0])]
+    judged = _judge_each(modalities, space, with_curve=report is not None)
+    mask = Mask.joined([each.mask for each in judged])
+    overall = [each.overall for each in judged]
+    assessments = [each.assessment for each in judged]
+    failed_gates = [gate for each in overall for gate in gates.on_examples(each, settings)]
+
+    tested = None
+    if testing:
+        skipped_examples = len(log.skipped)
+        tested = _judge_on_test(testing, mask, modalities, overall, space)
+        on_test = gates.on_test(tested, log.skipped[skipped_examples:], settings)
+        failed_gates += [f"on the test, {gate}" for gate in on_test]
+        if len(overall) == 1:
+            overall = [_heeding(tested, overall[0])]
 
     fitted_count = sum(sum(each.counts) for each in overall)
     tested_count = tested.count + tested.copies if tested else 0
@@ -118,7 +113,7 @@ def score(
         test=tested,
         skipped=log.skipped,
         truncated=log.truncated,
-        failed_gates=_failed_gates(overall, tested, settings),
+        failed_gates=failed_gates,
     )
     if output is not None:
         mask.save(output)
@@ -132,6 +127,28 @@ def score(
         evidence = [gather_evidence(result, each, space) for each in assessments]
         write_report(report, "score", result=result, evidences=evidence)
     return result
+
+
+def _judge_each(
+    modalities: Sequence["Examples"], space: EmbeddingSpace, *, with_curve: bool
+) -> list["Judged"]:
+    # These import torch, which takes seconds: so only once the request is known to be good.
+    from clipsel.explaining.shortcuts import find_shortcuts
+    from clipsel.fit.judging import fit_and_judge
+
+    settings = space.settings
+    counts = np.sum([examples.distinct_counts for examples in modalities], 0)
+    shares = given_shares(settings.shares, modalities[0].classes, counts)
+    results = []
+    for examples in modalities:
+        judged = fit_and_judge(
+            examples, settings, space.model, space.log, shares=shares, with_curve=with_curve
+        )
+        shortcuts = find_shortcuts(
+            examples.batch, examples.shuffled_groups, None, settings.seed, decode=False
+        )
+        results.append(judged._replace(overall=replace(judged.overall, shortcuts=shortcuts)))
+    return results
 
 
 def _add_suspects(file: LabelFile, examples: Batch, suspects: dict[int, Mistake]) -> None:
@@ -150,61 +167,36 @@ def _judge_on_test(
     overall: list[Overall],
     space: EmbeddingSpace,
 ) -> TestResult:
-    settings, leaks = space.settings, list[tuple[str, str]]()
-
-    def searched_for_leaks() -> Iterator[Batch]:
-        rows = 0
-        for batch in space.read(answerable(dataset, mask.examples)):
-            for examples in modalities:
-                leaks.extend(
-                    _leaks(batch, examples, settings.seed, near=rows < _MOST_SEARCHED_ROWS)
-                )
-            rows += len(batch.items)
-            yield batch
-
-    # The cross-validated figures take the classes to be even, and so do these.
-    answerer = Answerer(predictors_of(mask), replace(settings, shares=["even"]))
-    judged = Scorecard(answerer, searched_for_leaks()).evaluation()
+    settings = space.settings
+    # Given shares are in the mask by now. Only auto is left to the test's batch.
+    answering = settings if settings.shares == AUTO else replace(settings, shares=None)
+    answerer = Answerer(predictors_of(mask), answering, mask.shares)
+    leaks = Leaks(modalities, settings.seed)
+    batches = space.read(answerable(dataset, mask.examples))
+    evaluation = Scorecard(answerer, leaks.watching(batches)).evaluation()
     return TestResult(
-        **asdict(judged),
-        disagrees=all(_disagree(judged, each, settings.rule) for each in overall),
-        leaks=leaks[:_MOST_LISTED_LEAKS],
-        leak_count=len(leaks),
+        **asdict(evaluation),
+        disagrees=all(_disagree(evaluation, each, settings.rule) for each in overall),
+        leaks=leaks.pairs[:_MOST_LISTED_LEAKS],
+        leak_count=len(leaks.pairs),
     )
-
-
-def _leaks(
-    batch: Batch, examples: "Examples", seed: int, *, near: bool
-) -> Iterator[tuple[str, str]]:
-    """Name each test item that repeats an example or shares its group, and that example."""
-    twins = [examples.named_groups.get(item.group) for item in batch.items]
-    for rows in split(range(len(twins)), _BLOCK_ROWS) if near else ():
-        cosines = batch.vectors[rows] @ examples.rows.numpy().T
-        for row, own in zip(rows, cosines, strict=True):
-            nearest, distance = examples.items[own.argmax()], 2 - 2 * own.max()
-            is_same_class = nearest.label == batch.items[row].label
-            if distance < (examples.copy_reach if is_same_class else _ROUNDING_DISTANCE):
-                twins[row] = nearest.name
-    repeated = examples.seen.holds(content_keys(batch.vectors, seed))
-    for item, twin, is_repeated in zip(batch.items, twins, repeated, strict=True):
-        if twin or is_repeated:
-            yield item.name, twin or "an example outside the sample"
 
 
 def _disagree(test: Evaluation, overall: Overall, rule: Rule) -> bool:
     """Compare over the test's classes. Each interval counts by its half that faces the other."""
-    recalls = [each.recall for each in test.classes]
-    expected, facing = overall.accuracy(rule), overall.fitted.accuracy
-    if None in recalls and overall.confusion:
-        rows = [(c, row) for c, row in enumerate(overall.confusion) if recalls[c] is not None]
-        expected = sum(row[c] / sum(row) for c, row in rows) / len(rows)
+    expected = overall.accuracy(rule)
+    tested = [label for label, each in enumerate(test.classes) if each.count]
+    if len(tested) < len(test.classes) and overall.confusion:
+        confusion = np.array(overall.confusion)
+        recalls = confusion.diagonal() / confusion.sum(1).clip(min=1)
+        expected = float(recalls[tested].mean())
     if overall.ungrouped_accuracy is not None:  # anything between the two figures agrees
         expected = min(max(test.accuracy, expected), overall.ungrouped_accuracy)
     is_lower = test.accuracy < expected
     test_noise = test.interval[is_lower] - test.accuracy
     # The examples' interval also covers a new sample, which is half of its variance.
-    own_noise = (overall.fitted.interval[not is_lower] - facing) / math.sqrt(2)
-    return abs(test.accuracy - expected) > math.hypot(test_noise, own_noise)
+    examples_noise = overall.fitted.interval[not is_lower] - overall.fitted.accuracy
+    return abs(test.accuracy - expected) > math.hypot(test_noise, examples_noise / math.sqrt(2))
 
 
 def _heeding(test: TestResult, overall: Overall) -> Overall:
@@ -213,24 +205,3 @@ def _heeding(test: TestResult, overall: Overall) -> Overall:
     if overall.verdict == "indistinguishable" and test.interval[0] > 1 / tested_classes:
         return replace(overall, verdict="no difference")
     return overall
-
-
-def _failed_gates(overall: list[Overall], test: TestResult | None, settings: Settings) -> list[str]:
-    gates: list[tuple[str, str, float, float | None]] = []
-    for each in overall:
-        gates.append(
-            (each.modality, "accuracy", each.gated_accuracy(settings.rule), settings.min_accuracy)
-        )
-        gates.append((each.modality, "separation", each.after.separation, settings.min_separation))
-    if test is not None:
-        gates.append(("test", "accuracy", test.accuracy, settings.min_accuracy))
-    failed = [
-        f"{where} {name} {value:g} is under --min-{name} {least:g}"
-        for where, name, value, least in gates
-        if least is not None and value < least
-    ]
-    if test is not None and test.unknown_labels and settings.min_accuracy is not None:
-        failed.append(
-            f"the mask has no class for the test's labels {some(list(test.unknown_labels))}"
-        )
-    return failed
