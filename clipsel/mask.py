@@ -33,6 +33,12 @@ class Whitened(Struct, frozen=True):
     least_cosine: Annotated[float, Meta(ge=-1.001, le=1.001)]
 
 
+class Centred(Whitened, frozen=True):
+    """The same test, with angles measured from `origin`. A reader that lacks it must skip it."""
+
+    origin: Array  # [D]
+
+
 class HeldOutAnswers(Struct, frozen=True):
     """How examples were answered by masks that were not fitted on them, as columns of one table.
 
@@ -56,6 +62,7 @@ class Summary(Struct, frozen=True):
     means: dict[str, list[Annotated[float, Meta(ge=-1.001, le=1.001)]]]  # of unit vectors
     radii: dict[str, Annotated[float, Meta(ge=0, le=1e30)]]  # an item outside all is unrelated
     whitened: Whitened | None = None  # only where there were enough examples
+    centred: Centred | None = None  # in its place, where the vectors lie in a narrow cone
     held_out: dict[str, HeldOutAnswers] = {}  # by the rule that answers: fitted or cosine
 
 
@@ -87,8 +94,11 @@ class Mask(Struct, frozen=True, kw_only=True):
                 raise ValueError("its examples do not match its classes")
             if any(len(mean) != self.width for mean in summary.means.values()):
                 raise ValueError("a class mean does not match its width")
-            if summary.whitened and summary.whitened.axes.shape[:-1] != (self.width,):
-                raise ValueError("its whitened axes do not match its width")
+            for bound in filter(None, (summary.whitened, summary.centred)):
+                if bound.axes.shape[:-1] != (self.width,):
+                    raise ValueError("its whitened axes do not match its width")
+            if summary.centred and summary.centred.origin.shape != (self.width,):
+                raise ValueError("its origin does not match its width")
             for answers in summary.held_out.values():
                 if max(answers.labels + answers.nearest) >= len(classes):
                     raise ValueError("its held-out answers do not match its classes")

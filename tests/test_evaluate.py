@@ -117,7 +117,9 @@ def test_a_test_set_unlike_the_examples_is_called_out(cli, gap, disagrees):
     save("held", a=cloud(0, 200, gap, seed=1), b=cloud(1, 200, gap, seed=1))
     done = cli("score", "train", "--test", "held", "--min-accuracy", 0.8)
     assert ("That disagrees with the" in done.out) == disagrees
-    assert (done.code, "on the test, accuracy" in done.err) == ((1, True) if gap < 1 else (0, False))
+    assert (done.code, "on the test, accuracy" in done.err) == (
+        (1, True) if gap < 1 else (0, False)
+    )
 
 
 def test_copies_count_once(mask):

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from clipsel.fit.examples import Examples
-from clipsel.fit.moments import Moments
 from clipsel.fit.ranking import all_pairs, pair_scores, rank
 from clipsel.fit.selector import Tuning
 from clipsel.fit.separation import cosine_folds, held_out_cosines
 from clipsel.fit.validation import HeldOut, cross_validate
 from clipsel.items import content_keys, plain_numbers
+from clipsel.moments import Moments
 from clipsel.predict.statistics import (
     Floats,
     class_results,

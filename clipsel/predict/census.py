@@ -133,7 +133,8 @@ def _with_odds_times(rates: Floats, factors: Floats) -> Floats:
 def _weighted_medians(draws: Floats, weights: Floats) -> Floats:
     order = draws.argsort(0)
     middle = (np.take_along_axis(weights, order, 0).cumsum(0) < 0.5).sum(0)
-    return np.take_along_axis(draws, order, 0)[middle, np.arange(draws.shape[1])]
+    ordered = np.take_along_axis(draws, order, 0)
+    return np.asarray(ordered[middle, np.arange(draws.shape[1])])
 
 
 def _intervals(draws: Floats, medians: Floats) -> Floats:

@@ -88,8 +88,8 @@ class Predictor:
         centres = np.array([summary.means[name] for name in mask.classes], np.float32)
         radii = np.array([summary.radii[name] for name in mask.classes], np.float32)
         novelty: list[Novelty] = [Radii(centres, radii)]
-        if summary.whitened is not None:
-            novelty.append(WhitenedCosine(centres, *astuple(summary.whitened)))
+        for bound in filter(None, (summary.whitened, summary.centred)):
+            novelty.append(WhitenedCosine(centres, *astuple(bound)))
         predictor = cls.of(mask.classes, centres, mask.selections_for(modality), novelty)
         counts = [summary.counts[name] for name in mask.classes]
         records = track_records(counts, summary.held_out)
@@ -127,7 +127,9 @@ class Predictor:
     def track_record(self, rule: Rule) -> TrackRecord:
         if rule in self.track_records:
             return self.track_records[rule]
-        return TrackRecord(np.array(self.example_counts or [np.inf] * len(self.classes), float))
+        if self.example_counts is None:
+            return TrackRecord(np.full(len(self.classes), np.inf))
+        return TrackRecord(np.array(self.example_counts, float))
 
     def keeping(self, keep: Vectors) -> Self:
         """Use the cosine rule on other dimensions [1 or P, D]."""

@@ -93,7 +93,7 @@ class TrackRecord:
         rates = is_sure * self._counts / self.sizes[self._labels]
         found = np.bincount(self._nearest, rates * is_right, self._classes)
         alarms = np.bincount(self._nearest, rates * ~is_right * shares[self._labels], self._classes)
-        return found, alarms / (1 - shares)
+        return found.astype(float), alarms / (1 - shares)
 
     @cached_property
     def _curves(self) -> Curves:
