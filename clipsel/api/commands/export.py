@@ -152,6 +152,10 @@ def _check_output(output: StrPath | None, sources: Dataset, *others: StrPath | N
 def _export(
     chunks: Iterator[Chunk], output: StrPath | None, space: EmbeddingSpace, model: ModelId | None
 ) -> Export:
+    log = space.log
+    count = 0
+    width = 0
+
     def counted() -> Iterator[Chunk]:
         nonlocal count, width
         for chunk in chunks:
@@ -162,9 +166,6 @@ def _export(
             why = f". {log.skipped[0]}" if log.skipped else ""
             raise InputError(f"found no pictures, texts or vectors to use{why}")
 
-    log = space.log
-    count = 0
-    width = 0
     if output is None:
         batch = Batch.join([chunk.batch() for chunk in counted()])
         return Export(None, count, width, model, log.skipped, log.truncated, batch)
