@@ -14,7 +14,7 @@ import pytest
 import clipsel
 from clipsel.encoders import cache, tower
 from clipsel.encoders.cache import Cache
-from clipsel.encoders.tower import OnnxTower
+from clipsel.encoders.onnx_tower import OnnxTower
 from tests.helpers import CLIPSEL, installed, picture_folder, save_model, scene
 
 DATABASE = Path(".cache/vectors-1.sqlite")

@@ -62,16 +62,23 @@ def test_openvino_never_loads_its_telemetry(tiny, folders):
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("first", ["red", "red/00.png"])
-def test_a_forked_process_answers_and_ends(tiny, folders, first):
+@pytest.mark.parametrize("runtime", ["onnx", pytest.param("openvino", marks=needs_openvino)])
+def test_a_forked_process_answers_and_ends(tiny, folders, first, runtime):
     clipsel.score(*folders, model=tiny, device="cpu", output="mask.json")
     script = f"""
 import clipsel, glob, os, signal, sys
+if "{runtime}" == "onnx":
+    sys.modules["clipsel.encoders.openvino_tower"] = None
 predict = clipsel.load("mask.json", device="cpu").predict
 predict(glob.glob("{first}/*") or ["{first}"])
+idle = os.fork()  # this one never uses the model
+signal.alarm(60)
+if not idle:
+    sys.exit()
 child = os.fork()
 signal.alarm(60)
 os.write(1, b"%d " % len(predict(glob.glob("blue/*"))))  # one write, or the two would mingle
-sys.exit(child and os.waitstatus_to_exitcode(os.wait()[1]))
+sys.exit(child and any(os.waitpid(each, 0)[1] for each in (idle, child)))
 """
     assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"6", b"6"]
 

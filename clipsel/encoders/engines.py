@@ -17,7 +17,8 @@ from msgspec import Struct
 from clipsel.encoders import tower
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.encoder import HUB_PREFIX, LOCAL_PREFIX, Content, ModelCard, Outcomes
-from clipsel.encoders.tower import OnnxTower, Tower
+from clipsel.encoders.onnx_tower import OnnxTower
+from clipsel.encoders.tower import Tower
 from clipsel.errors import UnavailableError, cause
 from clipsel.hardware import give_up_gpu, is_gpu_failure, resolve_device, usable_cores
 from clipsel.items import Modality
