@@ -67,7 +67,8 @@ class ClassResult(Struct, frozen=True, rename={"label": "class"}):
 
     @property
     def f1(self) -> float:
-        recall, precision = self.recall or 0, self.precision or 0
+        recall = self.recall or 0
+        precision = self.precision or 0
         return 2 * recall * precision / (recall + precision) if recall else 0
 
 

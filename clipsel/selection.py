@@ -61,7 +61,8 @@ class _ClassScores(Selection, frozen=True, kw_only=True):
 
     def calibrated(self, bonuses: Array, factor: float, cosine_scale: float) -> "AnySelection":
         """Add bonuses [C] to the biases, and multiply the scores by a factor."""
-        weights, biases = self.class_weights * factor, (self.class_biases + bonuses) * factor
+        weights = self.class_weights * factor
+        biases = (self.class_biases + bonuses) * factor
         changes = {"class_weights": weights, "class_biases": biases, "cosine_scale": cosine_scale}
         return cast(AnySelection, replace(self, **changes))
 
@@ -80,7 +81,8 @@ class DiscriminantSelection(_ClassScores, frozen=True, kw_only=True, tag="discri
         """With two classes, the result is the linear rule."""
         if len(self.classes) > 2:
             return super().calibrated(bonuses, factor, cosine_scale)
-        weights, biases = self.class_weights * factor, (self.class_biases + bonuses) * factor
+        weights = self.class_weights * factor
+        biases = (self.class_biases + bonuses) * factor
         return LinearSelection(
             modality=self.modality,
             classes=self.classes,
@@ -127,11 +129,13 @@ class RegressionSelection(_ClassScores, frozen=True, kw_only=True, tag="regressi
         return np.asarray(self.sharpness * np.arcsinh(outputs))
 
     def calibrated(self, bonuses: Array, factor: float, cosine_scale: float) -> "AnySelection":
-        biases, sharpness = self.class_biases + bonuses, self.sharpness * factor
+        biases = self.class_biases + bonuses
+        sharpness = self.sharpness * factor
         return replace(self, class_biases=biases, sharpness=sharpness, cosine_scale=cosine_scale)
 
     def __post_init__(self) -> None:
-        kept, anchors = len(self.dimensions), self.anchors.shape[-1]
+        kept = len(self.dimensions)
+        anchors = self.anchors.shape[-1]
         self._check_shapes(
             kept + anchors, centre=(kept,), whitening=(kept, kept), anchors=(kept, anchors)
         )

@@ -17,7 +17,7 @@ from clipsel.files import StrPath, read_document
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 DEFAULT_MODEL = "ViT-B-32/openai"
-MAX_CLASSES = 2000
+MAX_CLASSES = 2000  # the figures keep tables of classes by classes
 LEAST_EXAMPLES = 4  # two to fit on, and two held out for a within-class cosine
 
 Precision = Literal["auto", "fp32"]
@@ -241,16 +241,20 @@ def resolve_settings(options: Mapping[str, Any], accepted: type) -> Settings:
     Only the options that `accepted` declares may be given. The config file's others are ignored.
     """
     names = accepted.__annotations__
-    if foreign := [name for name in options if name not in names]:
+    foreign = [name for name in options if name not in names]
+    if foreign:
         raise InputError(f"unknown option '{foreign[0]}'. The options here are: {', '.join(names)}")
     given = {name: value for name, value in options.items() if value is not None}
     given = _checked(given, "bad option")
     stored = _read_config(Path(given["config"])) if "config" in given else {}
     sizes = {"k", "threshold"}  # two ways to say one thing: either overrides both
     taken = names.keys() - sizes if given.keys() & sizes else names.keys()
-    settings = Settings(**{name: stored[name] for name in stored.keys() & taken} | given)
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device := settings.device):
-        raise InputError(f"clipsel does not run on --device {device}: give cpu or cuda[:N]")
+    stored = {name: stored[name] for name in stored.keys() & taken}
+    settings = Settings(**stored | given)
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", settings.device):
+        raise InputError(
+            f"clipsel does not run on --device {settings.device}: give cpu or cuda[:N]"
+        )
     if settings.k != "auto" and settings.threshold is not None:
         raise InputError("--k and --threshold both set the mask's size: give one of them")
     if settings.select == "conditional" and not settings.conditional:
@@ -270,7 +274,8 @@ def _read_config(path: Path) -> dict[str, Any]:
     if len(stored) < len(table):
         raise InputError(f"config {path} spells one key in two ways: keep one")
     keys = [name for name in Settings.__struct_fields__ if name != "config"]
-    if unknown := [key for key in stored if key not in keys]:
+    unknown = [key for key in stored if key not in keys]
+    if unknown:
         known = ", ".join(keys).replace("_", "-")
         raise InputError(f"config {path}: unknown key '{unknown[0]}'. The keys are: {known}")
     return _checked(stored, f"config {path}")

@@ -21,8 +21,9 @@ from clipsel.items import Flags, Indices, Vectors, unit_rows
 from clipsel.predict.predictor import Pairs
 from clipsel.results import PairResult, PairWords, Score, Shortcut
 
-_SHOWN_PAIRS, _SHOWN_SUSPECTS = 3, 12
-_SHOWN_ROWS = 200  # of each class
+_SHOWN_PAIRS = 3  # each takes two maps and a test of words
+_SHOWN_SUSPECTS = 12  # two rows of the page
+_SHOWN_ROWS = 200  # of each class: more points would hide each other
 
 
 class _PairSample(NamedTuple):
@@ -36,7 +37,8 @@ class _PairSample(NamedTuple):
 
 def gather_evidence(result: Score, assessment: Assessment, space: EmbeddingSpace) -> dict[str, Any]:
     """Give the values for one modality. The scores, cosines and sides are the hardest pair's."""
-    examples, seed = assessment.examples, space.settings.seed
+    examples = assessment.examples
+    seed = space.settings.seed
     vocabulary = vocabulary_at_hand(space, examples.modality)
     space.log.begin("Drawing the report")
 
@@ -44,7 +46,8 @@ def gather_evidence(result: Score, assessment: Assessment, space: EmbeddingSpace
     samples = [_sample(assessment, pair.classes) for pair in pairs]
     hardest = pairs[0].classes
     selection = next(each for each in assessment.selections if set(hardest) <= set(each.classes))
-    rows, confusion = examples.batch.rows_by("label"), assessment.in_use.confusion()
+    rows = examples.batch.rows_by("label")
+    confusion = assessment.in_use.confusion()
     return {
         "words": _words(examples, pairs, vocabulary, seed),
         "shortcuts": _shortcuts(examples, vocabulary, seed),
@@ -63,7 +66,8 @@ def _words(
 ) -> list[PairWords]:
     if vocabulary is not None or examples.modality == "text":
         with suppress(InputError):  # stored vectors of texts have no words
-            groups, names = examples.shuffled_groups, [pair.classes for pair in pairs]
+            groups = examples.shuffled_groups
+            names = [pair.classes for pair in pairs]
             return explain_pairs(examples.batch, groups, names, vocabulary, seed)
     return []
 
@@ -78,14 +82,19 @@ def _shortcuts(
 
 
 def _sample(assessment: Assessment, pair: Sequence[str]) -> _PairSample:
-    examples, folds = assessment.examples, assessment.cosine_folds
-    labels, numbers = examples.labels.numpy(), [examples.classes.index(name) for name in pair]
-    most, random = math.ceil(_SHOWN_ROWS / len(folds)), np.random.default_rng(0)
-    rows, fold_of = list[int](), list[int]()
+    examples = assessment.examples
+    folds = assessment.cosine_folds
+    labels = examples.labels.numpy()
+    numbers = [examples.classes.index(name) for name in pair]
+    most = math.ceil(_SHOWN_ROWS / len(folds))
+    random = np.random.default_rng(0)
+    rows: list[int] = []
+    fold_of: list[int] = []
     for (fold, (held_out, _)), label in product(enumerate(folds), numbers):
-        own = random.permutation(held_out[labels[held_out] == label].numpy())[:most].tolist()
-        rows += own
-        fold_of += [fold] * len(own)
+        of_class = held_out[labels[held_out] == label].numpy()
+        drawn = random.permutation(of_class)[:most].tolist()
+        rows += drawn
+        fold_of += [fold] * len(drawn)
     mask = Pairs(len(examples.classes)).index[*numbers] if len(folds[0].keep) > 1 else 0
     masks = [fold.keep[mask] > 0 for fold in folds]
     in_first = labels[rows] == numbers[0]
@@ -94,7 +103,8 @@ def _sample(assessment: Assessment, pair: Sequence[str]) -> _PairSample:
 
 def _map(pair: PairResult, sample: _PairSample) -> dict[str, Any]:
     """Lay the rows flat [N, 2], before the mask and, if it drops any dimension, after it."""
-    before, after = project(sample.vectors), None
+    before = project(sample.vectors)
+    after = None
     if pair.k < sample.vectors.shape[1]:
         after = held_out_map(sample.vectors, sample.folds, sample.masks, before)
     return {"classes": pair.classes, "in_first": sample.in_first, "before": before, "after": after}
@@ -103,7 +113,8 @@ def _map(pair: PairResult, sample: _PairSample) -> dict[str, Any]:
 def _cosines(sample: _PairSample) -> dict[str, dict[str, list[float]]]:
     """Take the cosines of all two rows of one fold, before and after that fold's mask."""
     vectors, in_first, folds, masks = sample
-    paired, is_within = np.triu(folds[:, None] == folds, 1), in_first[:, None] == in_first
+    paired = np.triu(folds[:, None] == folds, 1)
+    is_within = in_first[:, None] == in_first
     masked = np.nan_to_num(unit_rows(vectors * np.array(masks)[folds]))
     tables = {"before": vectors @ vectors.T, "after": masked @ masked.T}
     return {

@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 
 _LEFT_OUT = "left out: "
 _FEW_CLASSES = 10  # among more, a class that is too small is left out and not refused
-_LEAST_BATCH_ROWS = 2048
-_MOST_CLASS_VALUES = MAX_CLASSES * 768  # classes x dimensions
+_LEAST_BATCH_ROWS = 2048  # from here on, the rows cost more than their batch's sum
+_MOST_CLASS_VALUES = MAX_CLASSES * 768  # classes x dimensions: the most classes, with `accurate`
 
 _notes = logging.getLogger(__name__)
 
@@ -39,7 +39,8 @@ def read_examples(
             f"{len(dataset.classes):,} classes of {space.width:,} dimensions are over the limit: "
             f"at this width, give at most {_MOST_CLASS_VALUES // space.width:,} classes"
         )
-    found, log = _by_modality(dataset, space), space.log
+    found = _by_modality(dataset, space)
+    log = space.log
     sizes = {kind: examples.independent_counts for kind, examples in found.items()}
     lacks = {
         kind: _lack_of(kind, sizes[kind], dataset.classes, least, examples.counts)
@@ -49,7 +50,8 @@ def read_examples(
         raise _nothing_left(lacks, least, log.skipped)
     for kind, lack in lacks.items():
         if lack:
-            log.skip([Skip(i.name, _LEFT_OUT + lack, i.label) for i in found.pop(kind).items])
+            dropped = found.pop(kind).items
+            log.skip([Skip(item.name, _LEFT_OUT + lack, item.label) for item in dropped])
 
     classes = [c for c in dataset.classes if all(sizes[kind][c] >= least for kind in found)]
     if len(classes) < 2:
@@ -62,8 +64,10 @@ def read_examples(
 
 def can_hold_out(examples: "Examples") -> bool:
     """Tell whether a mask can be fitted, and say in a note why not."""
-    counts, classes = examples.independent_counts, examples.classes
-    if lack := _lack_of(examples.modality, counts, classes, LEAST_EXAMPLES, strict=True):
+    counts = examples.independent_counts
+    classes = examples.classes
+    lack = _lack_of(examples.modality, counts, classes, LEAST_EXAMPLES, strict=True)
+    if lack:
         _notes.warning("Using all dimensions, with no mask: %s.", lack)
     return not lack
 
@@ -73,7 +77,8 @@ def _by_modality(dataset: Dataset, space: EmbeddingSpace) -> dict[Modality, "Exa
     from clipsel.fit.examples import Examples
 
     limit_torch_threads()
-    settings, streams = space.settings, dict[str, Accumulator]()
+    settings = space.settings
+    streams: dict[str, Accumulator] = {}
     device = "cpu" if settings.ray else settings.device
     for batch in _enlarged(space.read(dataset)):
         for kind, part in batch.split_by("modality"):
@@ -91,7 +96,8 @@ def _enlarged(batches: Iterator[Batch]) -> Iterator[Batch]:
         rows += len(batch.items)
         if rows >= _LEAST_BATCH_ROWS:
             yield Batch.join(waiting)
-            waiting, rows = [], 0
+            waiting = []
+            rows = 0
     if waiting:
         yield Batch.join(waiting)
 
@@ -113,7 +119,8 @@ def usable(dataset: Dataset, least: int) -> Dataset:
         raise InputError(
             f"{len(dataset.classes):,} classes are over the limit of {MAX_CLASSES:,}: group them"
         )
-    if (counts := dataset.listed_counts()) is None:
+    counts = dataset.listed_counts()
+    if counts is None:
         return dataset
     lacks = {kind: _lack_of(kind, own, dataset.classes, least) for kind, own in counts.items()}
     if all(lacks.values()):
@@ -132,9 +139,11 @@ def _lack_of(
 ) -> str | None:
     """Say why this modality cannot be used. Among many classes, a minority may be too small."""
     small = [name for name in classes if counts.get(name, 0) < least]
-    if not small or (not strict and len(classes) > max(_FEW_CLASSES, 2 * len(small))):
+    are_minority = len(classes) > max(_FEW_CLASSES, 2 * len(small))
+    if not small or (are_minority and not strict):
         return None
-    name, count = small[0], counts.get(small[0], 0)
+    name = small[0]
+    count = counts.get(small[0], 0)
     merged = " once copies and groups count as one" if rows and rows.get(name, 0) > count else ""
     return f"class '{name}' has {count} {modality} item(s){merged}, and at least {least} are needed"
 
@@ -142,12 +151,13 @@ def _lack_of(
 def _nothing_left(
     lacks: Mapping[str, str | None] | Mapping[Modality, str | None], least: int, skipped: list[Skip]
 ) -> InputError:
-    message = (
-        "; ".join(filter(None, lacks.values())) or "the sources hold no pictures, texts or vectors"
-    )
+    reasons = "; ".join(filter(None, lacks.values()))
+    message = reasons or "the sources hold no pictures, texts or vectors"
     if len(lacks) > 1:
         message += " (pictures, texts and bare vectors are never pooled)"
-    if faults := [s for s in skipped if not s.harmless and not s.reason.startswith(_LEFT_OUT)]:
+    harmful = (skip for skip in skipped if not skip.harmless)
+    faults = [skip for skip in harmful if not skip.reason.startswith(_LEFT_OUT)]
+    if faults:
         message += f". Skipped {len(faults)}, first {faults[0]}"
     way_out = "Add items, or use compare --examples" if least > 1 else "Add items"
     return InputError(f"{message}. {way_out}")

@@ -45,7 +45,8 @@ class Classifier:
     """A mask with its model. Threads may share it, and it writes nothing about items to disk."""
 
     def __init__(self, mask: Mask, settings: Settings) -> None:
-        self.mask, self.classes = mask, mask.classes
+        self.mask = mask
+        self.classes = mask.classes
         self._settings = settings
         self._answerer = Answerer(predictors_of(mask), settings, mask.shares, sees_batch=False)
         self.shares = self._answerer.named_shares()  # None: probabilities take the classes as even

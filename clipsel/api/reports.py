@@ -22,10 +22,14 @@ from clipsel.predict.answers import Decided
 from clipsel.render import piles, plots, wording
 from clipsel.results import Answer
 
-_FIRST_ANSWERS, _LEAST_SURE, _SUREST, _HISTOGRAM_BINS = 200, 24, 6, 20
-_THUMBNAIL_SIDE = 160
+# These keep a page under 5 MB, and fill whole rows of its grid.
+_FIRST_ANSWERS = 200
+_LEAST_SURE = 24
+_SUREST = 6
+_HISTOGRAM_BINS = 20  # of five points each
+_THUMBNAIL_SIDE = 160  # a cell of the grid
 _LONGEST_LINE = 2000  # with the caps on the lists, this bounds the page's size
-_LONGEST_QUOTE = 300
+_LONGEST_QUOTE = 300  # a text then takes about as much room as a picture
 _PHONE_DIGITS = 40  # what a phone's width holds beside a column of names
 
 Shown = tuple[Item, Answer]
@@ -111,7 +115,9 @@ def _is_narrow(counts: list[list[int]] | None) -> bool:
     """Tell whether a phone can show the whole table."""
     if counts is None:
         return False
-    return len(counts) * (1 + max(2, len(str(max(map(max, counts)))))) <= _PHONE_DIGITS
+    largest = max(map(max, counts))
+    column_digits = 1 + max(2, len(str(largest)))
+    return len(counts) * column_digits <= _PHONE_DIGITS
 
 
 def _cut(text: str, length: int) -> str:

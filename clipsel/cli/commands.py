@@ -88,7 +88,8 @@ def score(sources: Classes, **options: Any) -> None:
 )
 def compare(queries: Queries = None, **options: Any) -> None:
     """Answer "kitten or puppy?" from a mask, examples or labels."""
-    form, quiet = pop_form(options), options.pop("quiet", False)
+    form = pop_form(options)
+    quiet = options.pop("quiet", False)
     ask = partial(clipsel.compare, *queries or (), **options)
     if form == "jsonl":
         only_prints = options.keys().isdisjoint(["copy_to", "report", "expect", "config"])

@@ -29,8 +29,10 @@ from clipsel.predict.statistics import Floats
 
 # With more near-copies in the sample, the stream's moments would be of other data than the folds'.
 _MOST_STRAY_COPIES = 0.01
-_MOST_REPEATS, _REPEATED_VALUES = 3, 2**20  # rows x dimensions x repeats
-_LEAST_FOLDS, _MOST_FOLDS = 4, 10  # with more, a fold's mask is nearer to the final one, and slower
+_MOST_REPEATS = 3  # the noise that is left is the examples', which no repeat removes
+_REPEATED_VALUES = 2**20  # rows x dimensions x repeats: past this, one split is steady enough
+_LEAST_FOLDS = 4  # each half of the folds needs two, to make its choices on
+_MOST_FOLDS = 10  # with more, a fold's mask is nearer to the final one, and slower
 _MOST_PAIR_FOLDS = 8  # two classes lose less by each row that is held out
 _MOST_FOLD_WORK = 2 * 10**11  # folds x rows x dimensions²: it binds only for very wide vectors
 _NOTABLY_GROUPED = 0.1  # of the rows: fewer in groups could hardly change a figure
@@ -59,18 +61,23 @@ class Examples:
     @classmethod
     def of(cls, modality: Modality, stream: Accumulator) -> Self:
         """Drop copies and find groups. The order in which the rows came changes nothing."""
-        (batch, given_labels), moments = stream.sampler.sample(), stream.moments
+        batch, given_labels = stream.sampler.sample()
+        moments = stream.moments
         assert moments is not None
         direction = np.random.default_rng(0).normal(size=batch.vectors.shape[1])
         order = np.argsort((batch.vectors * direction).sum(1), kind="stable")
-        batch, labels = batch.take(order.tolist()), torch.from_numpy(given_labels[order])
-        rows, named = torch.from_numpy(batch.vectors), group_numbers(batch.items)
+        batch = batch.take(order.tolist())
+        labels = torch.from_numpy(given_labels[order])
+        rows = torch.from_numpy(batch.vectors)
+        named = group_numbers(batch.items)
         known = torch.arange(len(rows)) if named is None else torch.from_numpy(named)
         found = LookAlikes.among(rows, labels)
         kept = _without_floods(found.copies, labels)
 
-        classes, distinct = list(stream.counts), moments.counts.long()
-        left = (distinct - labels[~kept].bincount(minlength=len(classes))).tolist()
+        classes = list(stream.counts)
+        distinct = moments.counts.long()
+        dropped = labels[~kept].bincount(minlength=len(classes))
+        left = Counter(dict(zip(classes, (distinct - dropped).tolist(), strict=True)))
         sampled = int(distinct.sum()) > len(rows)
         use_stream = sampled and (~kept).float().mean() <= _MOST_STRAY_COPIES
         return cls(
@@ -82,7 +89,7 @@ class Examples:
             groups=join_groups(known, found.with_strays()),
             known_groups=known,
             counts=stream.counts,
-            copies=stream.counts - Counter(dict(zip(classes, left, strict=True))),
+            copies=stream.counts - left,
             copy_reach=found.copy_reach,
             seen=stream.seen,
             named_groups=stream.named_groups,
@@ -101,7 +108,8 @@ class Examples:
         """Keep some of the classes, in this order."""
         numbers = {name: number for number, name in enumerate(self.classes)}
         old = torch.tensor([numbers[name] for name in classes])
-        new = torch.full((len(self.classes),), -1).scatter_(0, old, torch.arange(len(old)))
+        new = torch.full((len(self.classes),), -1)
+        new[old] = torch.arange(len(old))
         stream = self.stream_moments and self.stream_moments.of_classes(old)
         renamed = replace(self, classes=classes, labels=new[self.labels], stream_moments=stream)
         return renamed._take(renamed.labels >= 0)
@@ -166,7 +174,8 @@ class Examples:
 
     def groups_from(self, least: int) -> Tensor:  # [N]
         """Give the groups, with look-alikes parted in the classes that have fewer than `least`."""
-        apart = (groups_by_class(self.groups, self.labels) < least)[self.labels]
+        has_too_few = groups_by_class(self.groups, self.labels) < least  # [C]
+        apart = has_too_few[self.labels]
         return join_groups(set_apart(self.groups, apart), self.known_groups)
 
     @property
@@ -178,7 +187,8 @@ class Examples:
     @property
     def has_look_alikes(self) -> bool:
         """Whether enough rows stand in found groups to change a figure."""
-        groups, known = (cells(each, self.labels) for each in (self.fold_groups, self.known_groups))
+        groups = cells(self.fold_groups, self.labels)
+        known = cells(self.known_groups, self.labels)
         grouped = (groups.bincount()[groups] > known.bincount()[known]).float()
         by_class = self.labels.bincount(grouped) / self.labels.bincount()
         return bool(by_class.nanmean() >= _NOTABLY_GROUPED)
@@ -192,14 +202,16 @@ class Examples:
     @property
     def most_folds(self) -> int:
         most = _MOST_FOLDS if len(self.classes) > 2 else _MOST_PAIR_FOLDS
-        return min(most, max(_LEAST_FOLDS, _MOST_FOLD_WORK // (len(self.rows) * self.width**2)))
+        affordable = _MOST_FOLD_WORK // (len(self.rows) * self.width**2)
+        return min(most, max(_LEAST_FOLDS, affordable))
 
     def split(self, most: int, seed: int, repeat: int = 0) -> Tensor:
         """Give each row a fold [N], with groups kept whole and each class spread evenly.
 
         All classes fill the folds in one order, so even classes stay even in every training set.
         """
-        count = max(2, min(most, int(groups_by_class(self.fold_groups, self.labels).median())))
+        usual_groups = int(groups_by_class(self.fold_groups, self.labels).median())
+        count = max(2, min(most, usual_groups))
         members: dict[int, Counter[int]] = defaultdict(Counter)
         for group, label in zip(self.fold_groups.tolist(), self.labels.tolist(), strict=True):
             members[group][label] += 1
@@ -211,7 +223,8 @@ class Examples:
         for group in sorted(shuffled, key=lambda group: -members[group].total()):
             shares = {label: n / class_sizes[label] for label, n in members[group].items()}
             load = sum(filled[label] * share for label, share in shares.items())
-            fold = fold_of[group] = np.argmin(load)
+            fold = np.argmin(load)
+            fold_of[group] = fold
             for label, share in shares.items():
                 filled[label, fold] += share
         return torch.from_numpy(fold_of)[self.fold_groups]
@@ -220,7 +233,8 @@ class Examples:
 def _without_floods(copies: Tensor, labels: Tensor) -> Tensor:
     """Mark the rows [N] to keep: no item has more near-copies than its class's median item."""
     items = cells(copies, labels)
-    sizes, owners = items.bincount(), labels[first_of_each(items)]
+    sizes = items.bincount()
+    owners = labels[first_of_each(items)]
     usual = torch.ones(int(labels.max()) + 1, dtype=torch.long)
     for label in owners[sizes > 1].unique():
         usual[label] = sizes[owners == label].median()

@@ -22,7 +22,7 @@ from clipsel.selection import (
 )
 from clipsel.settings import Rule
 
-_VALUES_AT_ONCE = 2**22
+_VALUES_AT_ONCE = 2**22  # rows x classes², which keeps each step of the coupling at 16 MB
 _TINY = 1e-30  # a row may be zero on all of a mask's dimensions
 
 
@@ -166,8 +166,8 @@ class Predictor:
         after = np.empty_like(before)
         deciding = self.pairs.index[*best_two(log_probabilities).T]
         for pair in set(deciding.tolist()):
-            own = deciding == pair
-            after[own] = masked_cosines(rows[own], self.centres, self.keep[pair, None])
+            decided = deciding == pair
+            after[decided] = masked_cosines(rows[decided], self.centres, self.keep[pair, None])
         return np.stack([before, after])
 
     @cached_property
@@ -176,7 +176,8 @@ class Predictor:
 
     def _scores(self, rows: Vectors, rule: Rule) -> tuple[Vectors, Vectors | None]:
         """Give log-probabilities [N, C]; and where pairs decide, each pair's log-odds [N, P]."""
-        first, log_odds = self.selections[0], None
+        first = self.selections[0]
+        log_odds = None
         if rule == "cosine" and len(self.keep) == 1:
             scores = masked_cosines(rows, self.centres, self.keep) * first.cosine_scale
         elif not isinstance(first, LinearSelection):
@@ -201,9 +202,11 @@ class Predictor:
     def _linear_rules(self) -> tuple[Vectors, Vectors, Vectors]:
         """Weights [P, D] that are zero outside the mask, biases [P] and cosine scales [P]."""
         weights = np.zeros((len(self.selections), self.centres.shape[1]), np.float32)
-        biases, scales = np.zeros((2, len(self.selections)), np.float32)
+        biases = np.zeros(len(self.selections), np.float32)
+        scales = np.zeros(len(self.selections), np.float32)
         for pair, selection in enumerate(self.selections):
             assert isinstance(selection, LinearSelection)
             weights[pair, selection.dimensions] = selection.weights
-            biases[pair], scales[pair] = selection.bias, selection.cosine_scale
+            biases[pair] = selection.bias
+            scales[pair] = selection.cosine_scale
         return weights, biases, scales

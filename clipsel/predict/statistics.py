@@ -12,14 +12,15 @@ from clipsel.results import MOST_TABLE_CLASSES, ClassResult, Confusion
 Floats = NDArray[np.float64]
 
 _Z = 1.959964  # the normal quantile of 97.5%
-_SIGN_FLIPS = 3999
+_SIGN_FLIPS = 3999  # a p-value of 0.01 then rests on 40 of them
 _MOST_FLIPPED_GROUPS = 500  # the smallest others count together, as a normal
-_MOST_CONFUSIONS = 50
+_MOST_CONFUSIONS = 50  # more than a report lists
 
 
 def best_two(scores: Vectors) -> Indices:
     """Find each row's best class and its runner-up, from scores [N, C]: [N, 2]."""
-    best, others = scores.argmax(1), scores.copy()
+    best = scores.argmax(1)
+    others = scores.copy()
     others[np.arange(len(scores)), best] = -np.inf
     return np.stack([best, others.argmax(1)], 1)
 
@@ -70,7 +71,8 @@ def sign_flip_p_value(differences: Floats, labels: Indices, groups: Indices) -> 
     """
     by_group = np.bincount(groups, balanced_weights(labels) * differences)
     sizes = np.sort(np.abs(by_group[by_group != 0]))[::-1]
-    large, small = sizes[:_MOST_FLIPPED_GROUPS], sizes[_MOST_FLIPPED_GROUPS:]
+    large = sizes[:_MOST_FLIPPED_GROUPS]
+    small = sizes[_MOST_FLIPPED_GROUPS:]
     random = np.random.default_rng(0)
     totals = random.choice([-1.0, 1.0], (_SIGN_FLIPS, len(large))) @ large
     totals += random.normal(0, np.linalg.norm(small), _SIGN_FLIPS)

@@ -46,13 +46,18 @@ def json_rows(answers: list[Answer], *, first: bool) -> bytes:
 def csv_rows(answers: list[Answer], *, first: bool) -> bytes:
     classes = list(answers[0].before) if len(answers[0].before) <= _MOST_COSINE_CLASSES else []
     cosines = [guarded(f"{when}:{name}") for when in ("before", "after") for name in classes]
-    rows = [
-        [
-            *(guarded(a.item), _class_cell(a.answer), a.probability),
-            *(_class_cell(a.runner_up), a.runner_up_probability),
-            *(_class_cell(a.nearest), guarded(a.text or "")),
-            *(table[name] for table in (a.before, a.after) for name in classes),
+    rows: list[list[Any]] = [_ANSWER_COLUMNS.split() + cosines] if first else []
+    for each in answers:
+        row = [
+            guarded(each.item),
+            _class_cell(each.answer),
+            each.probability,
+            _class_cell(each.runner_up),
+            each.runner_up_probability,
+            _class_cell(each.nearest),
+            guarded(each.text or ""),
         ]
-        for a in answers
-    ]
-    return csv_text([_ANSWER_COLUMNS.split() + cosines, *rows] if first else rows).encode()
+        row += map(each.before.get, classes)
+        row += map(each.after.get, classes)
+        rows.append(row)
+    return csv_text(rows).encode()

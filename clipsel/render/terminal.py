@@ -16,8 +16,11 @@ from clipsel.results import UNDECIDED, UNRELATED
 Rows = list[list[str]]  # a table, with its header first
 Parts = Iterator[str | tuple[str, str] | Rows]  # a tuple is a line and its style
 
-_BAR_CELLS = 10
-_SHOWN, _SHOWN_DIMENSIONS, _MOST_ACTIONS = 5, 3, 3
+_BAR_CELLS = 10  # three bars and their figures fit 100 columns
+# These keep a result to one screen.
+_SHOWN = 5
+_SHOWN_DIMENSIONS = 3
+_MOST_ACTIONS = 3
 _MOST_TABLE_CLASSES = 12
 
 
@@ -48,8 +51,11 @@ def _score(result: results.Score) -> Parts:
 
 
 def _modality(result: results.Score, overall: results.Overall) -> Parts:
-    mask, pairs, rule = result.mask, result.hardest_pairs(overall.modality), result.rule
-    size, metric = wording.mask_size(pairs), wording.metric_name(mask.metric)
+    mask = result.mask
+    pairs = result.hardest_pairs(overall.modality)
+    rule = result.rule
+    size = wording.mask_size(pairs)
+    metric = wording.metric_name(mask.metric)
     yield wording.title(overall) + (f", {mask.model.name}" if mask.model else ""), "dim"
     style = "bold yellow" if overall.verdict == "indistinguishable" else "bold"
     yield ""
@@ -79,7 +85,8 @@ def table_rows(answers: list[results.Answer], *, first: bool) -> str:
     headers = _padded("answer", width), "probability", _padded("or else", width + 7), "item"
     lines = ["  ".join(headers)] if first else []
     for each in answers:
-        probability, other = "", " " * (width + 7)
+        probability = ""
+        other = " " * (width + 7)
         if each.names_class:
             probability = wording.chance(each.probability)
             other = _class_and_chance(each.runner_up, each.runner_up_probability, width)
@@ -171,18 +178,21 @@ def _dimensions(top: Sequence[results.Dimension], metric: str, sides: Sequence[s
     rows = [["dim", metric, *(f"{side}: mean (spread)" for side in sides)]]
     for each in top:
         figures = list(zip(each.means, each.spreads, strict=True))
-        low, high = min(m - s for m, s in figures), max(m + s for m, s in figures)
-        cells = [f"{m:+.3f} ({s:.3f}) {_bar(m - s, m + s, low, high)}" for m, s in figures]
-        rows.append(
-            [str(each.dimension), f"{each.score:#.3g} {_bar(0, each.score, 0, best)}", *cells]
-        )
+        low = min(mean - spread for mean, spread in figures)
+        high = max(mean + spread for mean, spread in figures)
+        row = [str(each.dimension), f"{each.score:#.3g} {_bar(0, each.score, 0, best)}"]
+        for mean, spread in figures:
+            bar = _bar(mean - spread, mean + spread, low, high)
+            row.append(f"{mean:+.3f} ({spread:.3f}) {bar}")
+        rows.append(row)
     return rows
 
 
 def _bar(start: float, stop: float, low: float, high: float) -> str:
     """Draw a span, on an axis from `low` to `high`."""
-    first, last = (round(_BAR_CELLS * (end - low) / (high - low or 1)) for end in (start, stop))
-    first = min(first, _BAR_CELLS - 1)
+    length = high - low or 1
+    first = min(round(_BAR_CELLS * (start - low) / length), _BAR_CELLS - 1)
+    last = round(_BAR_CELLS * (stop - low) / length)
     block = "■" if (sys.stdout.encoding or "utf").lower().startswith("utf") else "#"
     return ("." * first + block * max(1, last - first)).ljust(_BAR_CELLS, ".")
 
@@ -195,7 +205,8 @@ def printed(part: str | tuple[str, str] | Rows) -> str:
     from rich.table import Table
     from rich.text import Text
 
-    console, table = Console(), Table(box=None, pad_edge=False, header_style="bold")
+    console = Console()
+    table = Table(box=None, pad_edge=False, header_style="bold")
     with console.capture() as capture:
         if isinstance(part, tuple):
             console.print(Text(plain(part[0]), part[1]), soft_wrap=True)  # paths stay in one piece

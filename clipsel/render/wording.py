@@ -59,7 +59,8 @@ def size_note(overall: results.Overall, rule: Rule, width: int, size: str) -> st
         shorter = overall.shorter
         cost = f", as {shorter.k} would cost {100 * shorter.cost:.1f} points" if shorter else ""
         return f"It keeps all {width} dimensions{cost}."
-    masked, unmasked = overall.accuracy(rule), overall.unmasked_accuracy(rule)
+    masked = overall.accuracy(rule)
+    unmasked = overall.unmasked_accuracy(rule)
     comparison = {
         "helps": "which is worse",
         "hurts": f"so the mask costs {100 * (unmasked - masked):.1f} points",
@@ -120,7 +121,8 @@ def shares_advice(result: results.Score) -> list[str]:
 
 def model_advice(result: results.Score) -> list[str]:
     """Name a better model, where the default one leaves room."""
-    model, modalities = result.mask.model, list(result.mask.examples)
+    model = result.mask.model
+    modalities = list(result.mask.examples)
     worst = min(each.accuracy(result.rule) for each in result.overall)
     if not model or model.name != DEFAULT_MODEL or worst >= _GOOD_ENOUGH:
         return []
@@ -159,7 +161,8 @@ def evaluation_notes(found: results.Evaluation) -> list[str]:
     if found.shares:
         lines.append(f"The answers allow for these shares: {listed_shares(found.shares)}.")
     shares = {UNDECIDED: found.undecided, UNRELATED: found.unrelated}
-    if parts := [f"{share:.1%} {name}" for name, share in shares.items() if share]:
+    parts = [f"{share:.1%} {name}" for name, share in shares.items() if share]
+    if parts:
         lines.append(
             f"Items without a class count as wrong: {' and '.join(parts)}. Giving every item its "
             f"nearest class, as --force-choice does, scores {found.nearest_accuracy:.1%}."
@@ -207,7 +210,8 @@ def separation_rows(overall: results.Overall, width: int, size: str) -> list[lis
         figures |= {f"{size} at random": overall.random, f"the mask's {size}": overall.after}
     rows = [["", "same class", "other class", "separation"]]
     for name, each in figures.items():
-        rows.append([name, *(f"{v:z.3f}" for v in (each.within, each.between, each.separation))])
+        cosines = each.within, each.between, each.separation
+        rows.append([name, *(f"{cosine:z.3f}" for cosine in cosines)])
     return rows
 
 
@@ -327,7 +331,8 @@ def drift_verdict(result: results.Drift) -> str:
 
 
 def drift_title(result: results.Drift) -> str:
-    (old, new), (before, after) = result.sources, result.counts
+    old, new = result.sources
+    before, after = result.counts
     title = f"{old} ({before:,}) and then {new} ({after:,}), on {result.width} dimensions."
     if result.tested == result.counts:
         return title
