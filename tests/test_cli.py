@@ -25,14 +25,16 @@ def test_version_and_bad_usage(cli):
     assert installed("--version") == (0, f"clipsel {clipsel.__version__}\n", "")
     for arguments, words in ((["score", "--bogus"], "No such option"), (["x"], "No such command")):
         done = cli(*arguments)
-        assert (done.code, done.out) == (2, "") and words in done.err
+        assert (done.code, done.out) == (2, "")
+        assert words in done.err
     assert cli("score", "absent", "gone").refused("absent", "No such file")
 
 
 def test_a_crash_is_never_a_failed_gate():
     script = "import clipsel.api.space as c, clipsel.cli.main as m; c.Cache = None; m.run()"
     done = subprocess.run([sys.executable, "-c", script, "cache", "info"], capture_output=True)
-    assert done.returncode == 3 and b"internal error" in done.stderr
+    assert done.returncode == 3
+    assert b"internal error" in done.stderr
 
 
 def test_light_commands_import_no_heavy_library(cli, tiny, folders, mask):
@@ -78,7 +80,8 @@ def test_stdout_may_be_a_stream_of_text_alone(cli, mask, form):
     arguments = ["compare", "é.npy", "-m", mask, *form]
     with redirect_stdout(io.StringIO()) as stream:
         assert main(arguments) == 0
-    assert "é.npy:0" in stream.getvalue() and stream.getvalue() == cli(*arguments).out
+    assert "é.npy:0" in stream.getvalue()
+    assert stream.getvalue() == cli(*arguments).out
 
 
 def test_a_full_disk_exits_3(mask):
@@ -114,7 +117,10 @@ def test_plain_output_in_ci_and_in_an_ascii_locale(vectors):
         "b.npy",
         env=os.environ | {"GITHUB_ACTIONS": "true", "PYTHONIOENCODING": "ascii"},
     )
-    assert done.code == 0 and done.out.isascii() and "\x1b" not in done.out and "###" in done.out
+    assert done.code == 0
+    assert done.out.isascii()
+    assert "\x1b" not in done.out
+    assert "###" in done.out
 
 
 def test_a_flag_wins_over_the_config(cli, vectors):
@@ -211,19 +217,22 @@ def test_a_report_to_a_redirected_stream_is_appended(mask, target):
     Path("link").symlink_to("/dev/stdout")
     assert shell(f'"$0" compare a.npy -m {mask} --report {target} log.txt')[0] == 0
     text = Path("log.txt").read_text()
-    assert text.startswith("earlier\n") and "</html>" in text
+    assert text.startswith("earlier\n")
+    assert "</html>" in text
 
 
 def test_an_output_never_replaces_the_file_that_stdout_goes_to(mask):
     Path("log.txt").write_text("earlier\n")
     code, _, err = shell(f'"$0" compare a.npy -m {mask} --report log.txt >> log.txt')
-    assert (code, Path("log.txt").read_text()) == (2, "earlier\n") and "where stdout" in err
+    assert (code, Path("log.txt").read_text()) == (2, "earlier\n")
+    assert "where stdout" in err
 
 
 @pytest.mark.parametrize("closed", [">&-", "2>&-", "<&- >&- 2>&-"])
 def test_closed_streams_change_no_outcome(vectors, closed):
     code, _, err = shell(f'"$0" embed a.npy -o v.npy {closed}')
-    assert (code, err) == (0, "") and np.allclose(np.load("v.npy"), cloud(0))
+    assert (code, err) == (0, "")
+    assert np.allclose(np.load("v.npy"), cloud(0))
     assert shell(f'"$0" embed absent -o v.npy {closed}')[:2] == (2, "")
 
 
@@ -243,7 +252,8 @@ def test_a_signal_leaves_no_draft_and_nohup_holds(vectors, name, ignored, code):
         preexec_fn=lambda: signal.signal(signal.SIGHUP, handler),
     )
     assert (done.returncode, done.stderr) == (code, "")
-    assert not list(Path().glob("*.part")) and Path("v.npy").exists() == ignored
+    assert not list(Path().glob("*.part"))
+    assert Path("v.npy").exists() == ignored
 
 
 def test_a_c_library_that_gives_up_is_no_failed_gate():

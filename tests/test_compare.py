@@ -68,9 +68,12 @@ def test_table_csv_json_and_examples_agree(cli, mask, queries, monkeypatch):
 
 def test_no_answer_is_shown_as_certain(cli, mask, queries):
     table = cli("compare", "q.npy", "-m", mask, "--report", "r.html").out
-    assert ">99.9%" in table and "<0.1%" in table and "100.0%" not in table
+    assert ">99.9%" in table
+    assert "<0.1%" in table
+    assert "100.0%" not in table
     page = Path("r.html").read_text()
-    assert "&gt;99.9%" in page and "100.0%" not in page
+    assert "&gt;99.9%" in page
+    assert "100.0%" not in page
 
 
 def test_few_examples_use_all_dimensions_and_say_so(cli, queries):
@@ -78,7 +81,8 @@ def test_few_examples_use_all_dimensions_and_say_so(cli, queries):
     np.save("a.npy", examples[0])
     np.save("b.npy", examples[1])
     done = cli("compare", "q.npy", "-e", "a.npy", "-e", "b.npy", "--json")
-    assert "all dimensions" in done.err and done.json["basis"] == "few examples"
+    assert "all dimensions" in done.err
+    assert done.json["basis"] == "few examples"
     nearest = (queries @ unit(np.mean(examples, axis=1)).T).argmax(1)
     assert [a["answer"] for a in done.json["answers"]] == ["ab"[best] for best in nearest]
     assert all(a["before"] == a["after"] for a in done.json["answers"])
@@ -120,7 +124,8 @@ def test_expect_and_undecided(cli, mask):
     np.save("sure.npy", cloud(0, 5, 4))
     assert cli("compare", "sure.npy", "-m", mask, "--expect", "a").code == 0
     done = cli("compare", "sure.npy", "-m", mask, "--expect", "b")
-    assert done.code == 1 and "5 of 5 answers are not 'b'" in done.err
+    assert done.code == 1
+    assert "5 of 5 answers are not 'b'" in done.err
     assert cli("compare", "sure.npy", "-m", mask, "--expect", "c").refused("a, b")
     np.save("even.npy", np.concatenate([cloud(0), cloud(1)]))
     done = cli("compare", "even.npy", "-m", mask, "--min-probability", 0.9, "--json")
@@ -135,7 +140,8 @@ def test_label_next_names_doubtful_and_distinct_items(mask, queries):
     rows = np.concatenate([queries, queries, cloud(0, 40, 5)])
     found = clipsel.compare(rows, mask=mask, label_next=4)
     chosen = [int(each.item.rpartition(":")[2]) for each in found.label_next]
-    assert max(chosen) < 80 and len({row % 40 for row in chosen}) == 4
+    assert max(chosen) < 80
+    assert len({row % 40 for row in chosen}) == 4
     probabilities = np.array([a.probability for a in found.answers])
     assert probabilities[chosen].mean() < probabilities[:40].mean()
     assert all(0 < each.gain < np.log(2) for each in found.label_next)
@@ -144,7 +150,8 @@ def test_label_next_names_doubtful_and_distinct_items(mask, queries):
 def test_an_unread_query_exits_2_after_the_rest_are_answered(cli, picture_mask):
     Path("red/02.png").write_bytes(b"not a picture")
     done = cli("compare", "red", "-m", picture_mask, "--expect", "red", "--json")
-    assert done.code == 2 and "red/02.png" in done.err
+    assert done.code == 2
+    assert "red/02.png" in done.err
     assert (len(done.json["answers"]), done.json["skipped"][0]["item"]) == (5, "red/02.png")
     Path("empty").mkdir()
     assert cli("compare", "blue", "empty", "-m", picture_mask, "--expect", "blue").code == 2
@@ -222,7 +229,8 @@ def test_the_csv_has_the_text_and_the_runner_up_whatever_the_classes(cli, tiny):
     Path("labels.txt").write_text("\r\n".join(labels) + "\r\n\r\n", encoding="utf-8-sig")
     arguments = "compare", "q.txt", "--label-file", "labels.txt", "--model", tiny
     rows = list(csv.DictReader(io.StringIO(cli(*arguments, "--csv").out)))
-    assert len(rows[0]) == 7 and [row["text"] for row in rows] == ["'=river", "oven"]
+    assert len(rows[0]) == 7
+    assert [row["text"] for row in rows] == ["'=river", "oven"]
     answer = cli(*arguments, "--json").json["answers"][1]
     by_cosine = sorted(labels, key=answer["before"].get, reverse=True)
     assert [rows[1]["answer"], rows[1]["runner_up"]] == by_cosine[:2]
@@ -259,7 +267,8 @@ def test_help_is_enough_to_use_the_api():
             get_args(options.annotation)[0].__annotations__
         )
         assert [each for each in names if f"    {each}: " not in function.__doc__] == []
-    assert "    k: " in clipsel.score.__doc__ and "    k: " not in clipsel.embed.__doc__
+    assert "    k: " in clipsel.score.__doc__
+    assert "    k: " not in clipsel.embed.__doc__
 
 
 def test_copy_to_sorts_and_never_overwrites_or_leaves_its_folder(cli, tiny, folders):
@@ -272,7 +281,8 @@ def test_copy_to_sorts_and_never_overwrites_or_leaves_its_folder(cli, tiny, fold
     assert Path("out/blue/00-2.png").read_bytes() == Path("blue/00.png").read_bytes()
     [other] = set(Path("out").iterdir()) - {Path("out/blue")}
     assert (len(list(other.iterdir())), len(list(Path("out/blue").iterdir()))) == (6, 7)
-    assert not Path("up").exists() and len(list(Path("red").iterdir())) == 6
+    assert not Path("up").exists()
+    assert len(list(Path("red").iterdir())) == 6
     assert cli("compare", "red", "-m", "m.json", "--copy-to", "red/sorted").refused("lies in red")
     Path("linked").mkdir()
     Path("linked/blue").symlink_to(Path("red").absolute())

@@ -44,7 +44,8 @@ def test_links_lead_somewhere():
         for page in PAGES
         for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
     ]
-    assert links and [link for link in links if not link.exists()] == []
+    assert links
+    assert [link for link in links if not link.exists()] == []
 
 
 @pytest.mark.real_model
@@ -56,7 +57,8 @@ def test_shell_and_python_examples_run():
         assert done.returncode == 0, (script, done.stderr)
     names = {}
     exec("\n".join(blocks("docs/python.md", "python")), names)
-    assert names["small"].shape == (60, 32) and names["scores"].shape == (512,)
+    assert names["small"].shape == (60, 32)
+    assert names["scores"].shape == (512,)
 
 
 def test_the_ci_script_tells_a_failed_gate_from_a_fault(tiny):
@@ -82,7 +84,8 @@ def test_the_ci_script_tells_a_failed_gate_from_a_fault(tiny):
     picture_folder("data/train/red", blue, 10)
     picture_folder("data/train/blue", red, 10, first=10)
     done = shell(script)
-    assert done.returncode == 1 and "is over --max-drop" in done.stderr
+    assert done.returncode == 1
+    assert "is over --max-drop" in done.stderr
     shutil.rmtree("data/test")
     assert shell(script).returncode == 2
 

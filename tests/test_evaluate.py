@@ -73,7 +73,8 @@ def test_gates(cli, mask):
     assert cli("evaluate", "new", "-m", mask, "--baseline", "poor.json", "--max-drop", 0).code == 0
     worse = "evaluate", "new", "-m", "poor.json", "--baseline", mask, "--json", "--max-drop"
     done = cli(*worse, good - poor - 0.001)
-    assert done.code == 1 and "--max-drop" in done.err
+    assert done.code == 1
+    assert "--max-drop" in done.err
     assert done.json["baseline"] == {
         "accuracy": good,
         "drop": approx(good - poor),
@@ -90,7 +91,8 @@ def test_a_class_that_the_mask_has_lost_fails_the_regression_gate(cli, mask):
     save("new", a=cloud(0), b=cloud(1), c=cloud(2))
     assert cli("score", "new", "-o", "three.json").code == 0
     done = cli("evaluate", "new", "-m", mask, "--baseline", "three.json", "--max-drop", 1)
-    assert done.code == 1 and "'c'" in done.err
+    assert done.code == 1
+    assert "'c'" in done.err
 
 
 def test_no_known_label_is_an_error(cli, mask):
@@ -140,7 +142,8 @@ def test_the_interval_counts_a_known_group_once(mask):
 def test_labels_match_in_any_letter_case_and_number_form():
     mask = clipsel.score({"coat": cloud(0), "1": cloud(1)}).mask
     found = clipsel.evaluate({"Coat": cloud(0, seed=1), "1.0": cloud(1, seed=1)}, mask=mask)
-    assert (found.count, found.unknown_labels) == (120, {}) and found.accuracy > 0.8
+    assert (found.count, found.unknown_labels) == (120, {})
+    assert found.accuracy > 0.8
     twins = clipsel.score({"us": cloud(0), "US": cloud(1)}).mask
     assert clipsel.evaluate({"us": cloud(0), "Us": cloud(1)}, mask=twins).unknown_labels == {
         "Us": 60
@@ -210,16 +213,16 @@ def test_a_drop_in_precision_fails_though_accuracy_holds():
     eager = replace(good, selections=[replace(selection, bias=selection.bias + 5)])
     new = {"a": cloud(0, 40, 2, seed=1), "b": cloud(1, 2000, 2, seed=1)}
     found = clipsel.evaluate(new, mask=eager, baseline=good, max_drop=0.08, shares="even")
-    assert found.baseline.drop < 0.08 and ["mean F1" in gate for gate in found.failed_gates] == [
-        True
-    ]
+    assert found.baseline.drop < 0.08
+    assert ["mean F1" in gate for gate in found.failed_gates] == [True]
 
 
 def test_the_drop_is_over_the_classes_that_both_know(mask):
     new = {"a": cloud(0, gap=3, seed=1), "b": cloud(1, gap=3, seed=1), "c": cloud(0, gap=3, seed=2)}
     wider = clipsel.score({name: cloud(c, gap=3) for c, name in enumerate("abc")}).mask
     found = clipsel.evaluate(new, mask=wider, baseline=mask, force_choice=True)
-    assert found.accuracy < 0.7 and found.baseline.drop == approx(0, abs=0.02)
+    assert found.accuracy < 0.7
+    assert found.baseline.drop == approx(0, abs=0.02)
 
 
 def test_the_baseline_brings_its_own_model(tiny, folders, tmp_path):

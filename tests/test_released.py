@@ -80,7 +80,8 @@ def test_cache_1_spares_the_model_its_work(tmp_path, monkeypatch):
     monkeypatch.delattr("clipsel.encoders.engines.LocalEncoder.tower")
     assert clipsel.cache_info().vectors == 68
     found = clipsel.embed(*sorted((SAMPLES / "sentences").iterdir()), SAMPLES / "pets")
-    assert found.count == 68 and found.model == clipsel.Mask.load(RELEASED / "mask-1.json").model
+    assert found.count == 68
+    assert found.model == clipsel.Mask.load(RELEASED / "mask-1.json").model
     assert np.array_equal(
         found.batch.vectors[:48], np.load(RELEASED / "vectors-1.npz")["embeddings"]
     )

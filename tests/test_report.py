@@ -53,7 +53,8 @@ def report(cli, browser):
         page.on("request", lambda request: requests.append(request.url))
         page.goto(Path("r.html").absolute().as_uri())
         assert [url for url in requests if not url.startswith("data:")] == [page.url]
-        assert page.title().startswith("clipsel") and not page.locator("script, a, link").count()
+        assert page.title().startswith("clipsel")
+        assert not page.locator("script, a, link").count()
         assert all(page.evaluate("[...document.images].map(image => image.naturalWidth)"))
         for width in (360, 700, 1280):
             page.set_viewport_size({"width": width, "height": 800})
@@ -110,7 +111,8 @@ def test_score_leads_with_what_a_person_acts_on(report, tiny):
         *("Words", "Shortcuts", "Labels to check"),
         *("Map", "Figures", "Size of the mask", "Dimensions"),
     ]
-    assert HOSTILE in section(page, "Words") and page.locator(".words li").count()
+    assert HOSTILE in section(page, "Words")
+    assert page.locator(".words li").count()
     assert re.search("tend to be (darker|brighter)", section(page, "Shortcuts"))
     assert f"In {HOSTILE}, looks like {LONG}" in section(page, "Labels to check")
     assert "Do not delete them" in section(page, "Labels to check")
@@ -157,7 +159,8 @@ def test_the_test_split_follows_the_verdict(report):
     train, test = save_classes("a.npz", 2, 40), save_classes("b.npz", 2, 40, gap=-1, seed=1)
     outcome, page = report("score", train, "--test", test)
     said = page.locator("div.warning p").all_inner_texts()
-    assert said == outcome.out.splitlines()[5 : 5 + len(said)] and "trust the test" in said[1]
+    assert said == outcome.out.splitlines()[5 : 5 + len(said)]
+    assert "trust the test" in said[1]
     assert headings(page)[0] == "Labels to check"  # bare vectors have no words or shortcuts
 
 
@@ -165,7 +168,8 @@ def test_compare_shows_unrelated_items_and_the_runner_up(report, mask):
     np.save("new.npy", np.concatenate([cloud(0, 230, gap=2, seed=1), -cloud(0, 30, seed=2)]))
     outcome, page = report("compare", "new.npy", "-m", mask, "--label-next", 2, "--json")
     tally, first = outcome.json["tally"], outcome.json["answers"][0]
-    assert lead(page).startswith("260 answered") and tally["unrelated"] >= 30
+    assert lead(page).startswith("260 answered")
+    assert tally["unrelated"] >= 30
     assert headings(page) == [
         "Surest: a",
         "Unrelated",
@@ -177,19 +181,22 @@ def test_compare_shows_unrelated_items_and_the_runner_up(report, mask):
     assert "And 60 more." in section(page, "Answers")
     cells = page.locator(".answers tr").nth(1).locator("td").all_inner_texts()
     assert [cell.split()[0] for cell in cells] == [first["item"], "a", "a", "b"]
-    assert first["runner_up_probability"] < 0.001 and "<0.1%" in cells[3]
+    assert first["runner_up_probability"] < 0.001
+    assert "<0.1%" in cells[3]
 
 
 def test_drift_says_what_changed(report, tiny):
     old, new = picture_folder(HOSTILE, (230, 230, 230), 20), picture_folder(LONG, (9, 9, 9), 20)
     outcome, page = report("drift", old, new, "--model", tiny)
-    assert lead(page) == outcome.out.splitlines()[-1] and HOSTILE in page.inner_text("body")
+    assert lead(page) == outcome.out.splitlines()[-1]
+    assert HOSTILE in page.inner_text("body")
     assert headings(page) == ["What changed", "New items most unlike the reference", "Dimensions"]
     assert "darker" in page.locator(".words li").all_inner_texts()
 
     same = picture_folder("same", (230, 230, 230), 20, first=20)
     _, page = report("drift", old, same, "--model", tiny)
-    assert lead(page).startswith("No drift") and headings(page) == ["Dimensions"]
+    assert lead(page).startswith("No drift")
+    assert headings(page) == ["Dimensions"]
 
 
 @pytest.mark.parametrize(("classes", "rows"), [(10, 30), (77, 10), (210, 6)])
@@ -212,7 +219,8 @@ def test_many_classes_are_listed_in_part_and_say_so(report, classes, rows):
     assert page.locator("table").last.locator("td").first.inner_text() == worst["class"]
     if classes > 100:
         unlisted = found["error_count"] - sum(each["count"] for each in found["confused"][:15])
-        assert f"And {unlisted:,} more wrong answers." in text and "And 110 more classes." in text
+        assert f"And {unlisted:,} more wrong answers." in text
+        assert "And 110 more classes." in text
         assert "runner-up" in section(report("compare", test, "-m", "m.json")[1], "Answers")
 
 

@@ -21,14 +21,18 @@ from tests.helpers import cloud, picture_folder, unit
 def test_pictures_end_to_end(cli, tiny):
     folders = picture_folder("red", (220, 30, 30), 40), picture_folder("blue", (30, 30, 220), 40)
     done = cli("score", *folders, "--model", tiny)
-    assert done.code == 0 and done.err == ""
+    assert done.code == 0
+    assert done.err == ""
     lines = done.out.splitlines()
-    assert lines[0].startswith("Read 80 items") and lines[1].startswith("red vs blue")
-    assert lines[3].startswith("The mask is right on 100.0% of new items") and "50%" in lines[3]
+    assert lines[0].startswith("Read 80 items")
+    assert lines[1].startswith("red vs blue")
+    assert lines[3].startswith("The mask is right on 100.0% of new items")
+    assert "50%" in lines[3]
     assert lines[4].startswith("It keeps 16 of 48 dimensions. All of them give 100.0%")
     for words in ("all 48 dimensions", "16 at random", "the mask's 16", "RDD", "Next:"):
         assert words in done.out
-    assert len(lines) <= 22 and not re.search("dealt|nats|fitted rule|the gap", done.out)
+    assert len(lines) <= 22
+    assert not re.search("dealt|nats|fitted rule|the gap", done.out)
     picture_folder("new", (30, 30, 220), 2, first=50)
     answers = cli("compare", "new", "--mask", "red-vs-blue.mask.json", "--json").json["answers"]
     assert [(a["item"], a["answer"]) for a in answers] == [
@@ -163,7 +167,9 @@ def test_gates(cli, vectors):
     assert cli("score", *vectors, "--min-accuracy", 0.7, "--min-separation", 0.01).code == 0
     for gate in ("--min-accuracy", "--min-separation"):
         done = cli("score", *vectors, gate, 0.999, "--json")
-        assert done.code == 1 and gate in done.err and len(done.json["failed_gates"]) == 1
+        assert done.code == 1
+        assert gate in done.err
+        assert len(done.json["failed_gates"]) == 1
 
 
 @pytest.mark.parametrize(
@@ -194,7 +200,8 @@ def test_four_items_are_enough_and_three_are_not(cli, vectors):
 @pytest.mark.parametrize("counts", [(4, 4), (5, 9), (7, 40)])
 def test_tiny_classes_get_fair_figures(counts):
     [clear] = clipsel.score(cloud(0, counts[0], 5), cloud(1, counts[1], 5)).results
-    assert clear.fitted.accuracy == 1 and clear.after.within > clear.after.between > 0
+    assert clear.fitted.accuracy == 1
+    assert clear.after.within > clear.after.between > 0
 
 
 def test_too_many_classes_are_refused_at_once():

@@ -247,7 +247,8 @@ def test_known_shares_reach_every_way_of_asking(cli, rare_mask):
     rows = pile(10, 40)
     np.save("new.npy", rows)
     expected = clipsel.compare(rows, mask=rare_mask, shares={"rare": 0.02})
-    assert expected.shares == {"rare": 0.02, "common": 0.98} and expected.tally["undecided"]
+    assert expected.shares == {"rare": 0.02, "common": 0.98}
+    assert expected.tally["undecided"]
     lines = cli("compare", "new.npy", "-m", "m.json", "--jsonl", "--shares", "rare=0.02").out
     learnt = replace(rare_mask, shares=expected.shares)
     for answers in (
@@ -359,7 +360,9 @@ def test_a_class_with_the_name_of_an_open_answer_is_kept_apart(name):
     own, other = (np.mean(cloud(c, gap=3), 0) for c in (0, 1))
     found = clipsel.compare(np.stack([own, -own, own + other]), mask=mask, min_probability=0.99)
     answers = [each.answer for each in found.answers]
-    assert answers[0] == name and f"({name})" in answers and len(set(answers)) == 3
+    assert answers[0] == name
+    assert f"({name})" in answers
+    assert len(set(answers)) == 3
 
 
 def test_label_next_shows_texts_and_skips_what_is_labelled(cli, tiny):

@@ -132,4 +132,5 @@ def test_the_figures_do_not_depend_on_the_number_of_cores():
 def test_the_moments_of_a_whole_stream_never_reach_a_fold(monkeypatch):
     monkeypatch.setattr("clipsel.fit.accumulator.SAMPLE_ROWS", 60)
     [found] = clipsel.score(clouds(2, 40, 0, 400)).overall
-    assert found.sampled and found.fitted_all.accuracy < 0.7
+    assert found.sampled
+    assert found.fitted_all.accuracy < 0.7
