@@ -32,7 +32,8 @@ class Outcome(NamedTuple):
         """One line that holds these words, and no result."""
         assert (self.code, self.out) == (code, ""), self
         line = self.err.splitlines()[-1]
-        assert line.startswith("error: ") and "Traceback" not in self.err, self.err
+        assert line.startswith("error: "), self.err
+        assert "Traceback" not in self.err, self.err
         assert all(word in line for word in words), line
         return True
 
