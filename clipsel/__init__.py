@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from clipsel.errors import UnavailableError as UnavailableError
     from clipsel.mask import Mask as Mask
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _HOMES = {
     "score": "api.commands.score",
