@@ -69,7 +69,8 @@ def test_a_list_of_paths_and_labels(line):
 
 
 def test_bare_paths_take_their_folders_as_classes_and_splits():
-    train, test = two_classes("set/train"), two_classes("set/test")
+    train = two_classes("set/train")
+    test = two_classes("set/test")
     write("list.txt", "\n".join([*test, *train]))
     assert list(map(labels, examples("list.txt"))) == [train, test]
     assert list(map(labels, examples(list(map(Path, [*train, *test]))))) == [train, test]
@@ -206,7 +207,8 @@ def test_stdin_as_queries_is_read_as_it_arrives(monkeypatch):
             return arriving.pop(0)
 
     monkeypatch.setattr("sys.stdin", type("Stdin", (), {"buffer": Pipe()}))
-    dataset, log = open_items(["-"], Settings(), live=True), RunLog()
+    dataset = open_items(["-"], Settings(), live=True)
+    log = RunLog()
     dataset = dataset.without({"text": "no texts"})
     assert not any(dataset.files())
     assert dataset.needs_encoder

@@ -83,7 +83,8 @@ def test_adding_keeps_all_that_was_typed():
 
 
 def test_what_is_typed_while_the_file_is_open_stays():
-    file, items = new(), texts("one", "two")
+    file = new()
+    items = texts("one", "two")
     file.add(items[:1], [""])
     Path("a.csv").write_bytes(Path("a.csv").read_bytes().replace(b":0,,", b":0,yes,"))
     file.add(items, ["", ""])
@@ -161,9 +162,11 @@ def by_name(path, *sources):
     dataset = queries(*sources)
     if dataset.origins:
         batch = clipsel.embed(*sources).batch
-        found, vectors = batch.items, batch.vectors
+        found = batch.items
+        vectors = batch.vectors
     else:
-        found, vectors = items(dataset), None
+        found = items(dataset)
+        vectors = None
     matched = LabelFile(path).match(found, vectors)
     return {found[place].name: row.label for place, row in matched.items()}
 

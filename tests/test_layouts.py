@@ -158,7 +158,8 @@ LAYOUTS = [
 @st.composite
 def data_sets(draw):
     """The records, and the kind of each split. Some splits lack labels, and some rows do."""
-    names, keys = draw(st.sampled_from(SPLIT_NAMES)), (f"k{n}" for n in count())
+    names = draw(st.sampled_from(SPLIT_NAMES))
+    keys = (f"k{n}" for n in count())
     classes = draw(st.lists(st.sampled_from(CLASSES), min_size=2, max_size=3, unique=True))
     kinds = ["train", *draw(st.sets(st.sampled_from(["validation", "test"]), min_size=1))]
     splits = {names[kind]: kind for kind in sorted(kinds)}
@@ -233,7 +234,9 @@ def test_validation_rows_are_fitted_on_only_as_a_source_beside_a_named_test(cli,
     for seed, split in enumerate(("train", "val", "test")):
         Path("set").mkdir(exist_ok=True)
         np.savez(f"set/{split}.npz", embeddings=cloud(0, 20, seed=seed), labels=[0, 1] * 10)
-    train, val, test = "set/train.npz", "set/val.npz", "set/test.npz"
+    train = "set/train.npz"
+    val = "set/val.npz"
+    test = "set/test.npz"
     for sources in (["set"], [train, val, test], ["set", "--test", test]):
         read = cli("score", *sources, "--strict", "--json").json["read"]
         assert read["fitted"] == 20
@@ -351,7 +354,8 @@ def test_names_are_found_below_their_table_where_that_is_unique():
 
 
 def test_a_stray_table_never_replaces_the_classes_of_folders():
-    train, test = two_classes("set/train"), two_classes("set/test")
+    train = two_classes("set/train")
+    test = two_classes("set/test")
     for name in ("answers", "train"):
         write(f"set/{name}.csv", "path,label\ntrain/cat/1.png,x\ntrain/dog/1.png,y\n")
     assert list(map(labels, examples("set"))) == [train, test]

@@ -74,7 +74,8 @@ def test_namesakes_are_copied_once_with_linear_work(monkeypatch, name, has_links
     def no_links(*_):
         raise PermissionError
 
-    calls, answers = [], {f"in/{n}/{name}": "x" for n in range(50)}
+    calls = []
+    answers = {f"in/{n}/{name}": "x" for n in range(50)}
     for n, path in enumerate(answers):
         write(path, f"{n:02}")
     monkeypatch.setattr(os, "link", counted(os.link if has_links else no_links))
@@ -108,7 +109,8 @@ def test_copying_rows_that_are_no_files_is_refused(cli, mask):
 
 def test_a_line_without_an_answer_keeps_its_place(tiny, folders):
     write("bad.png", "damaged")
-    paths, seen = ["red/00.png", "gone.png", "red/01.png", "bad.png", "blue/00.png"], []
+    paths = ["red/00.png", "gone.png", "red/01.png", "bad.png", "blue/00.png"]
+    seen = []
     clipsel.compare(
         paths,
         examples=folders,

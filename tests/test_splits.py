@@ -32,7 +32,8 @@ from tests.reading import examples, files, labels, queries, skips, two_classes, 
     ],
 )
 def test_split_folders_are_never_classes(beside, tested, caplog):
-    others, test = two_classes(*(f"set/{each}" for each in beside)), two_classes(f"set/{tested}")
+    others = two_classes(*(f"set/{each}" for each in beside))
+    test = two_classes(f"set/{tested}")
     train = {path: label for path, label in others.items() if not path.startswith("set/val")}
     assert list(map(labels, examples("set"))) == [train, test]
     assert ("testing on validation" in caplog.text) == tested.startswith(("val", "dev"))
@@ -42,7 +43,8 @@ def test_split_folders_are_never_classes(beside, tested, caplog):
 
 
 def test_splits_given_one_by_one_or_inside_the_classes():
-    train, test = two_classes("set/train"), two_classes("set/test")
+    train = two_classes("set/train")
+    test = two_classes("set/test")
     assert list(map(labels, examples("set/test", "set/train"))) == [train, test]
     write("set/README.md", "About")
     assert list(map(labels, examples(*Path("set").iterdir()))) == [train, test]
@@ -88,12 +90,14 @@ def test_a_class_named_train_with_subfolders_or_inside_a_split():
 
 @pytest.mark.parametrize("split", ["test", "val"])
 def test_a_held_out_folder_beside_the_classes(split):
-    train, test = two_classes("set"), two_classes(f"set/{split}")
+    train = two_classes("set")
+    test = two_classes(f"set/{split}")
     assert list(map(labels, examples("set"))) == [train, test]
 
 
 def test_a_test_split_without_labels_gives_way_to_validation(caplog):
-    train, val = two_classes("set/train"), two_classes("set/val")
+    train = two_classes("set/train")
+    val = two_classes("set/val")
     files("set/test/1.png", "set/extra/2.png")
     sides = examples("set")
     assert list(map(labels, sides)) == [train, val]

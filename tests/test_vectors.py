@@ -36,7 +36,8 @@ def test_an_export_scores_like_its_pictures(cli, tiny, suffix):
     picture_folder("set/blue", (0, 0, 200))
     picture_folder("set/red", (200, 0, 0))
     assert cli("embed", "set", "--model", tiny, "-o", f"v{suffix}").code == 0
-    direct, stored = clipsel.score("set", model=tiny).mask, clipsel.score(f"v{suffix}").mask
+    direct = clipsel.score("set", model=tiny).mask
+    stored = clipsel.score(f"v{suffix}").mask
     assert (stored.model, stored.classes, list(stored.examples)) == (
         direct.model,
         ["blue", "red"],
