@@ -126,7 +126,8 @@ def test_patterns_that_cannot_work(cli):
 def test_max_per_class_is_a_seeded_sample_of_each_side():
     counts = {"train/a": 40, "train/b": 2, "val/a": 5, "test/a": 9, "test/b": 3}
     files(*(f"set/{folder}/{n}.png" for folder, count in counts.items() for n in range(count)))
-    train, test = map(labels, sides := examples("set", max_per_class=4))
+    sides = examples("set", max_per_class=4)
+    train, test = map(labels, sides)
     assert Counter(train.values()) == sides[0].listed_counts()["image"] == {"a": 4, "b": 2}
     assert Counter(test.values()) == {"a": 4, "b": 3}
     everything = labels(queries("set", max_per_class=4))

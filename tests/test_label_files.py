@@ -94,7 +94,8 @@ def test_what_is_typed_while_the_file_is_open_stays():
 def test_an_item_that_has_changed_is_noticed():
     Path("p.png").write_bytes(b"one picture")
     items = [*texts("one"), Item("p.png", "", "image", "p.png"), Item("v.npy:0", "", "vector")]
-    new().add(items, "abc", vectors := cloud(0, 3))
+    vectors = cloud(0, 3)
+    new().add(items, "abc", vectors)
     assert labels(items, vectors * 1.5) == {0: "a", 1: "b", 2: "c"}
     exported = [Item(item.name, "", item.modality) for item in items]
     assert labels(exported, vectors) == {0: "a", 1: "b", 2: "c"}
@@ -384,3 +385,24 @@ def test_a_file_of_answers_is_no_part_of_the_pile_it_lies_in():
     assert items(queries("pile")) == pile
     new("pile/a.csv").add(pile, ["yes", "no"])
     assert items(open_items(["pile"], Settings(), ignore=["./pile/a.csv"])) == pile
+
+
+def test_a_lost_item_costs_one_pass_over_the_pile_and_a_move_none():
+    vectors = cloud(0, 50)
+    fetched = []
+
+    def fetch(places):
+        fetched.extend(places)
+        return vectors[places]
+
+    def pile(folder, count):
+        return [Item(f"{folder}/v.npy:{number}", "", "vector") for number in range(count)]
+
+    file = new()
+    file.add(pile("old", 50)[48:], ["yes", "no"], vectors[48:])
+    assert list(file.match(pile("new", 50), fetch)) == fetched == [48, 49]
+    fetched.clear()
+    shorter = pile("new", 49)
+    for _ in range(3):
+        assert list(file.match(shorter, fetch)) == [48]
+    assert fetched == [48, *range(49)]

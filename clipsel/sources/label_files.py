@@ -6,7 +6,7 @@ spreadsheet, may use one file at once: so each step reads it anew, and writes un
 
 import logging
 import os
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import cast
 
 from clipsel.errors import InputError
@@ -15,7 +15,7 @@ from clipsel.items import Item, Vectors, split
 from clipsel.sources.dataset import Dataset
 from clipsel.sources.keys import Key, Record, places_named, records_of, written_keys
 from clipsel.sources.label_sheets import LabelRow, LabelSheet
-from clipsel.sources.matching import Lookup, Matching, match_rows
+from clipsel.sources.matching import Index, Lookup, Matching, match_rows
 
 # The vectors [N, D] of some items, or a function that fetches those at some places.
 GivenVectors = Vectors | Callable[[list[int]], Vectors] | None
@@ -50,6 +50,7 @@ class LabelFile:
         self._has_existed = False
         self._owners: dict[tuple[str, str], str | None] = {}  # each row's item, when last matched
         self._last_note = ""
+        self._indexed: tuple[Sequence[Item], Index] | None = None
         self._read()
 
     @property
@@ -64,18 +65,31 @@ class LabelFile:
 
     def check(self, dataset: Dataset) -> None:
         """Refuse now what `match` would refuse once the data set is embedded."""
-        if dataset.needs_encoder:
-            self._labels(self._matching(dataset.keyed))
+
+        def by_name(last_parts: Collection[str] | None) -> Iterable[Record]:
+            return () if last_parts is None else dataset.keyed(last_parts)
+
+        if not dataset.needs_encoder:
+            return
+        matching = self._matching(Index(by_name))
+        if not matching.found:  # only then is it worth reading every item
+            matching = self._matching(Index(dataset.keyed))
+        self._labels(matching)
 
     def match(self, items: Sequence[Item], vectors: GivenVectors = None) -> dict[int, LabelRow]:
-        """Find the row of each item that has one, by the item's place in `items`."""
-        found = cast(dict[int, LabelRow], self.match_records(_lookup(items, vectors)))
+        """Find the row of each item that has one, by the item's place in `items`.
+
+        The keys are worked out once, for as long as the caller passes the same sequence.
+        """
+        if self._indexed is None or self._indexed[0] is not items:
+            self._indexed = (items, Index(_lookup(items, vectors)))
+        found = cast(dict[int, LabelRow], self.match_records(self._indexed[1]))
         return dict(sorted(found.items()))
 
-    def match_records(self, lookup: Lookup) -> dict[Hashable, LabelRow]:
+    def match_records(self, index: Index) -> dict[Hashable, LabelRow]:
         """Find the row of each record that has one. A note counts the labels that fit none."""
         self._read()
-        matching = self._matching(lookup)
+        matching = self._matching(index)
         found = self._labels(matching)
         self._owners = dict.fromkeys((row.item, row.text) for row in self.rows)
         for row, records in matching.found.items():
@@ -198,8 +212,8 @@ class LabelFile:
                     "Change one",
                 )
 
-    def _matching(self, lookup: Lookup) -> Matching:
-        return match_rows(self.rows, lookup, os.path.dirname(self.path))
+    def _matching(self, index: Index) -> Matching:
+        return match_rows(self.rows, index, os.path.dirname(self.path))
 
     def _labels(self, matching: Matching) -> dict[Hashable, LabelRow]:
         """Give each record one row. Refuse a doubt, and a file that is for other sources."""
@@ -241,7 +255,8 @@ class LabelFile:
         names = {item.name for item in items}
         others = {cells for cells, owner in self._owners.items() if owner not in names}
         rows = [row for row in self.rows if (row.item, row.text) not in others]
-        matching = match_rows(rows, _lookup(items, vectors), os.path.dirname(self.path))
+        index = Index(_lookup(items, vectors))
+        matching = match_rows(rows, index, os.path.dirname(self.path))
         by_place: list[list[LabelRow]] = [[] for _ in items]
         for row, records in matching.found.items():
             for record in records:

@@ -18,6 +18,36 @@ from clipsel.sources.label_sheets import LabelRow
 Lookup = Callable[[Collection[str] | None], Iterable[Record]]
 
 
+class Index:
+    """Remembers the records that were looked up, as a key may cost the reading of a whole file."""
+
+    def __init__(self, lookup: Lookup) -> None:
+        self._lookup = lookup
+        self._by_last_part: dict[str, list[Record]] = {}
+        self._by_key: dict[tuple[str, str], list[Record]] = {}
+
+    def named(self, last_parts: Collection[str]) -> list[Record]:
+        new: dict[str, list[Record]] = {
+            part: [] for part in last_parts if part not in self._by_last_part
+        }
+        for record in self._lookup(new) if new else ():
+            new[last_part(record.name)].append(record)
+        self._by_last_part |= new
+        return [record for part in last_parts for record in self._by_last_part[part]]
+
+    def carrying(self, keys: Collection[Key]) -> list[Record]:
+        """Return the records with these keys, under any name. A new key takes a pass over all."""
+        wanted = {key[:2] for key in keys if key.kind}
+        new: dict[tuple[str, str], list[Record]] = {
+            each: [] for each in wanted if each not in self._by_key
+        }
+        for record in self._lookup(None) if new else ():
+            if record.key[:2] in new:
+                new[record.key[:2]].append(record)
+        self._by_key |= new
+        return [record for each in wanted for record in self._by_key[each]]
+
+
 class Matching(NamedTuple):
     """What became of each row."""
 
@@ -27,10 +57,10 @@ class Matching(NamedTuple):
     missing: list[LabelRow]
 
 
-def match_rows(rows: Sequence[LabelRow], lookup: Lookup, folder: str) -> Matching:
+def match_rows(rows: Sequence[LabelRow], index: Index, folder: str) -> Matching:
     """Match the rows of a file in `folder`. Names go first, as they spare reading every item."""
     matching = Matching({}, {}, [], [])
-    namesakes = _namesakes(rows, lookup, folder)
+    namesakes = _namesakes(rows, index, folder)
     strays = []
     for row in rows:
         fitting = _best_fitting(row.keys, namesakes[row])
@@ -43,7 +73,7 @@ def match_rows(rows: Sequence[LabelRow], lookup: Lookup, folder: str) -> Matchin
             strays.append(row)
 
     taken = {record.place for records in matching.found.values() for record in records}
-    carriers = _carriers(strays, lookup)
+    carriers = _carriers(strays, index, taken)
     moved: dict[tuple[str, str], Record] = {}  # a row that is there twice is about one item
     for row in sorted(strays, key=lambda row: (row.item, row.text)):
         if record := moved.get((row.item, row.text)) or _nearest(row, carriers[row], taken):
@@ -57,9 +87,7 @@ def match_rows(rows: Sequence[LabelRow], lookup: Lookup, folder: str) -> Matchin
     return matching
 
 
-def _namesakes(
-    rows: Sequence[LabelRow], lookup: Lookup, folder: str
-) -> dict[LabelRow, list[Record]]:
+def _namesakes(rows: Sequence[LabelRow], index: Index, folder: str) -> dict[LabelRow, list[Record]]:
     """Find the items of each row's name: as written, or from here, or from the file's folder."""
     real_folder = cache(os.path.realpath)
 
@@ -70,7 +98,7 @@ def _namesakes(
     by_name = defaultdict(list)
     by_path = defaultdict(list)
     last_parts = {last_part(name) for row in rows for name in row.names}
-    for record in lookup(last_parts) if rows else ():
+    for record in index.named(last_parts):
         by_name[record.name].append(record)
         by_path[resolved(record.name)].append(record)
 
@@ -99,18 +127,24 @@ def _identity(record: Record) -> object:
     return record.path or record.place
 
 
-def _carriers(rows: Sequence[LabelRow], lookup: Lookup) -> dict[LabelRow, list[Record]]:
-    """Find the items that have each row's key, under any name."""
-    wanted = defaultdict(list)
+def _carriers(
+    rows: Sequence[LabelRow], index: Index, taken: Collection[object]
+) -> dict[LabelRow, list[Record]]:
+    """Find the items that have each row's key. Those of a moved pile keep their files' names."""
+
+    def with_key(row: LabelRow, records: list[Record]) -> list[Record]:
+        keys = row.keys
+        return [each for each in records if any(key.kind and key.equals(each.key) for key in keys)]
+
+    carriers = {}
+    renamed = []
     for row in rows:
-        for key in row.keys:
-            if key.kind:
-                wanted[key.kind, key.value].append((key, row))
-    carriers = defaultdict(list)
-    for record in lookup(None) if wanted else ():
-        for key, row in wanted.get(record.key[:2], ()):
-            if key.equals(record.key):
-                carriers[row].append(record)
+        carriers[row] = with_key(row, index.named({last_part(name) for name in row.names}))
+        if all(record.place in taken for record in carriers[row]):
+            renamed.append(row)
+    index.carrying([key for row in renamed for key in row.keys])  # one pass for all of them
+    for row in renamed:
+        carriers[row] = with_key(row, index.carrying(row.keys))
     return carriers
 
 

@@ -22,6 +22,7 @@ from clipsel.sources.dataset import Dataset, Given
 from clipsel.sources.keys import Record
 from clipsel.sources.label_files import LabelFile
 from clipsel.sources.layout import find_parts
+from clipsel.sources.matching import Index
 from clipsel.sources.places import HELD_OUT, TRAIN, VALIDATION, split_in
 from clipsel.sources.records import Part
 from clipsel.sources.roles import Roles, cannot_tell, listed, plain_name
@@ -279,12 +280,13 @@ def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
             unsampled = replace(side, settings=structs.replace(side.settings, max_per_class=None))
             yield from unsampled.keyed(last_parts, rank)
 
+    index = Index(lookup)
     classes = {"", *sides[0].classes, *sides[-1].classes}
     spellings = {plain_label(label): label for label in sorted(classes)}
     corrections: dict[Part, dict[int, str]] = defaultdict(dict)
     for file in files:
         labels = []
-        for place, row in file.match_records(lookup).items():
+        for place, row in file.match_records(index).items():
             part, number, name = cast(tuple[Part, int, str], place)
             if _lies_under(row.item, row.label) and not _lies_under(name, row.label):
                 continue  # the row corrects nothing, and the item has since gone to another class
