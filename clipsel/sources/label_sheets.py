@@ -33,6 +33,7 @@ class LabelRow(NamedTuple):
     text: str
     question: str = ""
     overflow: str = ""  # the cells after the text that are under no heading
+    asked: str = ""  # yes if clipsel chose the item, and no if a person did
 
     @property
     def names(self) -> set[str]:
@@ -138,6 +139,7 @@ def _row_of(number: int, columns: list[str], cells: list[str]) -> LabelRow:
         text=own.get("text", ""),
         question=unguarded(own.get("question", "").strip()),
         overflow="".join(f";{cells[at]}" for at in unheaded).rstrip(";"),
+        asked=own.get("asked", "").strip().casefold(),
     )
 
 
