@@ -23,14 +23,18 @@ class Reading(Struct, frozen=True):
 
     def __str__(self) -> str:
         uses = [
-            (f"{self.fitted:,} fitted on", self.fitted_splits),
-            (f"{self.tested:,} tested on", self.tested_splits),
-            (f"{self.left_out:,} left out", self.left_out_splits),
+            _with_splits(f"{self.tested:,} tested on", self.tested_splits),
+            _with_splits(f"{self.left_out:,} left out", self.left_out_splits),
         ]
-        told = [f"{use} ({', '.join(splits)})" if splits else use for use, splits in uses]
+        if self.fitted:
+            uses.insert(0, _with_splits(f"{self.fitted:,} fitted on", self.fitted_splits))
         columns = f" Columns: {', '.join(self.columns)}." if self.columns else ""
         total = self.fitted + self.tested + self.left_out
-        return f"Read {total:,} items: {', '.join(told if self.fitted else told[1:])}.{columns}"
+        return f"Read {total:,} items: {', '.join(uses)}.{columns}"
+
+
+def _with_splits(use: str, splits: Sequence[str]) -> str:
+    return f"{use} ({', '.join(splits)})" if splits else use
 
 
 class RunLog:
@@ -42,7 +46,8 @@ class RunLog:
         self._progress: Progress = progress or (lambda *_: None)
         self.on_skip: Callable[[Skip], None] | None = None  # takes those that are not harmless
         self._strict = strict
-        self._done = self._total = 0
+        self._done = 0
+        self._total = 0
 
     def skip(self, skips: Sequence[Skip]) -> None:
         if skips and self._strict:
@@ -62,4 +67,5 @@ class RunLog:
 
     def advance(self, stage: str, count: int) -> None:
         self._done += count
-        self._progress(stage, self._done, self._total if self._total >= self._done else None)
+        is_total_known = self._total >= self._done
+        self._progress(stage, self._done, self._total if is_total_known else None)

@@ -18,18 +18,21 @@ from clipsel.fit.look_alikes import (
     first_of_each,
     join_groups,
     set_apart,
+    sizes_of_own,
 )
 from clipsel.items import Indices, Vectors
 from clipsel.metrics import rdd
 from clipsel.moments import Moments
 from clipsel.settings import LEAST_EXAMPLES, Settings
 
-_LEAST_PERMUTATIONS = 1000
-_NEIGHBOURS = 20
-_BLOCK_ROWS = 1024
+_LEAST_PERMUTATIONS = 1000  # so that a p-value can be as low as 0.001
+_NEIGHBOURS = 20  # about the size of the smallest new cluster that can stand out
+_BLOCK_ROWS = 1024  # bounds the table of cosines
 # A stray copy is no new evidence. But a flood of one scene, as from a stuck camera, is drift.
-_FLOOD_SHARE, _SCENE_SHARE = 0.015, 0.2  # of both sides together: for copies, and for look-alikes
-_FLOOD_ROWS = 5  # times those of the median group
+_COPY_FLOOD_SHARE = 0.015  # of both sides together
+_SCENE_FLOOD_SHARE = 0.2  # higher, as large groups of look-alikes are common in clean data
+_FLOOD_ROWS = 5  # times those of the median group: where all groups are large, none is a flood
+_TINY = 1e-30  # keeps logarithms finite where every row is the same
 
 
 class Shift:
@@ -38,54 +41,74 @@ class Shift:
     def __init__(
         self, sides: list[Vectors], known: Indices | None, dimensions: list[int], settings: Settings
     ) -> None:
-        random, alpha = np.random.default_rng(settings.seed), settings.alpha
+        random = np.random.default_rng(settings.seed)
         rows = torch.from_numpy(np.concatenate(sides))
         side = (torch.arange(len(rows)) >= len(sides[0])).long()
         self.groups, copies = _groups(rows, side, known)  # [N]
         # One row stands for each group on each side. Their order is random, as it breaks ties.
         shuffled = torch.from_numpy(random.permutation(len(rows)))
-        distinct = shuffled[first_of_each(cells(self.groups, side)[shuffled]).sort().values]
+        firsts = first_of_each(cells(self.groups, side)[shuffled])
+        distinct = shuffled[firsts.sort().values]
         tested = _on_one_side(distinct, self.groups, copies, side)
-        self.tested = old, new = side[tested].bincount(minlength=2).tolist()
-        if min(old, new) < LEAST_EXAMPLES or math.comb(old + new, new) < 4 / alpha:
-            raise InputError(
-                f"{old} and {new} distinct items or groups are too few to show drift "
-                f"at --alpha {alpha:g}: give more, and at least {LEAST_EXAMPLES} on each side"
-            )
-        self.permutations = max(_LEAST_PERMUTATIONS, math.ceil(10 / alpha)) - 1
-        kept, is_new = rows[tested][:, dimensions], side[tested] == 1
+        self.tested = side[tested].bincount(minlength=2).tolist()
+        _check_enough(*self.tested, alpha=settings.alpha)
+
+        self.permutations = max(_LEAST_PERMUTATIONS, math.ceil(10 / settings.alpha)) - 1
+        is_new = side[tested] == 1
+        kept = rows[tested][:, dimensions]
         self.p_value, beyond_chance = _test(kept, is_new, self.permutations, random)
 
         self.sides = Moments.by_label(rows[distinct], side[distinct], 2)  # [2, D]
         self.scores = torch.zeros(rows.shape[1], dtype=torch.float64)  # zero where not tested
         self.scores[dimensions] = rdd(*self.sides[0].against(self.sides[1]))[dimensions]
         self.effect = float(self.scores[dimensions].mean()) * beyond_chance
+
         new_rows = distinct[side[distinct] == 1]  # [M]: one of each group
         self.new_rows = new_rows - len(sides[0])
         self.influence = _log_odds_of_new(rows[new_rows], self.sides)[:, dimensions].sum(-1)  # [M]
+
+
+def _check_enough(old: int, new: int, alpha: float) -> None:
+    ways_to_shuffle = math.comb(old + new, new)
+    if min(old, new) < LEAST_EXAMPLES or ways_to_shuffle < 4 / alpha:
+        raise InputError(
+            f"{old} and {new} distinct items or groups are too few to show drift "
+            f"at --alpha {alpha:g}: give more, and at least {LEAST_EXAMPLES} on each side"
+        )
 
 
 def _test(
     rows: Tensor, is_new: Tensor, shuffles: int, random: np.random.Generator
 ) -> tuple[float, float]:
     """Return the p-value, and the share of the mean RDD that shuffled sides do not reach."""
+    neighbours = _neighbours(rows)
+    divergences: list[Tensor] = []  # that of the true sides comes first
 
     def statistics(orders: Indices) -> Floats:
         new = is_new[torch.from_numpy(orders)]  # [P, N]
-        divergence = rdd(*Moments.of(rows, ~new).against(Moments.of(rows, new))).mean(-1) + 1e-30
+        old_moments = Moments.of(rows, ~new)
+        new_moments = Moments.of(rows, new)
+        divergence = rdd(*old_moments.against(new_moments)).mean(-1) + _TINY
         divergences.append(divergence)
-        marks = new.T.contiguous().float()
-        excess = torch.nn.functional.embedding_bag(neighbours, marks) - marks.mean(0)  # [N, P]
-        largest_excess = excess.clamp_min(0).square().square().sum(0) ** 0.25
+
+        marks = new.T.contiguous().float()  # [N, P]
+        new_among_neighbours = torch.nn.functional.embedding_bag(neighbours, marks)
+        excess = (new_among_neighbours - marks.mean(0)).clamp_min(0)
+        largest_excess = excess.square().square().sum(0) ** 0.25  # a soft maximum over the rows
         return torch.stack([divergence.log(), largest_excess], -1).numpy()
 
-    # Each row's nearest rows by centred cosine, itself among them: [N, K].
+    one_block = np.zeros(len(rows), np.intp)
+    p_value = p_values(statistics, one_block, shuffles, random).min()
+    observed, *by_chance = divergences
+    chance_share = torch.cat(by_chance).mean() / observed
+    return float(p_value), max(0.0, float(1 - chance_share))
+
+
+def _neighbours(rows: Tensor) -> Tensor:
+    """Find each row's nearest rows by centred cosine, itself among them: [N, K]."""
     units = torch.nn.functional.normalize(rows - rows.mean(0))
-    count, divergences = min(_NEIGHBOURS, max(2, len(rows) // 4)), list[Tensor]()
-    neighbours = torch.cat([(b @ units.T).topk(count).indices for b in units.split(_BLOCK_ROWS)])
-    p_value = p_values(statistics, np.zeros(len(rows), np.intp), shuffles, random).min()
-    true, *by_chance = divergences
-    return float(p_value), max(0.0, float(1 - torch.cat(by_chance).mean() / true))
+    count = min(_NEIGHBOURS, max(2, len(rows) // 4))
+    return torch.cat([(block @ units.T).topk(count).indices for block in units.split(_BLOCK_ROWS)])
 
 
 def _groups(rows: Tensor, side: Tensor, known: Indices | None) -> tuple[Tensor, Tensor]:
@@ -95,14 +118,17 @@ def _groups(rows: Tensor, side: Tensor, known: Indices | None) -> tuple[Tensor, 
     if groups.max() + 1 < 2 * ENOUGH_GROUPS:  # so few are kinds of item, not scenes
         groups = found.copies
     # A flood is judged on both sides together, so each of its rows is a draw like any other.
-    flood = _is_flood(found.copies, _FLOOD_SHARE) | _is_flood(groups, _SCENE_SHARE)
+    flood = _is_flood(found.copies, _COPY_FLOOD_SHARE) | _is_flood(groups, _SCENE_FLOOD_SHARE)
     groups = set_apart(groups, flood)
-    return groups if known is None else join_groups(torch.from_numpy(known), groups), found.copies
+    if known is not None:
+        groups = join_groups(torch.from_numpy(known), groups)
+    return groups, found.copies
 
 
 def _is_flood(groups: Tensor, share: float) -> Tensor:  # [N] bool
     sizes = groups.bincount()
-    return (sizes >= max(share * len(groups), _FLOOD_ROWS * int(sizes.median())))[groups]
+    least_size = max(share * len(groups), _FLOOD_ROWS * int(sizes.median()))
+    return sizes[groups] >= least_size
 
 
 def _on_one_side(rows: Tensor, groups: Tensor, copies: Tensor, side: Tensor) -> Tensor:
@@ -112,23 +138,27 @@ def _on_one_side(rows: Tensor, groups: Tensor, copies: Tensor, side: Tensor) -> 
     nothing and is left out; unless one side has hardly any others, as when a folder has grown.
     It then counts for that side, so what was gained is set against all that was there.
     """
-    own = groups[rows].bincount()[groups[rows]] == 1
-    own_counts = side[rows[own]].bincount(minlength=2)
-    fewer, more = own_counts.sort().values.tolist()
-    shared = groups[rows[~own & (side[rows] == 0)]]
-    repeated = copies[first_of_each(cells(copies, side))].bincount()[copies] == 2
-    unchanged = torch.isin(shared, groups[repeated])
-    counts_for = torch.arange(len(shared)) % 2
+    is_one_sided = sizes_of_own(groups[rows]) == 1
+    one_sided_counts = side[rows[is_one_sided]].bincount(minlength=2)
+    fewer, more = one_sided_counts.sort().values.tolist()
+
+    shared_groups = groups[rows[~is_one_sided & (side[rows] == 0)]]
+    sides_of_item = copies[first_of_each(cells(copies, side))].bincount()
+    is_repeated = sides_of_item[copies] == 2  # [N]
+    is_unchanged = torch.isin(shared_groups, groups[is_repeated])
+    counts_for = torch.arange(len(shared_groups)) % 2
     if fewer >= ENOUGH_GROUPS:
-        counts_for[unchanged] = -1
+        counts_for[is_unchanged] = -1
     elif more >= 2 * fewer + LEAST_EXAMPLES:
-        counts_for[unchanged] = own_counts.argmin()
-    side_of = torch.zeros_like(groups).index_put_((shared,), counts_for)
-    return rows[own | (side[rows] == side_of[groups[rows]])]
+        counts_for[is_unchanged] = one_sided_counts.argmin()
+
+    side_of_group = torch.zeros_like(groups)
+    side_of_group[shared_groups] = counts_for
+    return rows[is_one_sided | (side[rows] == side_of_group[groups[rows]])]
 
 
 def _log_odds_of_new(rows: Tensor, sides: Moments) -> Tensor:
     """Weigh each value under one normal for each side and dimension: [M, D]."""
-    variance: Tensor = sides.variance + 0.01 * sides.variance.mean() + 1e-30  # [2, D]
+    variance: Tensor = sides.variance + 0.01 * sides.variance.mean() + _TINY  # [2, D]
     surprise = ((rows[:, None] - sides.mean).square() / variance + variance.log()) / 2  # [M, 2, D]
     return torch.sub(surprise[:, 0], surprise[:, 1])

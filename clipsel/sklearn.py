@@ -28,7 +28,7 @@ with needs_extra("sklearn", "RDDSelector"):
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, validate_data
 
-_UNIT_TOLERANCE = 0.01
+_UNIT_TOLERANCE = 0.01  # rows that were stored in float16 or rounded still count as unit rows
 
 
 class RDDSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
@@ -61,14 +61,16 @@ class RDDSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
         if len(self.classes_) < 2:
             raise ValueError("RDDSelector needs two or more classes, and got 1 class")
         settings = resolve_settings(self.get_params(), SelectorOptions)
-        rows, numbers = torch.tensor(X), torch.from_numpy(labels)
+        rows = torch.tensor(X)
+        numbers = torch.from_numpy(labels)
         moments = Moments.by_label(rows, numbers, len(self.classes_))
         scores = mean_scores(settings.metric, moments, rows, numbers)
         self.scores_ = scores.numpy()
         if settings.threshold is None:
             self.dimensions_ = _kept_features(X, labels, settings)
         else:
-            self.dimensions_ = rank(scores)[: int((scores >= settings.threshold).sum())].tolist()
+            passing = int((scores >= settings.threshold).sum())
+            self.dimensions_ = rank(scores)[:passing].tolist()
         return self
 
     def _get_support_mask(self) -> NDArray[np.bool_]:
@@ -84,7 +86,8 @@ class RDDSelector(SelectorMixin, BaseEstimator):  # type: ignore[misc]
 
 def _kept_features(matrix: NDArray[np.float64], labels: Indices, settings: Settings) -> list[int]:
     width = matrix.shape[1]
-    if np.abs(np.linalg.norm(matrix, axis=1) - 1).max() <= _UNIT_TOLERANCE:
+    lengths = np.linalg.norm(matrix, axis=1)
+    if np.abs(lengths - 1).max() <= _UNIT_TOLERANCE:
         rows = unit_rows(matrix)
     else:  # the priors take all features to share one scale, as an embedding's do
         spread = matrix.std(0)
@@ -96,7 +99,6 @@ def _kept_features(matrix: NDArray[np.float64], labels: Indices, settings: Setti
     if min(examples.independent_counts.values()) >= LEAST_EXAMPLES:
         [plan] = tune(examples, settings).plans
     else:  # too few rows to hold any out
-        plan = Plan(
-            "discriminant", 0, min(SIZES[-1], width) if settings.k == "auto" else settings.k
-        )
+        size = min(SIZES[-1], width) if settings.k == "auto" else settings.k
+        plan = Plan("discriminant", 0, size)
     return Fitter(examples.training, settings).best_first(plan).tolist()

@@ -69,16 +69,18 @@ def words_by_class(
     """A label goes to the class that it names, as in CLASS or CLASS=WORDS; the rest in order."""
     if not labels and not settings.label_names:
         return {}
-    by_plain_name = {_plain(name): name for name in reversed(classes)} | {c: c for c in classes}
+    # An exact name wins over a plain spelling, and of two plain spellings the first class does.
+    by_spelling = {_plain(name): name for name in reversed(classes)}
+    by_spelling |= {name: name for name in classes}
     words: dict[str, str] = {}
     rest = []
     for label in labels:
-        name, own = _name_and_words(label)
-        match = by_plain_name.get(name) or by_plain_name.get(_plain(name))
+        name, text = _name_and_words(label)
+        match = by_spelling.get(name) or by_spelling.get(_plain(name))
         if match is None or match in words:
             rest.append(label)
         else:
-            words[match] = own
+            words[match] = text
     unnamed = [name for name in classes if name not in words]
     if settings.label_names and not rest:
         return _checked(words | {name: name.replace("_", " ") for name in unnamed})
@@ -96,11 +98,13 @@ def word_vectors(words: Sequence[str], modality: Modality, space: EmbeddingSpace
     """Embed each label as the mean of several phrasings: [C, D]."""
     prompts = _TEXT_PROMPTS if modality == "text" else _PICTURE_PROMPTS
     texts = [prompt.format(each) for each in words for prompt in prompts]
-    return np.asarray(_embedded(texts, space).reshape(len(words), len(prompts), -1).mean(1))
+    by_prompt = _embedded(texts, space).reshape(len(words), len(prompts), -1)
+    return np.asarray(by_prompt.mean(1))
 
 
 def background_vectors(space: EmbeddingSpace) -> Vectors:
-    return _embedded([_PICTURE_PROMPTS[0].format(tidy(w)) for w in _BACKGROUND.split(",")], space)
+    subjects = map(tidy, _BACKGROUND.split(","))
+    return _embedded([_PICTURE_PROMPTS[0].format(subject) for subject in subjects], space)
 
 
 def _embedded(texts: Sequence[str], space: EmbeddingSpace) -> Vectors:
@@ -123,10 +127,11 @@ def _name_and_words(label: str) -> tuple[str, str]:
 
 def _checked(words: dict[str, str]) -> dict[str, str]:
     owners: dict[str, str] = {}
-    for name, own in words.items():
-        if not own or not name:
+    for name, text in words.items():
+        if not text or not name:
             raise InputError("a --label is empty: give some words")
-        if (first := owners.setdefault(own.casefold(), name)) != name:
+        first = owners.setdefault(text.casefold(), name)
+        if first != name:
             raise InputError(f"'{first}' and '{name}' have the same label words: change one")
     return words
 

@@ -13,7 +13,11 @@ from contextlib import suppress
 
 from clipsel.errors import ClipselError, InputError, cause
 
-DONE, GATE_FAILED, BAD_INPUT, UNAVAILABLE, INTERRUPTED = 0, 1, 2, 3, 130
+DONE = 0
+GATE_FAILED = 1
+BAD_INPUT = 2
+UNAVAILABLE = 3
+INTERRUPTED = 130  # as a shell reports Ctrl-C: 128 + SIGINT
 
 _YOUNG_OBJECTS = 200_000  # imports and answers make many objects and hardly any garbage
 _ENVIRONMENT = {

@@ -31,11 +31,10 @@ class GroupedCommand(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", "Options", *_GROUPS)}
         for parameter in self.get_params(ctx):
-            group = next((t for t, names in _GROUPS.items() if parameter.name in names), "Options")
             if parameter.param_type_name == "argument":  # typer would show its Python type
                 sections["Arguments"].append((parameter.name, getattr(parameter, "help", "")))
             else:
-                sections[group].append(parameter.get_help_record(ctx))
+                sections[_group_of(parameter.name)].append(parameter.get_help_record(ctx))
         for title, records in sections.items():
             if records:
                 with formatter.section(title):
@@ -46,22 +45,33 @@ class GroupedCommand(TyperCommand):
             formatter.write(f"  clipsel {self.name} {self.epilog}\n")
 
 
+def _group_of(option: str | None) -> str:
+    for title, names in _GROUPS.items():
+        if option in names:
+            return title
+    return "Options"
+
+
 def paths(text: str) -> Any:
     """Declare an argument of paths. Windows shells leave patterns such as *.jpg to the program."""
 
     def expanded(typed: list[str] | None) -> list[str] | None:
         if sys.platform != "win32" or not typed:
             return typed
-        matches = {each: glob.glob(each.replace("[", "[[]")) for each in typed}  # [ is plain there
-        return [path for each in typed for path in sorted(matches[each]) or [each]]
+        found = []
+        for pattern in typed:
+            matches = glob.glob(pattern.replace("[", "[[]"))  # [ is plain there
+            found += sorted(matches) or [pattern]
+        return found
 
     return typer.Argument(help=text, callback=expanded)
 
 
 def flag(usage: str, text: str, kind: Any = str) -> Any:
     """Declare a flag. `usage` is as in "--output -o FILE"; what it leaves out has a default."""
-    spellings = [word for word in usage.split() if word.startswith("-")]
-    metavar = " ".join(usage.split()[len(spellings) :]) or _METAVARS.get(kind | None)
+    words = usage.split()
+    spellings = [word for word in words if word.startswith("-")]
+    metavar = " ".join(words[len(spellings) :]) or _METAVARS.get(kind | None)
     option = typer.Option(*spellings, help=text, metavar=metavar, show_default=False)
     return Annotated[kind | None, option]
 
@@ -77,12 +87,12 @@ def takes(settings: type, **flags: Any) -> Callable[[Command], Command]:
             function(**{name: value for name, value in given.items() if value is not None})
 
         keyword = inspect.Parameter.KEYWORD_ONLY
-        parameters = [
-            p for p in inspect.signature(function).parameters.values() if p.kind < keyword
-        ]
+        declared = inspect.signature(function).parameters.values()
+        parameters = [parameter for parameter in declared if parameter.kind < keyword]
         for name, kind in flags.items():
             parameters.append(inspect.Parameter(name, keyword, default=None, annotation=kind))
-        command.__name__, command.__doc__ = function.__name__, function.__doc__
+        command.__name__ = function.__name__
+        command.__doc__ = function.__doc__
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {each.name: each.annotation for each in parameters}
         return command
@@ -91,10 +101,12 @@ def takes(settings: type, **flags: Any) -> Callable[[Command], Command]:
 
 
 def _setting(name: str) -> Any:
-    (text, *usage), default = HELP[name], getattr(Settings(), name)
+    text, *usage = HELP[name]
+    default = getattr(Settings(), name)
     if default is not None and default is not False:
         text += f" [default: {default}]"
-    return flag("".join(usage), text, str if name == "k" else KINDS[name])  # typer takes no union
+    kind = str if name == "k" else KINDS[name]  # typer takes no union
+    return flag("".join(usage), text, kind)
 
 
 def pop_form(options: dict[str, Any]) -> str:

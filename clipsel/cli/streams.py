@@ -21,7 +21,8 @@ from clipsel.results import Answer, Comparison
 
 Ask = Callable[..., Comparison]
 
-_SPOOL_BYTES = 2**24
+_SPOOL_BYTES = 2**24  # more held-back output goes to a file, so memory does not follow the batch
+_ROW_WRITERS = {"json": documents.json_rows, "csv": documents.csv_rows}
 _log = logging.getLogger("clipsel")
 
 
@@ -68,12 +69,14 @@ class _Notes(logging.Handler):
 @contextmanager
 def working(quiet: bool, *, bar: bool = True) -> Iterator[Progress | None]:
     """Show notes from now on, and on a terminal a progress bar while the block runs."""
-    _log.handlers, _log.propagate = [logging.NullHandler() if quiet else _Notes()], False
+    _log.handlers = [logging.NullHandler() if quiet else _Notes()]
+    _log.propagate = False
     shown = bar and not quiet and sys.stderr.isatty()
     if not shown:
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     # What a library prints must not end up in the result.
-    with redirect_stdout(sys.stderr), _progress_bar() if shown else nullcontext() as progress:
+    progress_bar = _progress_bar() if shown else nullcontext()
+    with redirect_stdout(sys.stderr), progress_bar as progress:
         yield progress
 
 
@@ -103,7 +106,7 @@ def _discard(stream: TextIO) -> None:
 
 def answer_whole(ask: Ask, form: str, quiet: bool) -> Comparison:
     """Hold the output back until the run is through, so that an error leaves no half of it."""
-    rows = {"json": documents.json_rows, "csv": documents.csv_rows}.get(form, terminal.table_rows)
+    rows = _ROW_WRITERS.get(form, terminal.table_rows)
     with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
 
         def write(answers: list[Answer]) -> None:
@@ -117,8 +120,10 @@ def answer_whole(ask: Ask, form: str, quiet: bool) -> Comparison:
         spool.seek(0)
         while spool.tell() < end:
             emit(pickle.load(spool))
-    if form != "csv":
-        emit(b"]}\n" if form == "json" else terminal.text(result))
+    if form == "json":
+        emit(b"]}\n")
+    elif form != "csv":
+        emit(terminal.text(result))
     return result
 
 
@@ -130,8 +135,9 @@ def answer_in_lines(ask: Ask, quiet: bool, *, only_prints: bool) -> Comparison:
     stdout = sys.stdout
 
     def write(values: Sequence[object]) -> None:
+        lines = b"".join(documents.encode(value) + b"\n" for value in values)
         with redirect_stdout(stdout):
-            is_read = emit(b"".join(documents.encode(value) + b"\n" for value in values))
+            is_read = emit(lines)
         if only_prints and not is_read:
             raise typer.Exit
 

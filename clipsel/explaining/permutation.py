@@ -11,7 +11,8 @@ Floats = NDArray[np.floating]
 
 # A run may raise a false alarm 5 times in 100. The margin covers groups that were only estimated.
 FALSE_ALARM_RATE = 0.035
-_SHUFFLES, _SHUFFLES_AT_ONCE = 2000, 500
+_SHUFFLES = 2000  # 70 of them then lie beyond that rate, and 14 beyond a fifth of it
+_SHUFFLES_AT_ONCE = 500  # bounds the memory of their orders
 _ROUNDING = 1e-5  # statistics that differ by less are tied
 
 
@@ -29,11 +30,13 @@ def p_values(
     parts = [statistics(np.arange(len(blocks))[None])]
     for some in split(range(shuffles), _SHUFFLES_AT_ONCE):
         orders = np.empty((len(some), len(blocks)), np.intp)
-        for rows in (np.flatnonzero(blocks == block) for block in np.unique(blocks)):
+        for block in np.unique(blocks):
+            rows = np.flatnonzero(blocks == block)
             orders[:, rows] = random.permuted(np.tile(rows, (len(some), 1)), axis=1)
         parts.append(statistics(orders))
     values = np.concatenate(parts, dtype=float)  # [1 + P, F]
-    mean, spread = values.mean(0), values.std(0) + _ROUNDING
+    mean = values.mean(0)
+    spread = values.std(0) + _ROUNDING
     largest = np.sort(((values - mean) / spread).max(1, initial=-np.inf))
     beaten = np.searchsorted(largest, (values[0] - _ROUNDING - mean) / spread)
     return np.asarray((len(largest) - beaten) / len(largest))
@@ -45,11 +48,15 @@ class GroupSample:
     def __init__(
         self, batch: Batch, groups: Indices, classes: Sequence[str], most_per_class: int, seed: int
     ) -> None:
-        self._random = random = np.random.default_rng(seed)
+        random = np.random.default_rng(seed)
+        self._random = random
         distinct, groups = np.unique(groups, return_inverse=True)
         groups = random.permutation(len(distinct))[groups]
-        by_class, chosen = batch.rows_by("label"), []
-        for rows in (random.permutation(by_class[name]) for name in classes):
+
+        by_class = batch.rows_by("label")
+        chosen = []
+        for name in classes:
+            rows = random.permutation(by_class[name])
             _, firsts = np.unique(groups[rows], return_index=True)
             chosen.append(rows[firsts])  # by group, so that all classes keep the same groups
         spans_classes = np.bincount(groups[np.concatenate(chosen)]) > 1
@@ -64,14 +71,17 @@ class GroupSample:
 
         The rows of a group that spans classes change places with each other, and the rest freely.
         """
+        standardised = (values - values.mean(0)) / np.maximum(values.std(0), 1e-6)
+        shares = standardised / len(values)
+        class_starts = np.cumsum(self._counts) - self._counts
 
         def gaps(orders: Indices) -> Floats:
             if len(self._counts) == 2:  # one class mirrors the other
-                return np.asarray(abs(self.labels[orders].astype(np.float32) @ shares))
-            starts = np.cumsum(self._counts) - self._counts
-            return np.abs([np.add.reduceat(shares[order], starts).ravel() for order in orders])
+                in_second = self.labels[orders].astype(np.float32)  # [P, U]
+                return np.asarray(abs(in_second @ shares))
+            sums = [np.add.reduceat(shares[order], class_starts).ravel() for order in orders]
+            return np.abs(sums)
 
-        shares = (values - values.mean(0)) / np.maximum(values.std(0), 1e-6) / len(values)
         passed = p_values(gaps, self._blocks, _SHUFFLES, self._random) <= level
         return np.resize(passed, (len(self._counts), values.shape[1]))
 

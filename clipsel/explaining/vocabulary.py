@@ -23,13 +23,13 @@ _SUBJECTS = "dog car building chair meal tree person landscape shoe machine room
 _SYNONYM_COSINE = 0.75  # sweater and sweatshirt have 0.81, oak and elm 0.73
 # A word should be in a class's pictures, and not merely absent from the other's.
 _PRESENCE_WEIGHT = 2.0
-_BEST_FITS = 10
-_SYNONYM_CORRELATION = 0.7
+_BEST_FITS = 10  # words of a picture: room for its subject and that subject's synonyms
+_SYNONYM_CORRELATION = 0.7  # two phrases then share half their variance
 _LEAST_STEM = 4  # "transfers" says what "transfer" does, but "item" not what "it" does
-_LONGEST_PHRASE = 3
-_LEAST_TEXTS = 3
-_MOST_PHRASES = 2000
-_EXAMPLES = 2
+_LONGEST_PHRASE = 3  # tokens: longer phrases seldom come twice
+_LEAST_TEXTS = 3  # a rarer phrase cannot pass the test, and would only raise its bar
+_MOST_PHRASES = 2000  # bounds the table of texts by phrases
+_EXAMPLES = 2  # texts that are shown for a phrase: more would crowd out the next phrase
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Japanese and Chinese: each character is a token
 _PUNCTUATION = r"!-&(-/:-@\[-`{-~¡«»¿\u2010-\u2027\u3001-\u3011\uff01-\uff0f\uff1a-\uff1f"
 _LETTER = rf"[^\s'{_PUNCTUATION}{_UNSPACED}]"
@@ -54,8 +54,15 @@ class Vocabulary:
         prompted = embed([_PROMPT.format(word) for word in words + own + _SUBJECTS])
         built_in, asked, plain = np.split(prompted, [len(words), len(words + own)])
         marked = embed([_WATERMARK_PROMPT.format(subject) for subject in _SUBJECTS])
-        shared, [watermark] = built_in.mean(0), unit_rows((marked - plain).mean(0, keepdims=True))
-        return cls(words, _evened(built_in - shared), own, _evened(asked - shared), watermark)
+        [watermark] = unit_rows((marked - plain).mean(0, keepdims=True))
+        shared = built_in.mean(0)
+        return cls(
+            words=words,
+            vectors=_evened(built_in - shared),
+            own_words=own,
+            own_vectors=_evened(asked - shared),
+            watermark=watermark,
+        )
 
 
 def _evened(vectors: Vectors) -> Vectors:
@@ -65,20 +72,24 @@ def _evened(vectors: Vectors) -> Vectors:
 
 def built_in_words() -> list[str]:
     lines = files(__package__).joinpath("vocabulary.txt").read_text("utf-8").splitlines()
-    return [word for line in lines if line and line[0] != "#" for word in line.split(", ")]
+    listings = [line for line in lines if line and not line.startswith("#")]
+    return [word for line in listings for word in line.split(", ")]
 
 
 class PictureLexicon:
     """Its values [U, F] say how well each word fits each picture."""
 
     def __init__(self, words: list[str], directions: Vectors, pictures: Vectors) -> None:
-        self.words, self._directions, self._pictures = words, directions, pictures
+        self.words = words
+        self._directions = directions  # [F, D]
+        self._pictures = pictures  # [U, D]
         self.values: Floats = pictures @ directions.T
 
     def merits(self, side: Floats, other: Floats) -> Floats:
         """Rate how well each word [F] marks a side. The sides are weights [U] that sum to one."""
         mean = side @ self._pictures
-        difference, presence = unit_rows(np.stack([mean - other @ self._pictures, mean]))
+        other_mean = other @ self._pictures
+        difference, presence = unit_rows(np.stack([mean - other_mean, mean]))
         return np.asarray(self._directions @ (difference + _PRESENCE_WEIGHT * presence))
 
     def alike(self, first: int, second: int) -> bool:
@@ -107,20 +118,20 @@ class TextLexicon:
     def __init__(self, texts: Sequence[str], words: list[str] | None = None) -> None:
         """Without `words`, take the commonest phrases. No label has a say, so tests stay exact."""
         spaced = list(map(_spaced, texts))
-        if words is None:
-            counts = Counter(phrase for text in spaced for phrase in _phrases(text.split()))
-            common = [word for word, n in counts.most_common(_MOST_PHRASES) if n >= _LEAST_TEXTS]
-            common.sort(key=len, reverse=True)  # of phrases that always go together, the longest
-            words = [_NEEDLESS_SPACE.sub("", word) for word in common]
-        wanted, self.words, self._texts = list(map(_spaced, words)), words, texts
-        self.values: Floats = np.array([[w in text for w in wanted] for text in spaced], np.float32)
+        self.words = _commonest_phrases(spaced) if words is None else words
+        self._texts = texts
+        wanted = list(map(_spaced, self.words))
+        holds = [[phrase in text for phrase in wanted] for text in spaced]
+        self.values: Floats = np.array(holds, np.float32)
 
     def merits(self, side: Floats, other: Floats) -> Floats:
         """Rate in standard deviations, or the commonest small words would lead."""
-        return np.asarray((side - other) @ self.values / np.maximum(self.values.std(0), 1e-6))
+        spread = np.maximum(self.values.std(0), 1e-6)
+        return np.asarray((side - other) @ self.values / spread)
 
     def alike(self, first: int, second: int) -> bool:
-        shorter, longer = sorted((_spaced(self.words[word]) for word in (first, second)), key=len)
+        phrases = [_spaced(self.words[first]), _spaced(self.words[second])]
+        shorter, longer = sorted(phrases, key=len)
         correlation = np.corrcoef(self.values[:, first], self.values[:, second])[0, 1]
         stem = shorter.rstrip() if len(shorter.strip()) >= _LEAST_STEM else shorter
         return stem in longer or bool(correlation > _SYNONYM_CORRELATION)
@@ -142,6 +153,13 @@ def _spaced(text: str) -> str:
     """Return a form in which `in` finds whole words only."""
     tokens = _TOKEN.findall(text.lower().replace("\u2019", "'"))
     return f" {' '.join(tokens)} "
+
+
+def _commonest_phrases(spaced_texts: Sequence[str]) -> list[str]:
+    counts = Counter(phrase for text in spaced_texts for phrase in _phrases(text.split()))
+    common = [each for each, count in counts.most_common(_MOST_PHRASES) if count >= _LEAST_TEXTS]
+    common.sort(key=len, reverse=True)  # of phrases that always go together, the longest
+    return [_NEEDLESS_SPACE.sub("", phrase) for phrase in common]
 
 
 def _phrases(tokens: list[str]) -> dict[str, None]:

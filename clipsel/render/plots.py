@@ -11,9 +11,14 @@ from matplotlib.figure import Figure
 
 from clipsel.items import Flags, Vectors
 
-FIRST, SECOND, MUTED, ACCENT, PAPER = "#2563c9", "#d9690b", "#9aa3af", "#0b8a5c", "#f4f6f8"
+# Blue and orange stay apart for readers who cannot tell red from green.
+FIRST = "#2563c9"
+SECOND = "#d9690b"
+MUTED = "#9aa3af"
+ACCENT = "#0b8a5c"
+PAPER = "#f4f6f8"
 
-_BINS = 30
+_BINS = 30  # each stays some pixels wide on a phone
 _WIDTH = 4.4  # inches: the lettering stays readable on a phone
 STYLE: Any = {  # for rc_context, around all the plots of a page
     "svg.fonttype": "none",
@@ -28,10 +33,11 @@ STYLE: Any = {  # for rc_context, around all the plots of a page
 def distributions(
     sides: Sequence[Sequence[float]], axis: str, span: Sequence[float] = ()
 ) -> Markup:
-    axes = _axes(axis, "", 1.8)
+    axes = _axes(across=axis, height=1.8)
     edges = np.histogram_bin_edges(np.concatenate([*sides, span]), _BINS)
     for values, colour in zip(sides, (FIRST, SECOND), strict=True):
-        heights = np.histogram(values, edges)[0] / max(1, len(values))
+        counts, _ = np.histogram(values, edges)
+        heights = counts / max(1, len(values))
         axes.stairs(heights, edges, fill=True, alpha=0.55, color=colour)
     axes.set_yticks([])
     axes.spines["left"].set_visible(False)
@@ -39,14 +45,14 @@ def distributions(
 
 
 def scores(values: Sequence[float], marked: Sequence[int], metric: str) -> Markup:
-    axes = _axes("dimension", metric, 2.1)
+    axes = _axes(across="dimension", up=metric, height=2.1)
     axes.stairs(values, np.arange(len(values) + 1) - 0.5, fill=True, color=MUTED)
     axes.plot(marked, [values[each] for each in marked], "o", color=ACCENT, markersize=3.5)
     return _svg(axes)
 
 
 def item_map(points: Vectors, in_first: Flags, title: str) -> Markup:
-    axes = _axes(title, "", 2.9)
+    axes = _axes(across=title, height=2.9)
     axes.set_position((0.01, 0.09, 0.98, 0.9))
     for side, colour, marker in ((in_first, FIRST, "o"), (~in_first, SECOND, "^")):
         axes.plot(*points[side].T, marker, color=colour, markersize=4.5, mew=0, alpha=0.7)
@@ -57,7 +63,8 @@ def item_map(points: Vectors, in_first: Flags, title: str) -> Markup:
 
 
 def curve(by_size: Mapping[int, float], own_size: float) -> Markup:
-    axes, sizes = _axes("dimensions in the mask", "accuracy", 2.4), list(by_size)
+    axes = _axes(across="dimensions in the mask", up="accuracy", height=2.4)
+    sizes = list(by_size)
     axes.plot(sizes, list(by_size.values()), "o-", color=ACCENT, markersize=3, linewidth=1.2)
     axes.axvline(own_size, color=MUTED, linestyle=":")
     axes.set_xscale("log")
@@ -67,14 +74,15 @@ def curve(by_size: Mapping[int, float], own_size: float) -> Markup:
 
 
 def probabilities(counts: Sequence[int]) -> Markup:
-    axes = _axes("probability of the answer", "items", 2)
+    axes = _axes(across="probability of the answer", up="items", height=2)
     axes.stairs(counts, np.linspace(0, 1, len(counts) + 1), fill=True, color=FIRST)
     return _svg(axes)
 
 
-def _axes(across: str, up: str, height: float) -> Any:
+def _axes(*, across: str, up: str = "", height: float) -> Any:
     """Fixed margins: a layout engine would draw every plot twice."""
-    left, bottom = 0.19 if up else 0.05, 0.45 / height
+    left = 0.19 if up else 0.05
+    bottom = 0.45 / height
     box = left, bottom, 0.95 - left, 0.95 - bottom
     axes = Figure((_WIDTH, height)).add_axes(box, xlabel=across, ylabel=up)
     axes.locator_params(nbins=5)

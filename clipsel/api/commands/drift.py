@@ -16,10 +16,11 @@ from clipsel.log import Progress
 from clipsel.mask import Mask
 from clipsel.predict.answers import answering_modality
 from clipsel.results import Drift, Influence
-from clipsel.settings import DriftOptions, lists_options, resolve_settings
+from clipsel.settings import DriftOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Data, Dataset, open_items
 
-_SHOWN_DIMENSIONS, _SHOWN_ITEMS = 10, 20
+_SHOWN_DIMENSIONS = 10  # a table that can be read at a glance
+_SHOWN_ITEMS = 20  # enough pictures to see what they have in common
 
 
 @lists_options
@@ -45,10 +46,7 @@ def drift(
         A Drift, whose `drift` is the verdict.
     """
     settings = resolve_settings(options, DriftOptions)
-    wanted = settings.modality
-    others = {each: f"not {wanted}" for each in ("image", "text") if wanted not in (None, each)}
-    given = [{"reference": reference}, {"new": new}]
-    sides = [open_items([side], settings).without(others, harmless=True) for side in given]
+    sides = [_open_side("reference", reference, settings), _open_side("new", new, settings)]
     inputs = chain([settings.config, mask_file(mask)], *(side.files() for side in sides))
     check_outputs({"report": report}, inputs)
     used_mask = None if mask is None else load_mask(mask)
@@ -61,8 +59,10 @@ def drift(
     from clipsel.shift import Shift
 
     limit_torch_threads()
-    (before, after), counts = _samples(sides, space)
-    modality, groups = before.items[0].modality, group_numbers([*before.items, *after.items])
+    before, before_count = _sample(sides[0], space)
+    modality = before.items[0].modality
+    after, after_count = _sample(sides[1], space, modality)
+    groups = group_numbers([*before.items, *after.items])
     dimensions = _dimensions(used_mask, modality, space.width)
     shift = Shift([before.vectors, after.vectors], groups, dimensions, settings)
 
@@ -83,7 +83,7 @@ def drift(
         min_effect=settings.min_effect,
         modality=modality,
         sources=[printable_path(side.name) for side in sides],
-        counts=counts,
+        counts=[before_count, after_count],
         tested=shift.tested,
         width=len(dimensions),
         permutations=shift.permutations,
@@ -96,44 +96,58 @@ def drift(
     if report is not None:
         from clipsel.api.reports import write_report
 
-        shown = {"sides": [before, after], "scores": shift.scores.tolist(), "items": items}
-        write_report(report, "drift", result=result, **shown)
+        scores = shift.scores.tolist()
+        write_report(
+            report, "drift", result=result, sides=[before, after], scores=scores, items=items
+        )
     return result
 
 
-def _samples(sides: list[Dataset], space: EmbeddingSpace) -> tuple[list[Batch], list[int]]:
-    """Draw a seeded sample of each side's rows, copies and all, and count them all."""
+def _open_side(name: str, data: Data, settings: Settings) -> Dataset:
+    """Open one side, less the items of any modality that was not asked for."""
+    wanted = settings.modality
+    reasons = {each: f"not {wanted}" for each in ("image", "text") if wanted not in (None, each)}
+    return open_items([{name: data}], settings).without(reasons, harmless=True)
+
+
+def _sample(
+    side: Dataset, space: EmbeddingSpace, other_side: Modality | None = None
+) -> tuple[Batch, int]:
+    """Draw a seeded sample of a side's rows, copies and all, and count them all."""
     from clipsel.fit.accumulator import Sampler
 
-    settings, log, samples, counts, modalities = space.settings, space.log, [], [], set()
-    for side in sides:
-        sampler, random = Sampler(), np.random.default_rng(settings.seed)
-        count, skipped_before = 0, len(log.skipped)
-        for batch in space.read(side):
-            for modality, part in batch.split_by("modality"):
-                if settings.modality in (None, modality):
-                    modalities.add(modality)
-                    keys = random.integers(2**64, size=len(part.items), dtype=np.uint64)
-                    sampler.offer(part, np.zeros(len(keys), np.intp), keys)
-                    count += len(keys)
-            if len(modalities) > 1:
-                raise InputError(
-                    f"drift needs one modality, and found {' and '.join(sorted(modalities))}: "
-                    "choose or declare one with --modality"
-                )
-        if not count:
-            why = "".join(f". {s}" for s in log.skipped[skipped_before:][:1])
-            raise InputError(f"{side.name} holds nothing to compare{why}")
-        samples.append(sampler.sample()[0])
-        counts.append(count)
-    return samples, counts
+    sampler = Sampler()
+    random = np.random.default_rng(space.settings.seed)
+    modalities = set() if other_side is None else {other_side}
+    skipped_before = len(space.log.skipped)
+    count = 0
+    for batch in space.read(side):
+        for modality, part in batch.split_by("modality"):
+            if space.settings.modality in (None, modality):
+                modalities.add(part.items[0].modality)
+                keys = random.integers(2**64, size=len(part.items), dtype=np.uint64)
+                sampler.offer(part, np.zeros(len(keys), np.intp), keys)
+                count += len(keys)
+        if len(modalities) > 1:
+            raise InputError(
+                f"drift needs one modality, and found {' and '.join(sorted(modalities))}: "
+                "choose or declare one with --modality"
+            )
+    if not count:
+        skipped = space.log.skipped[skipped_before:]
+        why = f". {skipped[0]}" if skipped else ""
+        raise InputError(f"{side.name} holds nothing to compare{why}")
+    sample, _ = sampler.sample()
+    return sample, count
 
 
 def _dimensions(mask: Mask | None, modality: Modality, width: int) -> list[int]:
     if mask is None:
         return list(range(width))
-    if (held := answering_modality(modality, mask.examples)) is None:
+    answering = answering_modality(modality, mask.examples)
+    if answering is None:
         raise InputError(
             f"the mask has no selection for {modality}, only {' and '.join(mask.examples)}"
         )
-    return sorted({each for own in mask.selections_for(held) for each in own.dimensions})
+    selections = mask.selections_for(answering)
+    return sorted({dimension for selection in selections for dimension in selection.dimensions})

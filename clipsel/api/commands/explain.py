@@ -14,7 +14,7 @@ from clipsel.settings import LEAST_EXAMPLES, ReadingOptions, lists_options, reso
 from clipsel.sources.dataset import Given
 from clipsel.sources.splits import open_examples
 
-_MOST_PAIRS = 5
+_MOST_PAIRS = 5  # they share one chance of a false alarm, so each more weakens the others' tests
 
 
 @lists_options
@@ -35,7 +35,8 @@ def explain(
         An Explanation: the words of two classes, or of the most confused pairs; and shortcuts.
     """
     settings = resolve_settings(options, ReadingOptions)
-    words = list(dict.fromkeys(map(tidy, [words] if isinstance(words, str) else words)))
+    given_words = [words] if isinstance(words, str) else words
+    words = list(dict.fromkeys(map(tidy, given_words)))
     if "" in words:
         raise InputError("--words is empty: give a word or phrase")
     dataset = usable(open_examples(sources, settings)[0], LEAST_EXAMPLES)
@@ -46,7 +47,8 @@ def explain(
     from clipsel.explaining.words import explain_pairs
     from clipsel.fit.summary import confused_pairs
 
-    pairs, shortcuts = [], []
+    pairs = []
+    shortcuts = []
     for examples in read_examples(dataset, {}, LEAST_EXAMPLES, space):
         groups = examples.shuffled_groups
         vocabulary = None if examples.modality == "text" else load_vocabulary(space, words)
