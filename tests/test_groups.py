@@ -30,6 +30,29 @@ def test_views_with_true_labels_predict_unseen_scenes_with_the_interval_of_their
     assert scored.results[0].fitted.interval == approx(found.fitted.interval)
 
 
+def exposures(objects, seed):
+    """Six views of each object. The light moves them along shared axes, farther than objects do."""
+    lights = np.random.default_rng(0).normal(size=(6, 128))
+    random = np.random.default_rng(seed)
+    rows = random.normal(2, 0.2, (objects, 1, 128))
+    rows = rows + random.normal(0, 0.2, (objects, 6, 6)) @ lights
+    return unit(rows + random.normal(0, 0.03, rows.shape)).reshape(-1, 128)
+
+
+def test_exposures_of_one_object_are_one_group_though_other_objects_lie_as_near():
+    found = [clipsel.score(exposures(40, s), exposures(40, s + 9), k=64).overall[0] for s in (1, 2)]
+    assert [each.groups for each in found] == approx([80, 80], abs=12)
+    assert np.mean([each.fitted.accuracy for each in found]) < 0.62
+
+
+def test_crowded_items_that_show_no_common_objects_stay_apart():
+    """They vary along few axes, so that each has a near neighbour."""
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(600, 5)) @ random.normal(size=(5, 128))
+    rows += random.normal(4, 0.6, rows.shape)
+    assert clipsel.score(rows[:300], rows[300:], k=16).overall[0].groups > 500
+
+
 def test_a_few_scenes_among_single_items_are_found():
     a, b = (np.concatenate([cloud(c, 100, 0, 128, seed=3), views(c, 3)]) for c in (0, 1))
     assert clipsel.score(a, b).overall[0].groups == 206

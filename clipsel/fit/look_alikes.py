@@ -9,8 +9,9 @@ from typing import Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from clipsel.fit.moments import sum_by_label
+from clipsel.fit.moments import gram_matrix, sum_by_label
 from clipsel.moments import Moments
 
 # These three are shares of the typical distance.
@@ -23,6 +24,18 @@ _CLEARLY_ISOLATED = 3.0  # and seldom this
 # The share of the rows in isolated clusters, from which a set is taken to be made of scenes.
 _COMMON = 0.25
 _COMMON_IN_A_CLASS = 0.6  # higher, as one class of many may be clustered by chance
+# Where the median item has a neighbour this near, the items may be views of fewer objects. Six
+# exposures of each magnetic tile have 0.14 to 0.19; clothes, rubbish and news have 0.27 or more.
+_CROWDED = 0.2
+# With this share of the rows in isolated clusters, those are the objects. Crops and mirror images
+# of photos reach 0.74 or more, and the tiles 0.2 to 0.65.
+_MOSTLY_ISOLATED = 2 / 3
+_VIEW_NEIGHBOURS = 2  # farther ones are too often of another object
+_VIEW_SHRINKAGE = 0.1  # toward a sphere: few rows show no variance at all in most directions
+# Once the change between views is whitened away, four fifths of the tiles lie in clusters that are
+# this isolated. Of 1,000 unrelated photos or news, under a fifth do.
+_OBJECT_ISOLATED = 1.5
+_COMMON_OBJECTS = 0.6
 _STRAY = 0.1  # with a smaller share of the rows alone, those are odd views of their nearest row
 _LINKAGE_STEPS = (0.5, 0.75, 1, 1, 1, 1, 1, 1)  # near clusters merge before farther ones
 ENOUGH_GROUPS = 8  # on a side of a permutation test: with fewer, they count as kinds of item
@@ -62,7 +75,13 @@ class LookAlikes:
         cluster_reach = _beyond_chance(_CLUSTER, rows) * typical
         has_neighbour = distances[items, 0] < cluster_reach
         clusters = _average_linkage(rows[items], cluster_reach, has_neighbour)
-        scenes = _scenes(rows[items], labels[items], clusters)
+        isolation = _isolation(rows[items], clusters)[clusters]
+
+        is_crowded = distances[items, 0].median() < _beyond_chance(_CROWDED, rows) * typical
+        is_tangled = (isolation > _ISOLATED).float().mean() < _MOSTLY_ISOLATED
+        scenes = _objects(rows[items]) if is_crowded and is_tangled else None
+        if scenes is None:
+            scenes = _scenes(clusters, isolation, labels[items])
         return cls(
             copies=copies,
             groups=join_groups(chains, scenes[copies]),
@@ -132,18 +151,46 @@ def set_apart(groups: Tensor, rows: Tensor) -> Tensor:
     return renumbered(torch.where(rows, unused_numbers, groups))
 
 
-def _scenes(rows: Tensor, labels: Tensor, clusters: Tensor) -> Tensor:
+def _scenes(clusters: Tensor, isolation: Tensor, labels: Tensor) -> Tensor:
     """Keep the clusters [N] that are clearly isolated, or all where isolated ones are common.
 
     Clean data has loose clusters too, and holding those out would understate its accuracy.
     """
-    isolation = _isolation(rows, clusters)[clusters]  # [N]
     isolated = (isolation > _ISOLATED).float()
     if isolated.mean() >= _COMMON:
         return clusters
     by_class = labels.bincount(weights=isolated) / labels.bincount()
     kept = (isolation > _CLEARLY_ISOLATED) | (by_class[labels] >= _COMMON_IN_A_CLASS)
     return set_apart(clusters, ~kept)
+
+
+def _objects(rows: Tensor) -> Tensor | None:
+    """Number the rows [N] by the object that they show, if most are views of such objects.
+
+    Two exposures of one tile can lie farther apart than two tiles do. But the views of all objects
+    differ in the same few ways, which the steps between neighbours show, and whitening takes out.
+    """
+    if len(rows) <= _VIEW_NEIGHBOURS:
+        return None
+    rows = rows - rows.mean(0)
+    # The light decides many raw neighbours, so the widest directions are first damped.
+    evened = _whitened(rows, rows)
+    _, neighbours = _nearest(evened, evened.square().sum(-1), _VIEW_NEIGHBOURS)
+    steps = (rows[:, None] - rows[neighbours]).flatten(0, 1)  # [N x neighbours, D]
+    units = _whitened(rows, steps)
+
+    reach = _beyond_chance(_CLUSTER, rows) * 2  # unrelated unit rows lie at right angles
+    clusters = _average_linkage(units, reach, torch.ones(len(rows), dtype=torch.bool))
+    is_isolated = _isolation(units, clusters)[clusters] > _OBJECT_ISOLATED
+    return clusters if is_isolated.float().mean() >= _COMMON_OBJECTS else None
+
+
+def _whitened(rows: Tensor, changes: Tensor) -> Tensor:
+    """Shrink the directions in which `changes` [M, D] are large, and give unit rows [N, D]."""
+    scatter = gram_matrix(changes)
+    sphere = scatter.diagonal().mean() * torch.eye(len(scatter))
+    factor = torch.linalg.cholesky(scatter.lerp(sphere, _VIEW_SHRINKAGE))
+    return normalize(torch.linalg.solve_triangular(factor.T, rows, upper=True, left=False))
 
 
 def _isolation(rows: Tensor, clusters: Tensor) -> Tensor:
