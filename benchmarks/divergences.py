@@ -10,8 +10,10 @@ from sklearn.feature_selection import f_classif
 from benchmarks.common import print_table
 from clipsel.metrics import Moments, empirical_kl, mean_kl, rdd
 
-DRAWS, STEPS = 10_000, 45
-MEANS, VARIANCES = np.linspace(-2.2, 2.2, STEPS), np.geomspace(0.1, 10, STEPS)
+DRAWS = 10_000
+STEPS = 45
+MEANS = np.linspace(-2.2, 2.2, STEPS)
+VARIANCES = np.geomspace(0.1, 10, STEPS)
 # The first normal is the standard one. These are the second one's (mean, variance).
 SWEEPS = {
     "variance 1": (MEANS, 1),
@@ -32,7 +34,8 @@ def numpy_rdd(first, second):
 
 
 def sweeps(random, plot):
-    figure, rows = Figure((10, 2.7), layout="constrained"), []
+    figure = Figure((10, 2.7), layout="constrained")
+    rows = []
     for axes, (name, (mean, variance)) in zip(figure.subplots(1, 4), SWEEPS.items(), strict=True):
         first = random.normal(size=(DRAWS, STEPS))
         second = random.normal(mean, np.sqrt(variance), (DRAWS, STEPS))
@@ -55,10 +58,8 @@ def sweeps(random, plot):
 
 
 def speeds(random):
-    small, large = (
-        random.normal(size=(2, DRAWS, 512)),
-        random.standard_normal((2, 100_000, 512), np.float32),
-    )
+    small = random.normal(size=(2, DRAWS, 512))
+    large = random.standard_normal((2, 100_000, 512), np.float32)
     labels = np.repeat([0, 1], 100_000)
     cases = {
         "RDD, 2 x 10,000 x 512 float64": lambda: sample_rdd(*small),

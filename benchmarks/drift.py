@@ -36,11 +36,14 @@ def trial(question, sizes, share, seed):
 
 def main():
     arguments = common.data_parser(__doc__).parse_args()
-    questions, rows, thresholds = common.questions(arguments), [], {}
+    questions = common.questions(arguments)
+    rows = []
+    thresholds = {}
     repeated = [question for question in questions for _ in range(arguments.splits)]
     for *sizes, share in CASES:
         cases = [(q, sizes, share, seed) for seed, q in enumerate(repeated)]
-        if found := common.run_trials(trial, cases):
+        found = common.run_trials(trial, cases)
+        if found:
             if not share:  # the classifier's threshold is set to give the same false-alarm rate
                 thresholds[tuple(sizes)] = np.quantile(found["classifier"], 1 - ALPHA)
             alarms = np.array(found["classifier"]) > thresholds.get(tuple(sizes), np.inf)

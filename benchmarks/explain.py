@@ -40,7 +40,8 @@ SIDE = 30
 
 class Bench:
     def __init__(self, trials):
-        self.trials, self.random = trials, np.random.default_rng(0)
+        self.trials = trials
+        self.random = np.random.default_rng(0)
         self.space = EmbeddingSpace([], Settings(), RunLog(), embeds=True)
         self.vocabulary = load_vocabulary(self.space)
 
@@ -94,11 +95,15 @@ def names(bench, path):
     """PATH: CIFAR-100 as an .npz file. Is a class's name among its five words?"""
     with np.load(path) as file:
         batch = stored(file["embeddings"], file["labels"])
-    classes, exact, loose, misses = list(batch.rows_by("label")), [], [], Counter()
+    classes = list(batch.rows_by("label"))
+    exact = []
+    loose = []
+    misses = Counter()
     for _ in range(bench.trials):
         [pair] = bench.words(batch, [bench.random.choice(classes, 2, replace=False).tolist()])
         for label, words in pair.words.items():
-            name, shown = label.replace("_", " "), [word.word for word in words]
+            name = label.replace("_", " ")
+            shown = [word.word for word in words]
             wanted = "|".join([name, *SYNONYMS.get(name, [])])
             exact.append(any(re.fullmatch(f"{name}s?", word) for word in shown))
             # "military tank" names a tank, but "baby clothes" no baby.
@@ -110,7 +115,8 @@ def names(bench, path):
 
 def held_out(bench, folder):
     """PATH: a .npy or .txt file for each class. Do the AUCs hold on fresh rows?"""
-    classes, rows = class_files(folder), []
+    classes = class_files(folder)
+    rows = []
     for size in (15, 30, 60):
         areas = []
         for a, b in combinations(classes, 2):
@@ -131,9 +137,11 @@ def held_out(bench, folder):
 
 def false_words(bench, path):
     """PATH: a .npy or .txt file for each class. How many runs on shuffled labels show a word?"""
-    pool, rows = Batch.join(list(class_files(path).values())), []
+    pool = Batch.join(list(class_files(path).values()))
+    rows = []
     for sizes, views in (([30, 30], 1), ([10, 100], 1), ([30] * 4, 1), ([12, 12], 4)):
-        shown, classes = [], "abcd"[: len(sizes)]
+        shown = []
+        classes = "abcd"[: len(sizes)]
         for _ in range(bench.trials):
             batch = labelled(bench.drawn(pool, sum(sizes)), np.repeat(list(classes), sizes))
             groups = np.repeat(np.arange(sum(sizes)), views)
@@ -148,13 +156,17 @@ def false_words(bench, path):
 def planted(bench, folder):
     """PATH: photos, at any depth. Is a planted shortcut named, and nothing else?"""
     paths = bench.random.permutation(sorted(folder.rglob("*.jpg"))).tolist()
-    originals, clean, rows = paths[: 2 * SIDE], bench.embedded(paths[2 * SIDE :]), []
+    originals = paths[: 2 * SIDE]
+    clean = bench.embedded(paths[2 * SIDE :])
+    rows = []
     with tempfile.TemporaryDirectory() as work:
         for name, (kind, change, suffix) in PLANTS.items():
             copies = [Path(work, f"{name} {number}.{suffix}") for number in range(len(originals))]
             for original, copy in zip(originals, copies, strict=True):
                 change(Image.open(original).convert("RGB")).save(copy, quality=90)
-            changed, named, others = bench.embedded(copies), [], Counter()
+            changed = bench.embedded(copies)
+            named = []
+            others = Counter()
             for _ in range(bench.trials):
                 sides = [bench.drawn(each, SIDE) for each in (changed, clean)]
                 found = bench.shortcuts(labelled(Batch.join(sides), np.repeat(["a", "b"], SIDE)))
@@ -169,9 +181,11 @@ def planted(bench, folder):
 
 def false_shortcuts(bench, folder):
     """PATH: photos, at any depth. How many runs on shuffled labels name a shortcut?"""
-    pool, rows = bench.embedded(sorted(folder.rglob("*.jpg"))), []
+    pool = bench.embedded(sorted(folder.rglob("*.jpg")))
+    rows = []
     for sizes, views in (([30, 30], 1), ([12] * 5, 1), ([12, 12], 4)):
-        alarms, labels = [], np.repeat(list("abcde"[: len(sizes)]), sizes)
+        alarms = []
+        labels = np.repeat(list("abcde"[: len(sizes)]), sizes)
         for _ in range(bench.trials):
             groups = np.repeat(np.arange(sum(sizes)), views)
             batch = labelled(bench.drawn(pool, sum(sizes)), labels).take(groups.tolist())
@@ -182,7 +196,8 @@ def false_shortcuts(bench, folder):
 
 def admixture(bench, folder):
     """PATH: a .npy file for each class. What does drift say when a fifth is of a new class?"""
-    classes, rows = class_files(folder), []
+    classes = class_files(folder)
+    rows = []
     for name, added in classes.items():
         usual = Batch.join([batch for other, batch in classes.items() if other != name])
         usual = bench.drawn(usual, 360)

@@ -8,7 +8,10 @@ from PIL import Image, ImageEnhance, ImageOps
 import clipsel
 from benchmarks import common
 
-PHOTOS, SCORED_PHOTOS, ALPHA, PLACEHOLDER_SHARE = 60, 15, 0.01, 0.05
+PHOTOS = 60
+SCORED_PHOTOS = 15
+ALPHA = 0.01
+PLACEHOLDER_SHARE = 0.05
 
 
 def cropped(picture, random):
@@ -33,7 +36,8 @@ def exports(picture, random):
 
 def embedded_views(folder, make):
     """{class: [photos, 4, D]}"""
-    random, found = np.random.default_rng(0), {}
+    random = np.random.default_rng(0)
+    found = {}
     for own in sorted(path for path in folder.iterdir() if path.is_dir()):
         photos = [Image.open(path).convert("RGB") for path in sorted(own.iterdir())[:PHOTOS]]
         views = [view for photo in photos for view in make(photo, random)]
@@ -83,7 +87,8 @@ def drift_trial(scenes, seed):
 
 
 def main():
-    arguments, rows = common.data_parser(__doc__).parse_args(), []
+    arguments = common.data_parser(__doc__).parse_args()
+    rows = []
     seeds = range(arguments.splits)
     for make in (frames, exports):
         views = {

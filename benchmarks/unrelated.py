@@ -44,7 +44,8 @@ def trial(classes, count, examples, others, seed):
     """With no examples, the classes' names are the label words."""
     logging.disable()
     names = np.random.default_rng(seed).permutation(list(classes)).tolist()
-    if not (parts := common.split({c: classes[c] for c in names[:count]}, examples, seed)):
+    parts = common.split({c: classes[c] for c in names[:count]}, examples, seed)
+    if not parts:
         return None
     train, test, _ = parts
     if examples:
@@ -52,7 +53,8 @@ def trial(classes, count, examples, others, seed):
     else:
         labels = [name.replace("_", " ") for name in train]
         grounds = {"labels": labels, "modality": "image", "model": DEFAULT_MODEL}
-    if left_out := [classes[name] for name in names[count:]]:
+    left_out = [classes[name] for name in names[count:]]
+    if left_out:
         others = others | {"its other classes": np.concatenate(left_out)[::5]}
     found = {"true items": test} | others
     return {name: turned_away(rows, **grounds) for name, rows in found.items()}
@@ -65,7 +67,8 @@ def main():
     parser.add_argument("--examples", type=int, nargs="+", default=[4, 8, 32, 90])
     parser.add_argument("--requests", action="store_true", help="add everyday requests to those")
     parser.add_argument("--model")
-    arguments, rows = parser.parse_args(), []
+    arguments = parser.parse_args()
+    rows = []
     unlike = {
         path: clipsel.embed(path, max_per_class=1000, model=arguments.model).batch.vectors
         for path in arguments.unlike
@@ -81,7 +84,8 @@ def main():
             cases = [
                 (classes, arguments.classes, examples, others, s) for s in range(arguments.splits)
             ]
-            if found := common.run_trials(trial, cases):
+            found = common.run_trials(trial, cases)
+            if found:
                 figures = {name: f"{np.mean(values):.1f}" for name, values in found.items()}
                 rows.append({"set": folder.name, "examples": examples} | figures)
     common.print_table("Turned away, in %", rows)

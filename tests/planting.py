@@ -15,7 +15,8 @@ def written(picture, text, places, height, opacity=255, outline=0):
     layer = Image.new("RGBA", picture.size)
     font = ImageFont.load_default(picture.height * height)
     for x, y in places:
-        place, ink = (x * picture.width, y * picture.height), (255, 255, 255, opacity)
+        place = (x * picture.width, y * picture.height)
+        ink = (255, 255, 255, opacity)
         ImageDraw.Draw(layer).text(
             place, text, ink, font, stroke_width=outline, stroke_fill="black"
         )

@@ -19,7 +19,8 @@ def test_a_mask_that_is_too_short_hurts_and_says_by_how_much(cli):
         np.save(f"{name}.npy", rows)
     [found] = cli("score", "c0.npy", "c1.npy", "--k", 2, "--json").json["overall"]
     cost = found["fitted_all"]["accuracy"] - found["fitted"]["accuracy"]
-    assert found["verdict"] == "hurts" and cost > 0.15
+    assert found["verdict"] == "hurts"
+    assert cost > 0.15
     assert f"costs {100 * cost:.1f} points" in cli("score", "c0.npy", "c1.npy", "--k", 2).out
 
 
@@ -27,7 +28,8 @@ def test_a_mask_that_is_too_short_hurts_and_says_by_how_much(cli):
 def test_a_mask_that_drops_only_noise_helps(rule):
     classes = cloud(0, 50, 1.2, 700), cloud(1, 50, 1.2, 700)
     [found] = clipsel.score(*classes, k=8, select="top", rule=rule).overall
-    assert found.verdict == "helps" and found.accuracy(rule) > found.unmasked_accuracy(rule) + 0.05
+    assert found.verdict == "helps"
+    assert found.accuracy(rule) > found.unmasked_accuracy(rule) + 0.05
 
 
 def test_keeping_everything_makes_no_difference_however_good_the_rule(cli):
@@ -49,7 +51,8 @@ def test_noise_with_a_tiny_class_shows_no_skill():
 
 
 def test_the_sign_flip_test_is_the_exact_sign_test_and_weighs_classes_and_groups():
-    labels, rows = np.repeat([0, 1], 50), np.arange(100)
+    labels = np.repeat([0, 1], 50)
+    rows = np.arange(100)
     differences = np.concatenate([np.ones(11), -np.ones(3), np.zeros(86)])
     assert sign_flip_p_value(differences, labels, rows) == approx(
         binomtest(11, 14).pvalue, abs=0.015
@@ -77,7 +80,8 @@ def test_the_threshold_makes_up_for_a_small_class():
         new = [{name: cloud(c, 300, 1.8, 512, seed=9)} for c, name in enumerate("ab")]
         recalls.append([accuracy_of(mask, each) for each in new])
     small, large = np.mean(recalls, axis=0)
-    assert small > 0.8 and abs(small - large) < 0.12
+    assert small > 0.8
+    assert abs(small - large) < 0.12
 
 
 @pytest.mark.parametrize("rule", ["fitted", "cosine"])
@@ -92,8 +96,10 @@ def test_probabilities_are_as_often_right_as_they_say(rule, classes, spread):
 
 
 def test_the_cosine_rule_follows_from_the_mask_file():
-    mask, rows = clipsel.score(cloud(0), cloud(1)).mask, cloud(0, seed=1)
-    [selection], means = mask.selections, np.array(list(mask.examples["vector"].means.values()))
+    mask = clipsel.score(cloud(0), cloud(1)).mask
+    rows = cloud(0, seed=1)
+    [selection] = mask.selections
+    means = np.array(list(mask.examples["vector"].means.values()))
     cosines = unit(rows[:, selection.dimensions]) @ unit(means[:, selection.dimensions]).T
     first = expit(selection.cosine_scale * (cosines[:, 0] - cosines[:, 1]))
     answers = clipsel.compare(rows, mask=mask, rule="cosine").answers
@@ -107,7 +113,8 @@ def test_right_label_words_help(monkeypatch, classes, count):
     monkeypatch.setattr("clipsel.api.examples.word_vectors", lambda *_: words)
     without_model = EmbeddingSpace.of
     monkeypatch.setattr(EmbeddingSpace, "of", lambda *given, embeds: without_model(*given))
-    rows, labels = np.concatenate(list(truth.values())), np.repeat(list(truth), 500)
+    rows = np.concatenate(list(truth.values()))
+    labels = np.repeat(list(truth), 500)
 
     def accuracy(**options):
         found = clipsel.compare(rows, examples=clouds(classes, count, 0.25), **options)

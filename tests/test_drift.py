@@ -16,7 +16,8 @@ def test_a_shift_is_found_with_its_dimensions(cli):
     assert {each["dimension"] for each in done.json["dimensions"][:4]} == {8, 9, 10, 11}
     assert cli("drift", "old.npy", "new.npy", "--json").out == done.out
     ignored = cli("drift", "old.npy", "new.npy", "--min-effect", 2 * done.json["effect"])
-    assert ignored.code == 0 and "--min-effect" in ignored.out
+    assert ignored.code == 0
+    assert "--min-effect" in ignored.out
 
 
 @pytest.mark.parametrize("sizes", [(30, 30), (60, 8), (8, 60)])
@@ -27,7 +28,8 @@ def test_p_values_are_uniform_without_drift(sizes):
             for seed in range(100)
         ]
     )
-    assert (found <= 0.05).mean() <= 0.11 and 0.4 < found.mean() < 0.6
+    assert (found <= 0.05).mean() <= 0.11
+    assert 0.4 < found.mean() < 0.6
 
 
 def test_an_admixture_is_named():
@@ -64,7 +66,8 @@ def test_pictures_and_one_modality(cli, tiny):
     Path("new/caption.txt").write_text("blue")
     assert cli("drift", "old", "new", "--model", tiny).refused("one modality")
     done = cli("drift", "old", "new", "--model", tiny, "--modality", "image")
-    assert done.code == 1 and done.out.splitlines()[-1].startswith("Drift")
+    assert done.code == 1
+    assert done.out.splitlines()[-1].startswith("Drift")
 
 
 def test_views_of_one_scene_are_shuffled_together():
@@ -89,7 +92,8 @@ def test_the_first_line_keeps_one_order(cli):
     np.save("old.npy", cloud(0, 50).repeat(2, 0))
     np.save("new.npy", cloud(0, 30, seed=1))
     line = cli("drift", "old.npy", "new.npy").out.splitlines()[0]
-    assert line.startswith("old.npy (100) and then new.npy (30)") and "Tested 50 and 30" in line
+    assert line.startswith("old.npy (100) and then new.npy (30)")
+    assert "Tested 50 and 30" in line
 
 
 def test_drift_says_what_changed(cli, tiny):
@@ -97,7 +101,8 @@ def test_drift_says_what_changed(cli, tiny):
     for path in picture_folder("new", (200, 200, 200), 20, first=20).iterdir():
         Image.open(path).point(lambda level: level // 3).save(path)
     done = cli("drift", "old", "new", "--model", tiny, "--json")
-    assert done.code == 1 and "darker" in done.json["changes"]
+    assert done.code == 1
+    assert "darker" in done.json["changes"]
 
 
 def test_items_that_stand_on_both_sides_hide_no_change_in_the_others():

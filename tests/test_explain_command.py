@@ -8,10 +8,8 @@ from tests.helpers import cloud, examples_of, picture_folder
 
 
 def test_texts_are_explained_by_their_own_words(cli, tiny):
-    random, filler = (
-        np.random.default_rng(0),
-        ["my", "card", "is", "late", "why", "the", "bank", "today", "was", "not"],
-    )
+    random = np.random.default_rng(0)
+    filler = ["my", "card", "is", "late", "why", "the", "bank", "today", "was", "not"]
     for name in ("refund", "transfer"):
         lines = [" ".join(random.permutation([name, *random.choice(filler, 6)])) for _ in range(30)]
         Path(f"{name}.txt").write_text("\n".join(lines))
@@ -23,7 +21,9 @@ def test_texts_are_explained_by_their_own_words(cli, tiny):
         ("refund", 1),
         ("transfer", 1),
     ]
-    assert "refund: refund 1.00" in (text := cli(*arguments).out) and "(could be chance)" in text
+    text = cli(*arguments).out
+    assert "refund: refund 1.00" in text
+    assert "(could be chance)" in text
 
 
 def test_a_shortcut_is_put_as_a_question(cli, tiny):

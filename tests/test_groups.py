@@ -24,7 +24,8 @@ def test_views_with_true_labels_predict_unseen_scenes_with_the_interval_of_their
     new = {c: views(n, 300, 1, seed=9) for n, c in enumerate("ab")}
     reported = np.mean([each.overall[0].fitted.accuracy for each in runs])
     assert reported == approx(np.mean([accuracy_of(each.mask, new) for each in runs]), abs=0.03)
-    scored, [found] = runs[0], runs[0].overall
+    scored = runs[0]
+    [found] = runs[0].overall
     [one_each] = clipsel.score(views(0, 60, 1)[::4], views(1, 60, 1)[::4]).overall
     assert np.ptp(found.fitted.interval) == approx(np.ptp(one_each.fitted.interval), rel=0.2)
     assert scored.results[0].fitted.interval == approx(found.fitted.interval)
@@ -78,13 +79,15 @@ def test_an_odd_view_joins_its_scene_where_all_else_is_scenes():
 def test_a_class_of_blank_frames_changes_nothing_for_the_others():
     blank = unit(np.random.default_rng(0).normal(-1, 0.01, (30, 128)))
     scored = clipsel.score({"a": views(0), "b": views(1), "blank": blank})
-    assert scored.overall[0].groups == 70 and scored.results[0].fitted.accuracy < 0.7
+    assert scored.overall[0].groups == 70
+    assert scored.results[0].fitted.accuracy < 0.7
 
 
 @pytest.mark.parametrize("step", [0.008, 0.014, 0.018])
 def test_a_chain_of_near_copies_is_one_group(step):
     """Its ends lie far apart, as those of a video do."""
-    chain, random = [cloud(0, 1, seed=7)[0]], np.random.default_rng(0)
+    chain = [cloud(0, 1, seed=7)[0]]
+    random = np.random.default_rng(0)
     for _ in range(40):
         chain.append(unit(chain[-1] + step * 8 * unit(random.normal(size=64))))
     scored = clipsel.score(np.concatenate([cloud(0, 200), chain]), cloud(1, 200))
@@ -111,12 +114,14 @@ def test_repeats_do_not_crowd_the_sample():
 
 def test_close_rows_in_few_dimensions_are_not_copies():
     [found] = clipsel.score(cloud(0, 500, width=3), cloud(1, 500, width=3)).overall
-    assert found.copies == 0 and found.groups > 990
+    assert found.copies == 0
+    assert found.groups > 990
 
 
 def test_known_groups_stay_together_though_their_rows_look_unrelated(cli):
     """Each group has a mark in one dimension, too faint for the rows to look alike."""
-    rows, groups = cloud(0, 240, 0), np.repeat(range(24), 10)
+    rows = cloud(0, 240, 0)
+    groups = np.repeat(range(24), 10)
     rows[range(240), groups] += 0.25
     labels = np.array(["a", "b"])[groups % 2]
     np.savez("v.npz", embeddings=rows, labels=labels, patient=groups)
@@ -142,9 +147,12 @@ def test_kinds_get_both_figures_and_gates_take_the_lower(cli):
         np.save(f"{name}.npy", rows)
     done = cli("score", "a.npy", "b.npy", "--min-accuracy", 0.8, "--json")
     [found] = done.json["overall"]
-    assert done.code == 1 and found["groups"] == 24 and found["fitted"]["accuracy"] < 0.7
+    assert done.code == 1
+    assert found["groups"] == 24
+    assert found["fitted"]["accuracy"] < 0.7
     achieved = accuracy_of("a-vs-b.mask.json", kinds(30, 2))
-    assert achieved > 0.9 and found["ungrouped_accuracy"] == approx(achieved, abs=0.05)
+    assert achieved > 0.9
+    assert found["ungrouped_accuracy"] == approx(achieved, abs=0.05)
     text = " ".join(cli("score", "a.npy", "b.npy").out.split())
     assert f"same kinds, expect {found['ungrouped_accuracy']:.1%}" in text
     assert f"new scenes or subjects, expect {found['fitted']['accuracy']:.1%}" in text
@@ -188,7 +196,8 @@ def test_a_class_that_is_left_out_does_not_turn_grouping_off(named):
     columns = {"group": np.arange(483) // 4} if named else {}
     np.savez("v.npz", embeddings=rows, labels=np.arange(483) // 40, **columns)
     [found] = clipsel.score("v.npz").overall
-    assert len(found.classes) == 12 and found.fitted.accuracy < 0.2
+    assert len(found.classes) == 12
+    assert found.fitted.accuracy < 0.2
 
 
 def test_known_groups_are_joined_with_those_found():
@@ -254,7 +263,8 @@ def test_a_wrong_label_is_named_where_only_the_number_of_groups_leaves_doubt(cli
     np.save("a.npy", np.concatenate([views(0, 3, 4, count=12), cloud(1, 1, 4, 128, seed=5)]))
     np.save("b.npy", views(1, 3, 4, count=12))
     done = cli("score", "a.npy", "b.npy")
-    assert "cannot show that it beats chance" in done.out and "may be wrong: a.npy:36" in done.out
+    assert "cannot show that it beats chance" in done.out
+    assert "may be wrong: a.npy:36" in done.out
 
 
 def test_the_items_of_a_tight_class_are_no_copies_of_each_other():

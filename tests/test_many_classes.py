@@ -40,10 +40,12 @@ def test_one_mask_serves_all(cli):
         np.save(f"set/c{label:02}.npy", cloud(label, 30, 3 if label > 1 else 0.7, 256))
     found = cli("score", "set", "-o", "m.json", "--json").json
     [selection] = json.loads(Path("m.json").read_text())["selections"]
-    assert len(selection["classes"]) == 12 and "weights" not in selection
+    assert len(selection["classes"]) == 12
+    assert "weights" not in selection
     assert set(range(8, 48)) > set(selection["dimensions"][:10]) - set(range(8))
     assert 16 <= len(selection["dimensions"]) <= 64
-    assert len(found["results"]) == 15 and found["results"][0]["classes"] == ["c00", "c01"]
+    assert len(found["results"]) == 15
+    assert found["results"][0]["classes"] == ["c00", "c01"]
     assert {found["overall"][0]["confused"][0][key] for key in ("class", "answer")} == {
         "c00",
         "c01",
@@ -73,11 +75,13 @@ def test_a_mask_that_cannot_be_shortened_says_what_that_would_cost(cli):
         labels=np.repeat(range(20), 30),
     )
     [found] = cli("score", "v.npz", "--json").json["overall"]
-    assert found["shorter"]["k"] == 32 and found["shorter"]["cost"] > 0.004
-    assert (
-        "keeps all 64 dimensions" in (text := cli("score", "v.npz").out) and "32 would cost" in text
-    )
-    assert "AUC" not in text and len(text.splitlines()) < 36
+    assert found["shorter"]["k"] == 32
+    assert found["shorter"]["cost"] > 0.004
+    text = cli("score", "v.npz").out
+    assert "keeps all 64 dimensions" in text
+    assert "32 would cost" in text
+    assert "AUC" not in text
+    assert len(text.splitlines()) < 36
 
 
 def test_among_many_classes_a_small_one_is_named_and_left_out():
@@ -93,7 +97,8 @@ def test_among_many_classes_a_small_one_is_named_and_left_out():
 
 def test_past_200_classes_results_hold_no_table_of_all():
     scored = clipsel.score(clouds(210, 5, 1, 32), k=32)
-    assert scored.overall[0].confusion is None and len(scored.overall[0].confused) <= 50
+    assert scored.overall[0].confusion is None
+    assert len(scored.overall[0].confused) <= 50
     [answer] = clipsel.compare(clouds(210, 1, 1, 32, seed=1)["c7"], mask=scored.mask).answers
     assert (answer.nearest, answer.before) == ("c7", {})
 
@@ -101,7 +106,8 @@ def test_past_200_classes_results_hold_no_table_of_all():
 def test_a_difference_in_spread_is_found_by_rdd_and_answered():
     scored = clipsel.score(spread(0), output="m.json")
     [selection] = json.loads(Path("m.json").read_text())["selections"]
-    assert selection["rule"] == "spread" and "weights" not in selection
+    assert selection["rule"] == "spread"
+    assert "weights" not in selection
     assert set(selection["dimensions"][:16]) <= set(range(20))
     assert scored.overall[0].fitted.accuracy > 0.95 < accuracy_of("m.json", spread(1))
     assert clipsel.score(spread(0), shared=False).overall[0].verdict == "indistinguishable"
@@ -175,7 +181,8 @@ def test_suspects_come_surest_first():
     classes = clouds(12, 20, spread=0.35)
     classes["c0"][0] = unit(classes["c1"].mean(0))
     suspects = clipsel.score(classes).overall[0].suspects
-    assert (suspects[0].item, suspects[0].answer) == ("c0:0", "c1") and len(suspects) > 10
+    assert (suspects[0].item, suspects[0].answer) == ("c0:0", "c1")
+    assert len(suspects) > 10
 
 
 @pytest.mark.parametrize("rule", list(RULES))

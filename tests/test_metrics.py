@@ -10,7 +10,8 @@ from scipy import integrate, linalg, stats
 from clipsel import metrics
 from clipsel.metrics import CLOSED_FORMS, Moments
 
-means, variances = st.floats(-50, 50), st.floats(0.01, 100)
+means = st.floats(-50, 50)
+variances = st.floats(0.01, 100)
 normals = st.tuples(means, means, variances, variances)
 
 
@@ -67,7 +68,8 @@ def test_symmetry_sign_and_identities(normal):
     for name, metric in CLOSED_FORMS.items():
         assert metric(*normal) >= 0
         assert name == "kl" or float(metric(*normal)) == approx(float(metric(m2, m1, v2, v1)))
-    total, root = float(metrics.divariance(*normal)), (v1 * v2) ** 0.5
+    total = float(metrics.divariance(*normal))
+    root = (v1 * v2) ** 0.5
     assert float(metrics.frechet_distance(*normal)) == approx(2 * (total - root), abs=1e-9)
     assert float(metrics.frechet_divergence(*normal)) == approx(total / root - 1, abs=1e-9)
     assert float(metrics.mean_kl(*normal)) == approx(

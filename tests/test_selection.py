@@ -43,7 +43,8 @@ def shrunk_covariance(rows, labels, prior_rows, *, at_least_noise=False):
     freedom = len(rows) - len(set(labels))
     pooled = residuals.T.astype(float) @ residuals / freedom
     variance = (freedom * pooled.diagonal() + 8 * pooled.diagonal().mean()) / (freedom + 8)
-    share, between = prior_rows / (freedom + prior_rows), ~np.eye(len(pooled), dtype=bool)
+    share = prior_rows / (freedom + prior_rows)
+    between = ~np.eye(len(pooled), dtype=bool)
     if at_least_noise:
         noise = np.outer(pooled.diagonal(), pooled.diagonal()) / freedom
         share = np.clip(noise[between].sum() / (pooled[between] ** 2).sum(), share, 1)
@@ -128,7 +129,8 @@ def test_the_regression_is_ridge_on_its_features_with_even_classes():
 def test_the_order_adds_most_distance_to_the_confused_pairs(monkeypatch, reweightings, classes):
     monkeypatch.setattr(ranking, "_REWEIGHTINGS", reweightings)
     rows, labels, moments = correlated([30] * classes)
-    covariance, means = shrunk_covariance(rows, labels, 24), moments.means.double().numpy()
+    covariance = shrunk_covariance(rows, labels, 24)
+    means = moments.means.double().numpy()
     steps = np.array([means[a] - means[b] for a, b in combinations(range(classes), 2)])
 
     def distances(kept):
@@ -174,10 +176,8 @@ def test_a_dimension_that_is_large_in_every_row_is_kept_only_if_it_tells_much(ga
 
 @pytest.mark.parametrize("masks", [1, 3])
 def test_mean_cosines_match_the_pair_sums(masks):
-    rows, labels = (
-        np.concatenate([cloud(c, 5 + c) for c in range(3)]),
-        np.repeat(range(3), [5, 6, 7]),
-    )
+    rows = np.concatenate([cloud(c, 5 + c) for c in range(3)])
+    labels = np.repeat(range(3), [5, 6, 7])
     keep = np.random.default_rng(0).random((masks, 64)) < 0.3
     found = mean_cosines(torch.tensor(rows), torch.tensor(labels), torch.tensor(keep).float(), 3)
     for pair, classes in enumerate(combinations(range(3), 2)):
@@ -189,14 +189,10 @@ def test_mean_cosines_match_the_pair_sums(masks):
 
 def test_held_out_figures_match_scikit_learn():
     mask = clipsel.score(cloud(0, seed=1), cloud(1, seed=1)).mask
-    rows, labels = (
-        np.concatenate([cloud(0, 30, 0.5), cloud(1, 50, 0.5)]),
-        np.repeat([0, 1], [30, 50]),
-    )
-    examples, predictor = (
-        examples_of({"a": rows[:30], "b": rows[30:]}),
-        Predictor.of_mask(mask, "vector"),
-    )
+    rows = np.concatenate([cloud(0, 30, 0.5), cloud(1, 50, 0.5)])
+    labels = np.repeat([0, 1], [30, 50])
+    examples = examples_of({"a": rows[:30], "b": rows[30:]})
+    predictor = Predictor.of_mask(mask, "vector")
     held_out = HeldOut(examples, "fitted")
     for _ in range(examples.repeats):
         held_out.add(predictor, torch.arange(80))
@@ -224,7 +220,8 @@ def test_estimator_checks(estimator, check):
 
 @pytest.mark.parametrize("k", ["auto", 6])
 def test_the_selector_keeps_what_score_keeps(k):
-    rows, labels = np.concatenate([cloud(0), cloud(1)]), np.repeat(["a", "b"], 60)
+    rows = np.concatenate([cloud(0), cloud(1)])
+    labels = np.repeat(["a", "b"], 60)
     assert (
         RDDSelector(k).fit(rows, labels).dimensions_
         == clipsel.score(cloud(0), cloud(1), k=k).results[0].dimensions
@@ -235,7 +232,8 @@ def test_the_selector_in_a_pipeline_with_three_classes_and_mixed_scales():
     rows = np.concatenate([cloud(c, 100, 3) for c in range(3)]) * np.geomspace(10, 1e4, 64)
     labels = np.repeat(range(3), 100)
     pipeline = make_pipeline(RDDSelector(9), LinearSVC()).fit(rows[::2], labels[::2])
-    assert len(pipeline[0].dimensions_) == 9 and max(pipeline[0].dimensions_) < 12
+    assert len(pipeline[0].dimensions_) == 9
+    assert max(pipeline[0].dimensions_) < 12
     assert pipeline.score(rows[1::2], labels[1::2]) > 0.9
 
 

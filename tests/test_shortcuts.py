@@ -27,7 +27,8 @@ IN_PIXELS = [name for name, (kind, _, _) in PLANTS.items() if kind != "watermark
 @cache
 def photo(seed):
     """Noise at several scales, as in a photo."""
-    random, total = np.random.default_rng(seed), np.zeros((400, 300, 3))
+    random = np.random.default_rng(seed)
+    total = np.zeros((400, 300, 3))
     for side in (3, 12, 48, 192):
         noise = Image.fromarray(random.integers(256, size=(side, side, 3), dtype=np.uint8))
         total += np.asarray(noise.resize((300, 400))) / 4
@@ -64,7 +65,8 @@ def named(items, find=lambda *given: find_shortcuts(*given, None, 0)):
 
 @pytest.mark.parametrize("plant", IN_PIXELS)
 def test_a_planted_shortcut_is_named_and_no_other(plant):
-    items, kind = photos("a", 0) + photos("b", 15, plant), PLANTS[plant][0]
+    items = photos("a", 0) + photos("b", 15, plant)
+    kind = PLANTS[plant][0]
     assert named(items) == [(kind, "b")]
     assert named(items, cheap_shortcuts) == ([(kind, "b")] if kind in CHEAP else [])
 
@@ -93,7 +95,8 @@ def test_shape_is_that_of_the_upright_picture():
 
 
 def test_pictures_that_are_gone_or_stored_as_vectors_are_passed_over():
-    gone, stored = Item("", "a", "image", "gone.jpg"), Item("", "b", "image")
+    gone = Item("", "a", "image", "gone.jpg")
+    stored = Item("", "b", "image")
     assert named([*photos("a", 0, "grey"), gone, *photos("b", 15), stored]) == [("colour", "a")]
     assert named(photos("a", 0) + [stored] * 15) == []
     assert named([gone] * 15 + [stored] * 15) == []
@@ -107,7 +110,8 @@ def test_length_has_the_right_auc_and_is_put_as_a_question():
     document = {"kind": "length", "class": "a", "auc": area, "trait": "longer"}
     assert msgspec.to_builtins(found) == document
     question = shortcut_question(found)
-    assert "texts of a tend to be longer" in question and question.endswith("?")
+    assert "texts of a tend to be longer" in question
+    assert question.endswith("?")
 
 
 def test_a_sure_but_slight_difference_is_not_raised():
@@ -116,7 +120,8 @@ def test_a_sure_but_slight_difference_is_not_raised():
 
 @pytest.mark.parametrize(("classes", "views"), [(2, 1), (8, 1), (2, 5)])
 def test_meaningless_labels_seldom_raise_an_alarm(classes, views):
-    random, alarms = np.random.default_rng(1), 0
+    random = np.random.default_rng(1)
+    alarms = 0
     for seed in range(400):
         lengths = random.lognormal(4, 1, (classes, 8)).astype(int) + 1
         items = [item for label, each in enumerate(lengths) for item in texts(str(label), each)]
@@ -138,7 +143,9 @@ def test_few_pictures_are_decoded_however_many_there_are(monkeypatch):
 
 
 def test_drift_says_what_the_new_pictures_are():
-    clean, dark, groups = batch_of(photos("", 0)), batch_of(photos("", 15, "dark")), np.arange(30)
+    clean = batch_of(photos("", 0))
+    dark = batch_of(photos("", 15, "dark"))
+    groups = np.arange(30)
     assert describe_change(clean, dark, groups, None, 0) == ["darker"]
     assert describe_change(dark, clean, groups, None, 0) == ["brighter"]
 
@@ -146,9 +153,11 @@ def test_drift_says_what_the_new_pictures_are():
 @pytest.mark.real_model
 def test_the_real_model_names_the_subject_and_a_stamp():
     space = EmbeddingSpace([], Settings(), RunLog(), embeds=True)
-    vocabulary, paths = load_vocabulary(space), sorted(SAMPLES.glob("pets/*/*.png"))
+    vocabulary = load_vocabulary(space)
+    paths = sorted(SAMPLES.glob("pets/*/*.png"))
     items = [Item(str(path), path.parent.name, "image", str(path)) for path in paths]
-    batch, groups = Batch.join(list(space.embed(items, RunLog()))), np.arange(len(items))
+    batch = Batch.join(list(space.embed(items, RunLog())))
+    groups = np.arange(len(items))
     [pair] = explain_pairs(batch, groups, [("cat", "dog")], vocabulary, 0)
     assert pair.words["cat"][0].word == "cat"
     assert "watermark" not in [each.kind for each in find_shortcuts(batch, groups, vocabulary, 0)]

@@ -14,7 +14,8 @@ ALIENS = unit(cloud(9, 50, 0) * np.where(np.arange(64) < 16, -1, 1)).astype(np.f
 
 
 def share_unrelated(rows, **grounds):
-    return np.mean([a.answer == "unrelated" for a in clipsel.compare(rows, **grounds).answers])
+    answers = clipsel.compare(rows.reshape(-1, rows.shape[-1]), **grounds).answers
+    return np.mean([each.answer == "unrelated" for each in answers])
 
 
 @pytest.mark.parametrize("count", [2, 4, 8, 90])
@@ -95,7 +96,8 @@ def test_with_words_alone_only_a_picture_that_fits_worse_than_most_words_is_unre
 
 def test_each_class_has_its_own_radius():
     """A wide class must not let in what lies just outside a tight one."""
-    random, centre = np.random.default_rng(0), np.eye(64)[0]
+    random = np.random.default_rng(0)
+    centre = np.eye(64)[0]
 
     def around(middle, spread):
         return middle + random.normal(0, spread, (40, 64))
@@ -109,25 +111,22 @@ def test_each_class_has_its_own_radius():
 
 def phrased(classes, count, seed):
     """Classes whose items vary most along a few shared axes, as texts do by their phrasing."""
-    fixed, random = np.random.default_rng(0), np.random.default_rng(seed)
-    means, styles = fixed.normal(1, 0.5, (200, 1, 128))[classes], fixed.normal(size=(6, 128))
+    fixed = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
+    means = fixed.normal(1, 0.5, (200, 1, 128))[classes]
+    styles = fixed.normal(size=(6, 128))
     shape = len(classes), count
     return (
         means + random.normal(0, 0.35, (*shape, 6)) @ styles + random.normal(0, 0.3, (*shape, 128))
     )
 
 
-def unrelated_share(rows, mask):
-    answers = clipsel.compare(rows.reshape(-1, rows.shape[-1]), mask=mask).answers
-    return np.mean([each.answer == "unrelated" for each in answers])
-
-
 @pytest.mark.parametrize("classes", [15, 100])
 def test_out_of_scope_items_are_caught_however_many_classes_there_are(classes):
     train = dict(zip(map(str, range(classes)), phrased(range(classes), 16, 1), strict=True))
     clipsel.score(train, k=16, output="m.json")
-    assert unrelated_share(phrased(range(classes), 3000 // classes, 2), "m.json") < 0.012
-    assert unrelated_share(phrased(range(100, 200), 5, 3), "m.json") > 0.8
+    assert share_unrelated(phrased(range(classes), 3000 // classes, 2), mask="m.json") < 0.012
+    assert share_unrelated(phrased(range(100, 200), 5, 3), mask="m.json") > 0.8
 
 
 def test_a_rare_and_loose_class_is_not_turned_away_for_the_common_one():
@@ -137,4 +136,4 @@ def test_a_rare_and_loose_class_is_not_turned_away_for_the_common_one():
         )
 
     mask = clipsel.score({"common": drawn(0, 3000, 0), "rare": drawn(1, 20, 0)}).mask
-    assert unrelated_share(drawn(1, 500, 1), mask) < 0.02
+    assert share_unrelated(drawn(1, 500, 1), mask=mask) < 0.02

@@ -87,13 +87,15 @@ def test_the_permutation_test_agrees_with_scipy():
     exact = permutation_test(sides, lambda first, _: first.sum(), alternative="greater")
     sums = lambda orders: (inside[orders] @ values)[:, None]  # noqa: E731
     [found] = p_values(sums, np.zeros(14, int), 20_000, np.random.default_rng(0))
-    assert found == pytest.approx(exact.pvalue, abs=0.005) and 0.01 < found < 0.5
+    assert found == pytest.approx(exact.pvalue, abs=0.005)
+    assert 0.01 < found < 0.5
     assert p_values(sums, inside.astype(int), 100, np.random.default_rng(0)) == [1]
 
 
 @pytest.mark.parametrize(("classes", "views"), [("ab", 1), ("abcd", 1), ("ab", 4)])
 def test_meaningless_labels_seldom_get_a_word(classes, views):
-    random, shown = np.random.default_rng(3), 0
+    random = np.random.default_rng(3)
+    shown = 0
     pairs = [*combinations(classes, 2)][:5]
     for seed in range(100):
         batch = Batch.join([pictures(name, 12, random) for name in classes])
@@ -117,7 +119,8 @@ def test_groups_that_span_both_classes_are_compared_within():
 def test_texts_that_differ_in_one_word_within_each_group_get_that_word(count):
     tickets = [f"ticket {n} about the {WORDS[n % 7]}" for n in range(count)]
     fixed, failed = ([f"{ticket} {end}" for ticket in tickets] for end in ("works", "failed"))
-    batch, groups = texts(a=fixed, b=failed), np.tile(np.arange(count), 2)
+    batch = texts(a=fixed, b=failed)
+    groups = np.tile(np.arange(count), 2)
     [pair] = explain_pairs(batch, groups, [("a", "b")], None, 0)
     assert [(word.word, word.auc) for word in pair.words["b"]] == [("failed", 1)]
 
@@ -134,7 +137,8 @@ def test_texts_are_explained_by_their_own_phrases():
     cards = [f"{'I can’t' if n < 15 else 'Please'} unblock it on day {n}" for n in range(20)]  # noqa: RUF001
     words = explained(texts(a=fees, b=cards), own_words=["CAN'T", "block", "rate"]).words
     assert (words["a"][0].word, words["a"][0].auc) == ("why an exchange", 1)
-    assert set(words["a"][0].examples) < set(fees) and len(words["a"][0].examples) == 2
+    assert set(words["a"][0].examples) < set(fees)
+    assert len(words["a"][0].examples) == 2
     assert [word.word for word in words["b"] if not word.own] == ["unblock it on"]
     own = {word.word: word.auc for name in "ab" for word in words[name] if word.own}
     assert own == {"CAN'T": 0.875, "block": 0.5, "rate": 0.75}
@@ -155,8 +159,10 @@ def test_the_vectors_of_texts_are_not_enough():
 
 
 def test_drift_names_a_subject_that_a_fifth_of_the_new_items_have():
-    random, groups = np.random.default_rng(6), np.arange(400)
-    old, usual = pictures("", 200, random), pictures("", 160, random)
+    random = np.random.default_rng(6)
+    groups = np.arange(400)
+    old = pictures("", 200, random)
+    usual = pictures("", 160, random)
     mixed = Batch.join([usual, pictures("", 40, random, "shoes", 4)])
     assert describe_change(old, mixed, groups, vocabulary(), 0) == ["more shoes"]
     assert describe_change(mixed, old, groups, vocabulary(), 0) == ["less shoes"]
@@ -210,10 +216,12 @@ def test_the_map_is_the_first_two_principal_components(dimensions):
 @pytest.mark.parametrize(("count", "dimensions"), [(1, None), (2, None), (9, [3])])
 def test_the_map_of_next_to_nothing_is_finite(count, dimensions):
     points = project(cloud(0, count), dimensions)
-    assert points.shape == (count, 2) and np.abs(points).max() <= 1
+    assert points.shape == (count, 2)
+    assert np.abs(points).max() <= 1
 
 
 def test_a_label_that_is_too_long_is_reported_as_cut(tiny):
-    space = EmbeddingSpace([], Settings(model=tiny), log := RunLog(), embeds=True)
+    log = RunLog()
+    space = EmbeddingSpace([], Settings(model=tiny), log, embeds=True)
     word_vectors(["a " * 1000], "text", space)
     assert len(log.truncated) == 4
