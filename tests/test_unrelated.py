@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import clipsel
-from clipsel.predict.novelty import Background
+from clipsel.predict.novelty import Background, WhitenedCosine
 from tests.helpers import cloud, clouds, unit
 
 ALIENS = unit(cloud(9, 50, 0) * np.where(np.arange(64) < 16, -1, 1)).astype(np.float32)
@@ -137,3 +137,57 @@ def test_a_rare_and_loose_class_is_not_turned_away_for_the_common_one():
 
     mask = clipsel.score({"common": drawn(0, 3000, 0), "rare": drawn(1, 20, 0)}).mask
     assert share_unrelated(drawn(1, 500, 1), mask=mask) < 0.02
+
+
+def in_a_cone(classes, count, seed, strongest=0.6):
+    """Texts as CLIP sees them: a weak topic near the cone's axis, or a strong one far from it."""
+    topics = unit(np.random.default_rng(0).normal(size=(200, 1, 128)))[classes]
+    random = np.random.default_rng(seed)
+    shape = len(classes), count
+    own = topics + random.normal(0, 0.08, (*shape, 128))
+    return unit(np.eye(128)[0] + random.uniform(0.2, strongest, (*shape, 1)) * own)
+
+
+@pytest.fixture
+def cone_mask():
+    train = dict(zip(map(str, range(60)), in_a_cone(range(60), 16, 1), strict=True))
+    clipsel.score(train, k=16, output="cone.json")
+    return Path("cone.json")
+
+
+def test_in_a_narrow_cone_bland_items_of_no_class_are_caught(cone_mask):
+    assert share_unrelated(in_a_cone(range(60), 50, 2), mask=cone_mask) < 0.012
+    assert share_unrelated(in_a_cone(range(100, 200), 5, 3, strongest=0.3), mask=cone_mask) > 0.6
+
+
+def test_a_centred_bound_is_not_stored_where_an_older_reader_would_misread_it(cone_mask):
+    stored = json.loads(cone_mask.read_text())["examples"]["vector"]
+    assert stored["centred"].keys() == {"axes", "least_cosine", "origin"}
+    assert stored.get("whitened") is None
+
+
+def test_vectors_that_fill_the_sphere_are_not_centred():
+    classes = clouds(20, spread=20)
+    summary = clipsel.score(classes, k=16).mask.examples["vector"]
+    assert summary.centred is None
+    assert summary.whitened is not None
+
+
+def test_the_centred_cosine_is_that_of_the_moved_and_whitened_rows():
+    random = np.random.default_rng(0)
+    rows = unit(random.normal(1, 1, (50, 24)))
+    centres = random.normal(0.1, 0.1, (5, 24))
+    axes = random.normal(0, 0.1, (24, 3))
+    origin = centres.mean(0) * 0.8
+    whitening = np.eye(24) - axes @ axes.T
+    expected = unit((rows - origin) @ whitening) @ unit((centres - origin) @ whitening).T
+    found = WhitenedCosine(centres, axes, least_cosine=0, origin=origin).cosines(rows)
+    assert found == pytest.approx(expected.max(1), abs=1e-6)
+
+
+def test_an_origin_of_another_width_is_refused(cone_mask):
+    document = json.loads(cone_mask.read_text())
+    document["examples"]["vector"]["centred"]["origin"].pop()
+    cone_mask.write_text(json.dumps(document))
+    with pytest.raises(clipsel.InputError, match="origin"):
+        clipsel.Mask.load(cone_mask)
