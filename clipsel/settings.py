@@ -63,6 +63,9 @@ class Settings(Struct, frozen=True):
     path_column: Annotated[str | None, "The column of picture paths or bytes."] = None
     id_column: Annotated[str | None, "The column of the items' names."] = None
     label_column: Annotated[str | None, "The column of labels, by name or number from 1."] = None
+    tags: Annotated[
+        str | None, "A label holds several tags, parted by SEP. '' if it never does.", "SEP"
+    ] = None
     group_column: Annotated[str | None, "The column that marks related items."] = None
     label_from_name: Annotated[
         str | None, "A file's label is the first group of this match on its stem.", "REGEX"
@@ -160,6 +163,7 @@ class ApplyOptions(TypedDict, total=False):
 class ReadingOptions(_ModelOptions, ApplyOptions, total=False):
     text_column: str | int | None
     path_column: str | int | None
+    tags: str | None
     group_column: str | int | None
     label_from_name: str | None
     group_from_name: str | None
