@@ -50,8 +50,9 @@ class Shift:
         firsts = first_of_each(cells(self.groups, side)[shuffled])
         distinct = shuffled[firsts.sort().values]
         tested = _on_one_side(distinct, self.groups, copies, side)
-        self.tested = side[tested].bincount(minlength=2).tolist()
-        _check_enough(*self.tested, alpha=settings.alpha)
+        old, new = side[tested].bincount(minlength=2).tolist()
+        _check_enough(old, new, settings.alpha)
+        self.tested = [old, new]
 
         self.permutations = max(_LEAST_PERMUTATIONS, math.ceil(10 / settings.alpha)) - 1
         is_new = side[tested] == 1

@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 
 import clipsel
 from clipsel.api.space import EmbeddingSpace
-from clipsel.fit.selector import fit_temperature
+from clipsel.fit.calibration import fit_temperature
 from clipsel.predict.statistics import effective_size, sign_flip_p_value, wilson_interval
 from tests.helpers import accuracy_of, cloud, clouds, unit
 
