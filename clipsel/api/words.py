@@ -113,7 +113,7 @@ def _embedded(texts: Sequence[str], space: EmbeddingSpace) -> Vectors:
     vectors = []
     for text, outcome in zip(texts, space.encode(items, space.log), strict=True):
         if isinstance(outcome, str):
-            raise UnavailableError(f"cannot embed '{text}': {outcome}")
+            raise InputError(f"cannot embed '{text}': {outcome}")
         vectors.append(outcome.vector)
         if outcome.cut:
             space.log.truncated.append(text)
