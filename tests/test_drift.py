@@ -20,6 +20,24 @@ def test_a_shift_is_found_with_its_dimensions(cli):
     assert "--min-effect" in ignored.out
 
 
+@pytest.mark.parametrize("content", [b"", b"version https://git-lfs.github.com/spec/v1\n"])
+def test_drift_does_not_pass_on_files_that_it_could_not_read(cli, tiny, content):
+    for side in ("old", "new"):
+        Path(side).mkdir()
+        for number in range(12):
+            pixels = np.random.default_rng([number, side == "new"]).integers(256, size=(8, 8, 3))
+            Image.fromarray(pixels.astype(np.uint8)).save(f"{side}/{number}.png")
+    Path("new/note.txt").write_text("no picture")
+    arguments = "drift", "old", "new", "--model", tiny, "--modality", "image", "--json"
+    assert cli(*arguments).code == 0
+
+    Path("new/lost.png").write_bytes(content)
+    done = cli(*arguments)
+    assert done.code == 1
+    assert not done.json["drift"]
+    assert "lost.png" in done.json["failed_gates"][0]
+
+
 @pytest.mark.parametrize("sizes", [(30, 30), (60, 8), (8, 60)])
 def test_p_values_are_uniform_without_drift(sizes):
     found = np.array(

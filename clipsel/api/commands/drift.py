@@ -5,6 +5,7 @@ from typing import Unpack
 
 import numpy as np
 
+from clipsel.api import gates
 from clipsel.api.masks import GivenMask, load_mask, mask_file
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import vocabulary_at_hand
@@ -43,7 +44,7 @@ def drift(
         progress: Takes (stage, done, total).
 
     Returns:
-        A Drift, whose `drift` is the verdict.
+        A Drift, whose `drift` is the verdict. Its `failed_gates` tells of items that were not read.
     """
     settings = resolve_settings(options, DriftOptions)
     sides = [_open_side("reference", reference, settings), _open_side("new", new, settings)]
@@ -92,6 +93,7 @@ def drift(
         items=list(map(Influence, [item.name for item in items], influences)),
         skipped=space.log.skipped,
         truncated=space.log.truncated,
+        failed_gates=gates.on_unread(space.log.skipped),
     )
     if report is not None:
         from clipsel.api.reports import write_report
