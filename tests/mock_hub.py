@@ -27,17 +27,22 @@ class Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         hub = self.server
         hub.requests.append((self.path, constants.HF_HUB_OFFLINE))
-        repository, _, name = self.path.strip("/").partition("/resolve/main/")
-        file = hub.folder / repository / name
+        repository, _, place = self.path.strip("/").partition("/resolve/")
+        revision, _, name = place.partition("/")
+        # Another revision than main lies beside it, as ORG/REPO@REVISION.
+        snapshot = hub.folder / (repository if revision == "main" else f"{repository}@{revision}")
+        file = snapshot / name
         content = file.read_bytes() if file.is_file() else b""
         status, code = (200, "") if file.exists() else (404, "EntryNotFound")
+        if not snapshot.is_dir():
+            status, code = 404, "RevisionNotFound"
         if not (hub.folder / repository).is_dir():
             status, code = 401, "RepoNotFound"
         if repository in hub.gated:
             status, code = 401, "GatedRepo"
         self.send_response(status)
         self.send_header("X-Error-Code", "" if hub.mirror else code)
-        self.send_header("X-Repo-Commit", hub.commit)
+        self.send_header("X-Repo-Commit", hub.commit if revision == "main" else "f" * 40)
         self.send_header("ETag", hashlib.sha256(content).hexdigest())
         self.send_header("Content-Length", len(content))
         self.end_headers()

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from safetensors.torch import load_file
+from msgspec.structs import replace
+from safetensors.torch import load_file, save_file
 
 import clipsel
+from clipsel.encoders.cache import Cache
 from tests.architectures import as_for_a_gpu, engines
 from tests.helpers import SAMPLES, installed, unit
 from tests.mock_hub import serving
@@ -160,6 +162,85 @@ def test_what_cannot_be_applied_is_refused(cli, file, change, words):
     before = json.loads(path.read_text())
     path.write_text(json.dumps(before + change if isinstance(change, list) else before | change))
     assert cli("score", SAMPLES / "sentences", "--model", model).refused(words)
+
+
+def change(path, **settings):
+    Path(path).write_text(json.dumps(json.loads(Path(path).read_text()) | settings))
+
+
+def test_norms_named_gamma_and_beta():
+    model = save_sentence_model("m")
+    expected = stock_vectors("m", TEXTS)
+    tensors = {
+        key.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): tensor.clone()
+        for key, tensor in load_file("m/model.safetensors").items()
+    }
+    save_file(tensors, "m/model.safetensors")
+    assert embedded(model).batch.vectors == pytest.approx(expected, abs=1e-4)
+
+
+def test_truncate_dim_counts_also_after_a_card_that_ignored_it():
+    model = save_sentence_model("m", general={"truncate_dim": 24})
+    expected = unit(stock_vectors("m", TEXTS)[:, :24])
+    assert embedded(model).batch.vectors == pytest.approx(expected, abs=1e-4)
+    card = Cache().card(model)
+    Cache().store_card(replace(card, architecture=card.architecture | {"embed_dim": 64}, reader=0))
+    embedded(model)
+    assert Cache().card(model) == card
+
+
+def test_settings_in_a_file_that_is_named_after_the_kind():
+    model = save_sentence_model("m", "roberta")
+    Path("m/sentence_roberta_config.json").write_text('{"do_lower_case": true}')
+    expected = stock_vectors("m", [text.lower() for text in TEXTS])
+    assert embedded(model).batch.vectors == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "setting"),
+    [
+        ("bert", {"do_lower_case": False}),
+        ("bert", {"strip_accents": False}),
+        ("roberta", {"add_prefix_space": True}),
+    ],
+)
+def test_the_tokenizers_settings_overrule_its_file(kind, setting):
+    model = save_sentence_model("m", kind)
+    texts = ["A small kitten", "Two naïve cats landed late"]
+    before = stock_vectors("m", texts)
+    change("m/tokenizer_config.json", **setting)
+    expected = stock_vectors("m", texts)
+    assert expected != pytest.approx(before, abs=1e-2)
+    assert embedded(model, texts).batch.vectors == pytest.approx(expected, abs=1e-4)
+
+
+def test_options_for_each_call_of_the_tokenizer_are_refused(cli):
+    model = save_sentence_model("m", own={"processing_kwargs": {"text": {"max_length": 4}}})
+    assert cli("score", SAMPLES / "sentences", "--model", model).refused("processing_kwargs")
+
+
+def test_offline_without_a_file_that_the_model_does_not_have(tmp_path, monkeypatch):
+    with serving(tmp_path / "hub", tmp_path / "hub-cache") as hub:
+        hub.mirror = True  # so the hub's cache does not learn which files are absent
+        save_sentence_model(hub.folder / "org/model")
+        online = embedded("hf-hub:org/model")
+        monkeypatch.setenv("CLIPSEL_CACHE_DIR", str(tmp_path / "new"))
+        with monkeypatch.context() as offline:
+            offline.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+            assert embedded("hf-hub:org/model").model == online.model
+
+
+def test_a_revision_is_pinned(tmp_path):
+    with serving(tmp_path / "hub", tmp_path / "hub-cache") as hub:
+        save_sentence_model(hub.folder / "org/model", "roberta")
+        save_sentence_model(hub.folder / "org/model@v1")
+        embedded("hf-hub:org/model")
+        pinned = embedded("hf-hub:org/model@v1")
+        expected = stock_vectors(hub.folder / "org/model@v1", TEXTS)
+        assert pinned.batch.vectors == pytest.approx(expected, abs=1e-4)
+        assert pinned.model.name == "hf-hub:org/model@v1"
+        with pytest.raises(clipsel.UnavailableError, match="no revision v2"):
+            embedded("hf-hub:org/model@v2")
 
 
 def test_pictures_are_refused(cli, folders):

@@ -27,6 +27,7 @@ from platformdirs import user_cache_path
 from clipsel.decoding import Preprocess
 from clipsel.decoding.texts import MAX_CHARACTERS, repaired
 from clipsel.encoders.encoder import (
+    SENTENCE_READER,
     Content,
     Encoded,
     Encoder,
@@ -144,6 +145,8 @@ class Cache:
         for [blob] in self._read("SELECT card FROM models WHERE name = ?", name):
             with suppress(msgspec.DecodeError):
                 card = msgspec.json.decode(_unsealed(blob) or b"", type=ModelCard)
+                if card.preprocess is None and card.reader != SENTENCE_READER:
+                    return None
                 found = zip(self.file_digests(list(card.files)), card.files.values(), strict=True)
                 if card.listing == local_listing(name) and all(
                     now == then or (isinstance(now, FileNotFoundError) and not local_folder(name))

@@ -16,6 +16,7 @@ from clipsel.settings import DEFAULT_MODEL
 
 LOCAL_PREFIX = "local-dir:"
 HUB_PREFIX = "hf-hub:"
+SENTENCE_READER = 1  # raise it when more of a sentence model's settings are applied or refused
 PRESETS = {
     "fast": DEFAULT_MODEL,
     "accurate": "ViT-B-16-SigLIP2/webli",
@@ -34,6 +35,7 @@ class ModelCard(Struct, frozen=True):
     former_activation_differs: bool = False
     tokenizer_folder: str | None = None  # these two stand in for the hub on a Ray worker
     text_model_folder: str | None = None
+    reader: int = 0  # of a sentence model: the SENTENCE_READER that made this card
 
     @property
     def width(self) -> int:

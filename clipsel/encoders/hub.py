@@ -26,6 +26,10 @@ _CONNECT_SECONDS = 15
 _NOT_FOUND = 404
 
 
+class _NoNetworkError(UnavailableError):
+    """The hub cannot be asked for a file."""
+
+
 def fetch(repository: str, *names: str) -> Path:
     """Return any of these files that is on disk, or else the first that the repository has."""
     if path := model_file(HUB_PREFIX + repository, *names):
@@ -40,6 +44,17 @@ def model_file(model: str, *names: str) -> Path | None:
     repository = model.removeprefix(HUB_PREFIX)
     found = (find(repository, name) for find in (_on_disk, _fetch_if_any) for name in names)
     return next(filter(None, found), None)
+
+
+def optional_file(model: str, *names: str) -> Path | None:
+    """Return a file that a model may lack. Without the network, what is not on disk is lacking.
+
+    Ask for such files before the weights, so that no download is cut short of them unnoticed.
+    """
+    try:
+        return model_file(model, *names)
+    except _NoNetworkError:
+        return None
 
 
 @contextmanager
@@ -125,31 +140,49 @@ def _fetch_tokenizer(repository: str) -> Path:
     return folders.pop() if len(folders) == 1 else _fetch_tokenizer(repository)
 
 
+def _name_and_revision(repository: str) -> tuple[str, str | None]:
+    """Split ORG/REPO@REVISION, where the revision is a branch, a tag or a commit."""
+    name, _, revision = repository.partition("@")
+    return name, revision or None
+
+
+def _in_hub_cache(repository: str, name: str) -> object:
+    """Return the file's path, a mark that it does not exist, or None if neither is known."""
+    repository_id, revision = _name_and_revision(repository)
+    return try_to_load_from_cache(repository_id, name, revision=revision)
+
+
 def _on_disk(repository: str, name: str) -> Path | None:
-    found = try_to_load_from_cache(repository, name)
+    found = _in_hub_cache(repository, name)
     return Path(found) if isinstance(found, str) else None
 
 
 def _fetch_if_any(repository: str, name: str) -> Path | None:
-    if try_to_load_from_cache(repository, name) is not None:  # on disk, or known not to exist
+    if _in_hub_cache(repository, name) is not None:
         return _on_disk(repository, name)
     constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
         # With no network this fails at once. The client's download would retry for a minute.
         get_session().head(constants.ENDPOINT, timeout=_CONNECT_SECONDS)
     except Exception as error:  # the HTTP client's own kinds, or offline mode
-        raise UnavailableError(
+        raise _NoNetworkError(
             f"{name} of {repository} is not on disk, and a first run needs the network to "
             f"download it ({cause(error)})"
         ) from error
+    repository_id, revision = _name_and_revision(repository)
     try:
-        return Path(hf_hub_download(repository, name))
+        return Path(hf_hub_download(repository_id, name, revision=revision))
     except errors.RemoteEntryNotFoundError:
         return None
+    except errors.RevisionNotFoundError as error:
+        raise UnavailableError(
+            f"the repository {repository_id} has no revision {revision}: "
+            "give a branch, a tag or a whole commit hash"
+        ) from error
     except errors.GatedRepoError as error:
         raise UnavailableError(
             f"the repository {repository} is gated: accept its terms at "
-            f"{constants.ENDPOINT}/{repository}, then run `hf auth login` or set HF_TOKEN"
+            f"{constants.ENDPOINT}/{repository_id}, then run `hf auth login` or set HF_TOKEN"
         ) from error
     except errors.RepositoryNotFoundError as error:
         raise UnavailableError(

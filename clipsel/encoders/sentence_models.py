@@ -1,152 +1,83 @@
-"""Finds and loads a sentence-transformers model of the BERT family, without that library.
-
-Its settings are read strictly: one that would change the vectors is either applied or refused.
-"""
+"""Finds and loads a sentence-transformers model of the BERT family, without that library."""
 
 import math
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import tokenizers
 import torch
-from msgspec import Struct
 from safetensors.torch import load_file
 from torch import Tensor
 
 from clipsel.encoders import hub
 from clipsel.encoders.cache import Cache
-from clipsel.encoders.encoder import ModelCard, digest_of, local_listing
+from clipsel.encoders.encoder import SENTENCE_READER, ModelCard, digest_of, local_listing
 from clipsel.encoders.network import Activation, Block, Linear, Network, Norm, weights_digest
+from clipsel.encoders.sentence_settings import (
+    POOLINGS,
+    Architecture,
+    ModelFiles,
+    module_folders,
+    read_architecture,
+)
 from clipsel.encoders.tokenizer import Template, Tokens, markers_of
-from clipsel.errors import InputError, UnavailableError
 from clipsel.items import Modality, ModelId
 
-# Each kind's names for a block's query, key, value, output, norm, up, down and second norm.
-_MLP = "intermediate.dense output.dense output.LayerNorm"
-_BERT = "attention.self.query attention.self.key attention.self.value attention.output.dense"
-_MPNET = "attention.attn.q attention.attn.k attention.attn.v attention.attn.o"
-_DISTILBERT = "attention.q_lin attention.k_lin attention.v_lin attention.out_lin"
-_LAYERS = {
-    **dict.fromkeys(
-        ("bert", "roberta", "xlm-roberta", "camembert"),
-        f"{_BERT} attention.output.LayerNorm {_MLP}",
-    ),
-    "mpnet": f"{_MPNET} attention.LayerNorm {_MLP}",
-    "distilbert": f"{_DISTILBERT} sa_layer_norm ffn.lin1 ffn.lin2 output_layer_norm",
+# Each kind's names for the parts of a layer.
+_BERT_NAMES = {
+    "query": "attention.self.query",
+    "key": "attention.self.key",
+    "value": "attention.self.value",
+    "output": "attention.output.dense",
+    "mlp_norm": "attention.output.LayerNorm",
+    "up": "intermediate.dense",
+    "down": "output.dense",
+    "last_norm": "output.LayerNorm",
 }
-_DISTILBERT_KEYS = {
-    "dim": "hidden_size",
-    "n_layers": "num_hidden_layers",
-    "n_heads": "num_attention_heads",
-    "activation": "hidden_act",
+_MPNET_NAMES = _BERT_NAMES | {
+    "query": "attention.attn.q",
+    "key": "attention.attn.k",
+    "value": "attention.attn.v",
+    "output": "attention.attn.o",
+    "mlp_norm": "attention.LayerNorm",
 }
+_DISTILBERT_NAMES = {
+    "query": "attention.q_lin",
+    "key": "attention.k_lin",
+    "value": "attention.v_lin",
+    "output": "attention.out_lin",
+    "mlp_norm": "sa_layer_norm",
+    "up": "ffn.lin1",
+    "down": "ffn.lin2",
+    "last_norm": "output_layer_norm",
+}
+_NAMES = {"mpnet": _MPNET_NAMES, "distilbert": _DISTILBERT_NAMES}  # the other kinds have BERT's
 _ACTIVATIONS: dict[str, Activation] = {"gelu": "gelu", "gelu_new": "gelu_tanh"}
-_POOLINGS: dict[str, Any] = {"cls": "token", "mean": "mean", "max": "max"}
-_BUCKETS, _FARTHEST = 32, 128  # of the distances between tokens, in MPNet
-
-
-class _Transformer(Struct):
-    """These keys of config.json shape the vectors."""
-
-    model_type: str
-    hidden_size: int
-    num_hidden_layers: int
-    num_attention_heads: int
-    max_position_embeddings: int
-    hidden_act: Literal["gelu", "gelu_new"] = "gelu"
-    layer_norm_eps: float = 1e-12
-    pad_token_id: int | None = 1
-    position_embedding_type: Literal["absolute"] = "absolute"
-    is_decoder: bool = False
-
-    @property
-    def first_position(self) -> int:
-        after_padding = (self.pad_token_id or 0) + 1
-        return {"bert": 0, "distilbert": 0, "mpnet": 2}.get(self.model_type, after_padding)
-
-
-class _Architecture(Struct):
-    transformer: _Transformer
-    embed_dim: int
-    context: int
-    lower_case: bool
-    prompt: str
-    pooling: str
-    pools_prompt: bool
+_BUCKETS = 32  # of the distances between tokens: fixed in MPNet's code
+_FARTHEST = 128  # the distance from which all share MPNet's last bucket
 
 
 def read_card(name: str, cache: Cache) -> ModelCard:
     """Download the model if need be, and read its identity."""
-    paths: list[Path] = []
-
-    def find(*names: str, needed: bool = True) -> Any:
-        if path := hub.model_file(name, *names):
-            paths.append(path)
-        elif needed:
-            raise UnavailableError(f"it has no {names[0]}: save it with sentence-transformers")
-        return path
-
-    def refuse(what: str) -> InputError:
-        return InputError(f"clipsel cannot run model {name}, which has {what}: choose another")
-
-    modules = hub.read_config(find(hub.SENTENCE_MODULES))
-    kinds = [module["type"].rpartition(".")[2] for module in modules]
-    if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
-        raise refuse(f"the modules {', '.join(kinds)}, not only Transformer and Pooling")
-    body, pooler = (f"{module['path']}/".lstrip("/") for module in modules[:2])
-    config = hub.read_config(find(body + hub.TEXT_MODEL_CONFIG))
-    if config["model_type"] not in _LAYERS or config.get("is_decoder") or "auto_map" in config:
-        raise refuse(f"a transformer that is no plain {', '.join(_LAYERS)}")
-    try:
-        renamed = {_DISTILBERT_KEYS.get(key, key): value for key, value in config.items()}
-        transformer = msgspec.convert(renamed, _Transformer)
-    except msgspec.ValidationError as error:
-        raise refuse(f"an unusual transformer ({error})") from error
-    pooling = hub.read_config(find(pooler + hub.TEXT_MODEL_CONFIG))
-    if (mode := _pooling_mode(pooling)) not in _POOLINGS:
-        raise refuse(f"{mode} pooling")
-
-    own, general, words = (
-        hub.read_config(find(each, needed=False))
-        for each in (
-            body + "sentence_bert_config.json",
-            "config_sentence_transformers.json",
-            body + hub.TOKENIZER_SETTINGS,
-        )
-    )
-    most = transformer.max_position_embeddings - transformer.first_position
-    architecture = _Architecture(
-        transformer,
-        embed_dim=transformer.hidden_size,
-        context=int(min(most, own.get("max_seq_length") or words.get("model_max_length", most))),
-        lower_case=own.get("do_lower_case", False),
-        prompt=general.get("prompts", {}).get(general.get("default_prompt_name")) or "",
-        pooling=mode,
-        pools_prompt=pooling.get("include_prompt", True),
-    )
-    tokenizer = find(body + hub.TOKENIZER)
-    weights = find(body + "model.safetensors", body + "pytorch_model.bin")
-    files = cache.digests_by_path(paths)
+    files = ModelFiles(name)
+    body, pooler = module_folders(files)
+    architecture = read_architecture(files, body, pooler)
+    tokenizer = files.needed(body + hub.TOKENIZER)
+    weights = files.needed(body + "model.safetensors", body + "pytorch_model.bin")
+    digests = cache.digests_by_path(files.paths)
     tensors = weights_digest(_read_tensors(str(weights)))
-    identity = msgspec.json.encode([architecture, tensors, files[str(tokenizer)]])
+    identity = msgspec.json.encode([architecture, tensors, digests[str(tokenizer)]])
     return ModelCard(
-        ModelId(name, digest_of(identity).hex()),
-        msgspec.to_builtins(architecture),
-        None,
-        str(weights),
-        files,
-        local_listing(name),
+        id=ModelId(name, digest_of(identity).hex()),
+        architecture=msgspec.to_builtins(architecture),
+        preprocess=None,
+        weights=str(weights),
+        files=digests,
+        listing=local_listing(name),
         tokenizer_folder=str(tokenizer.parent),
+        reader=SENTENCE_READER,
     )
-
-
-def _pooling_mode(config: dict[str, Any]) -> str:
-    """Older files have a switch for each mode, such as pooling_mode_mean_tokens."""
-    switched = [key for key, on in config.items() if key.startswith("pooling_mode_") and on]
-    modes = config.get("pooling_mode") or [key.split("_")[2] for key in switched] or "mean"
-    mode = modes if isinstance(modes, str) else " and ".join(modes)
-    return mode.removesuffix("_sqrt_len_tokens")  # that only changes a vector's length
 
 
 class SentenceModel:
@@ -155,17 +86,20 @@ class SentenceModel:
     causal = False
 
     def __init__(self, card: ModelCard) -> None:
-        self._own = own = msgspec.convert(card.architecture, _Architecture)
-        path = Path(card.tokenizer_folder or "", hub.TOKENIZER)
-        self._backend = tokenizers.Tokenizer.from_file(str(path))
-        if own.lower_case:
-            steps = filter(None, (tokenizers.normalizers.Lowercase(), self._backend.normalizer))
-            self._backend.normalizer = tokenizers.normalizers.Sequence(list(steps))
+        architecture = msgspec.convert(card.architecture, Architecture)
+        self._backend = _read_tokenizer(Path(card.tokenizer_folder or ""), architecture)
         start, end = markers_of(self._backend)
-        self._template = Template(None, own.context, start, end, padding=None, prompt=own.prompt)
-        prompt = self._backend.encode(own.prompt, add_special_tokens=False).ids
-        first_pooled = len(start + prompt) if prompt and not own.pools_prompt else 0
-        self._network = _read_network(card.weights, own, first_pooled)
+        self._template = Template(
+            cleaning=None,
+            context=architecture.context,
+            start=start,
+            end=end,
+            padding=None,
+            prompt=architecture.prompt,
+        )
+        prompt = self._backend.encode(architecture.prompt, add_special_tokens=False).ids
+        first_pooled = len(start + prompt) if prompt and not architecture.pools_prompt else 0
+        self._network = _read_network(card.weights, architecture, first_pooled)
 
     def to(self, target: torch.device) -> Network:
         return self._network.to(target)
@@ -180,16 +114,39 @@ class SentenceModel:
         """There is nothing to compare: the tokenizer is the model's own file."""
 
 
+def _read_tokenizer(folder: Path, architecture: Architecture) -> Any:
+    backend = tokenizers.Tokenizer.from_file(str(folder / hub.TOKENIZER))
+    for part, changes in architecture.tokenizer_changes.items():
+        for field, value in changes.items():
+            setattr(getattr(backend, part), field, value)
+    if architecture.lower_case:
+        steps: list[Any] = [tokenizers.normalizers.Lowercase()]
+        if backend.normalizer:
+            steps.append(backend.normalizer)
+        backend.normalizer = tokenizers.normalizers.Sequence(steps)
+    return backend
+
+
 def _read_tensors(path: str) -> dict[str, Tensor]:
-    is_safe = path.endswith(".safetensors")
-    stored = load_file(path) if is_safe else torch.load(path, "cpu", weights_only=True)
-    prefix = next(key for key in stored if "word_embeddings" in key).partition("embeddings")[0]
-    weights = {key: value for key, value in stored.items() if value.is_floating_point()}
-    return {key.removeprefix(prefix): value.float() for key, value in weights.items()}
+    if path.endswith(".safetensors"):
+        stored = load_file(path)
+    else:
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+    table_name = next(key for key in stored if "word_embeddings" in key)
+    prefix = table_name.partition("embeddings")[0]  # such as "bert."
+    tensors = {}
+    for key, tensor in stored.items():
+        if tensor.is_floating_point():
+            # The first BERT's names, which transformers still writes.
+            name = key.replace("LayerNorm.gamma", "LayerNorm.weight")
+            name = name.replace("LayerNorm.beta", "LayerNorm.bias")
+            tensors[name.removeprefix(prefix)] = tensor.float()
+    return tensors
 
 
-def _read_network(path: str, own: _Architecture, first_pooled: int) -> Network:
-    config, tensors = own.transformer, _read_tensors(path)
+def _read_network(path: str, architecture: Architecture, first_pooled: int) -> Network:
+    config = architecture.transformer
+    tensors = _read_tensors(path)
 
     def linear(name: str) -> Linear:
         return Linear(tensors[f"{name}.weight"], tensors[f"{name}.bias"])
@@ -197,33 +154,52 @@ def _read_network(path: str, own: _Architecture, first_pooled: int) -> Network:
     def norm(name: str) -> Norm:
         return Norm(tensors[f"{name}.weight"], tensors[f"{name}.bias"], config.layer_norm_eps)
 
-    # The norm that ends one layer is taken as the start of the next.
-    blocks, last_norm = [], norm("embeddings.LayerNorm")
     stack = "transformer" if config.model_type == "distilbert" else "encoder"
+    own_names = _NAMES.get(config.model_type, _BERT_NAMES)
+    blocks = []
+    # The norm that ends one layer is taken as the start of the next.
+    last_norm = norm("embeddings.LayerNorm")
     for index in range(config.num_hidden_layers):
-        names = [f"{stack}.layer.{index}.{name}" for name in _LAYERS[config.model_type].split()]
-        query, key, value, output, mlp_norm, up, down, next_norm = names
-        attention = linear(query), linear(key), linear(value), config.num_attention_heads
-        mlp = norm(mlp_norm), linear(up), _ACTIVATIONS[config.hidden_act], linear(down)
-        blocks.append(Block(last_norm, *attention, linear(output), *mlp))
-        last_norm = norm(next_norm)
+        names = {part: f"{stack}.layer.{index}.{name}" for part, name in own_names.items()}
+        block = Block(
+            attention_norm=last_norm,
+            query=linear(names["query"]),
+            key=linear(names["key"]),
+            value=linear(names["value"]),
+            heads=config.num_attention_heads,
+            output=linear(names["output"]),
+            mlp_norm=norm(names["mlp_norm"]),
+            up=linear(names["up"]),
+            activation=_ACTIVATIONS[config.hidden_act],
+            down=linear(names["down"]),
+        )
+        blocks.append(block)
+        last_norm = norm(names["last_norm"])
+
     positions = tensors["embeddings.position_embeddings.weight"][config.first_position :]
-    if (token_types := tensors.get("embeddings.token_type_embeddings.weight")) is not None:
+    token_types = tensors.get("embeddings.token_type_embeddings.weight")
+    if token_types is not None:
         positions = positions + token_types[0]
     by_bucket = tensors.get("encoder.relative_attention_bias.weight")
+    attention_bias = None if by_bucket is None else _relative_bias(by_bucket, architecture.context)
     return Network(
         embedding=tensors["embeddings.word_embeddings.weight"],
-        positions=positions[: own.context],
+        positions=positions[: architecture.context],
         first_norm=None,
         blocks=blocks,
         causal=False,
         pooled_token=first_pooled,
         last_norm=last_norm,
-        projection=None,
-        pooling=_POOLINGS[own.pooling],
+        projection=_truncation(config.hidden_size, architecture.embed_dim),
+        pooling=POOLINGS[architecture.pooling],
         post_norm=True,
-        attention_bias=None if by_bucket is None else _relative_bias(by_bucket, own.context),
+        attention_bias=attention_bias,
     )
+
+
+def _truncation(width: int, kept: int) -> Linear | None:
+    """Return the layer that keeps a vector's first dimensions, unless all are kept."""
+    return None if kept == width else Linear(torch.eye(kept, width), torch.zeros(kept))
 
 
 def _relative_bias(by_bucket: Tensor, length: int) -> Tensor:
@@ -232,7 +208,9 @@ def _relative_bias(by_bucket: Tensor, length: int) -> Tensor:
     Each direction has half of the buckets: one for each near distance, then ever wider ones.
     """
     offsets = torch.arange(length) - torch.arange(length)[:, None]
-    distances, half, near = offsets.abs(), _BUCKETS // 2, _BUCKETS // 4
+    distances = offsets.abs()
+    half = _BUCKETS // 2
+    near = _BUCKETS // 4
     far = near + (torch.log(distances / near) / math.log(_FARTHEST / near) * near).long()
     buckets = torch.where(distances < near, distances, far.clamp_max(half - 1))
     return by_bucket[buckets + half * (offsets > 0)].permute(2, 0, 1)[None]
