@@ -1,5 +1,7 @@
 """The failures that are not bugs. Each message names the cause and the way out."""
 
+import errno
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -36,4 +38,18 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         raise UnavailableError(
             f"{purpose} needs the extra clipsel[{extra}]: "
             f"run pip install '.[{extra}]' in clipsel's source folder ({cause(error)})"
+        ) from error
+
+
+@contextmanager
+def temporary_space() -> Iterator[None]:
+    """Name the temporary folder if it has no room for what the block writes there."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise UnavailableError(
+            f"cannot write to the temporary folder {tempfile.gettempdir()} ({cause(error)}): "
+            "free some room there, or set TMPDIR to another folder"
         ) from error

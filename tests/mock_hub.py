@@ -71,6 +71,7 @@ def serving(folder, hub_cache):
         patch.setattr(constants, "ENDPOINT", endpoint)
         patch.setattr(constants, "HF_HUB_CACHE", str(hub_cache))
         patch.setattr(constants, "HF_HUB_OFFLINE", False)
+        patch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 10)  # whatever the environment says
         patch.setattr("huggingface_hub.utils._headers.get_token", lambda: None)
         threading.Thread(target=hub.serve_forever, args=[0.01]).start()
         try:

@@ -67,6 +67,20 @@ def test_new_weights_or_preprocessing_embed_everything_again(embed, folders, tmp
         seen.append(vectors)
 
 
+def test_of_an_older_cache_only_the_wide_pictures_are_embedded_again(embed, monkeypatch):
+    Path("all").mkdir()
+    for index, size in enumerate([(96, 64), (64, 64), (200, 50), (160, 90), (90, 160)]):
+        scene(index, size=size).save(f"all/{index}.png")
+    with monkeypatch.context() as earlier:
+        earlier.setattr("clipsel.encoders.cached_encoder._PIPELINE", 2)
+        earlier.setattr("clipsel.decoding.windows._WIDE", 2.5)
+        before, _ = embed("all")
+    after, count = embed("all")
+    assert count == 2
+    assert (before == after).all(axis=1).tolist() == [True, True, True, False, False]
+    assert embed("all")[1] == 0
+
+
 def test_a_non_finite_vector_is_skipped_and_never_cached(tiny, folders, monkeypatch):
     real = tower.unit_rows
     first_overflows = np.float32([np.inf, 1, 1, 1, 1, 1])[:, None]

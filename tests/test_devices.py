@@ -1,6 +1,8 @@
 """The GPU's path: on a GPU where there is one, and its faults and fallbacks on the CPU."""
 
+import errno
 import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +90,16 @@ def test_a_killed_decoder_is_an_error_of_that_run_alone(cli, tiny, folders, monk
         patch.setattr(tower, "picture_inputs", lambda *_, **__: os._exit(9))
         assert cli(*command).refused("killed", code=3)
     assert cli(*command).code == 0 and len(np.load("v.npy")) == 12
+
+
+def test_a_full_temporary_folder_is_named(cli, tiny, folders, monkeypatch):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    decode_as_for_a_gpu(monkeypatch)
+    monkeypatch.setattr(tempfile, "mkdtemp", full)
+    done = cli("embed", *folders, "--model", tiny, "--device", "cpu", "-o", "v.npy")
+    assert done.refused(tempfile.gettempdir(), "TMPDIR", code=3)
 
 
 def test_processes_decode_for_a_gpu_as_threads_do(tiny, folders, monkeypatch):

@@ -218,6 +218,8 @@ def test_never_random_weights(cli, folders, tmp_path):
 
 
 def test_pixels_unlike_open_clips_are_refused(cli, prepared, folders, monkeypatch):
-    monkeypatch.setattr(pictures, "_resized", lambda picture, size, *_: picture.resize((32, 32), 0))
+    monkeypatch.setattr(
+        "clipsel.decoding.windows._resized", lambda picture, size, *_: picture.resize((32, 32), 0)
+    )
     done = cli("embed", "red", "--model", prepared[0], "-o", "v.npy")
     assert done.refused("cannot resize", code=3)

@@ -184,6 +184,28 @@ def test_every_part_of_a_long_picture_is_in_a_window(width):
         assert len(found.pixels) <= 2  # the blank ones are left out
 
 
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("width", [77, 85, 96, 120])
+def test_every_part_of_a_wide_picture_is_seen(width, turned):
+    for left in (*range(0, width - 4, 7), width - 4):
+        frame = Image.new("L", (width, 48), 200)
+        frame.paste(0, (left, 0, left + 4, 48))
+        found = windows(frame.transpose(TURNS.TRANSPOSE) if turned else frame)
+        assert not found.cut
+        assert found.pixels.min(axis=(1, 2, 3)).max() < 150  # and the blank ones are left out
+
+
+def test_a_wide_picture_is_its_two_ends_and_the_whole():
+    frame = scene(size=(85, 48))
+    expected = [frame.crop((0, 0, 48, 48)), frame.crop((37, 0, 85, 48)), frame.resize((48, 48))]
+    assert np.array_equal(windows(frame).pixels, np.array(expected))
+
+
+@pytest.mark.parametrize("size", [(400, 300), (300, 400), (600, 400), (333, 500), (602, 400)])
+def test_a_cameras_photo_is_one_window(size):
+    assert len(windows(scene(size=size), draft=True).pixels) == 1
+
+
 def test_windows_are_bounded_and_say_so():
     noise = np.random.default_rng(0).integers(256, size=(48, 48 * 40, 3), dtype=np.uint8)
     found = windows(Image.fromarray(noise))
@@ -229,6 +251,10 @@ def test_resizing_matches_open_clip(mode, size, source):
     picture = Image.fromarray(
         np.random.default_rng(0).integers(256, size=(*source, 3), dtype=np.uint8)
     )
+    aspect = source[0] * size[1] / (source[1] * size[0])
+    if mode == "shortest" and max(aspect, 1 / aspect) > 1.55:
+        assert len(windows(saved(picture), size, mode).pixels) == 3
+        return
     stock = open_clip.image_transform(size, False, mean=(0, 0, 0), std=(1, 1, 1), resize_mode=mode)
     expected = stock(picture).permute(1, 2, 0).numpy() * 255
     assert np.abs(seen(saved(picture), size, mode) - expected).mean() < 0.02

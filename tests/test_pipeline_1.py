@@ -57,13 +57,14 @@ def served(source, model):
 def test_only_right_pictures_are_served(tiny):
     deep = Image.fromarray(np.array(scene().convert("L")) * np.uint16(257))
     right = [
-        saved(scene(size=(160, 90))),
+        saved(scene(size=(135, 90))),
         saved(ring("black")),
         saved(deep, "TIFF"),
         saved(scene(), "HEIF", thumbnails=[32]),
     ]
     wrong = [
         saved(scene(size=(60, 180))),
+        saved(scene(size=(160, 90))),
         saved(ring("white")),
         saved(deep, "TIFF", tiffinfo={262: 0}),
         saved(scene(size=(256, 256)), "HEIF", thumbnails=[128]),
@@ -73,8 +74,8 @@ def test_only_right_pictures_are_served(tiny):
         Path(f"all/{index}").write_bytes(content)
         plant(tiny, "image", content)
     for _ in range(2):
-        assert served("all", tiny) == [True] * 4 + [False] * 4
-    assert clipsel.cache_info().vectors == 12  # the right ones were moved, not copied
+        assert served("all", tiny) == [True] * 4 + [False] * 5
+    assert clipsel.cache_info().vectors == 14  # the right ones were moved, not copied
 
 
 def test_only_right_texts_are_served(tiny):
@@ -98,7 +99,7 @@ def test_only_right_texts_are_served(tiny):
 def test_no_vector_of_a_model_that_may_have_loaded_wrongly(
     tiny, tokenizer, other_activation, expected
 ):
-    from clipsel.encoders.cache import CachedEncoder
+    from clipsel.encoders.cached_encoder import CachedEncoder
     from clipsel.settings import Settings
 
     class Refusing:

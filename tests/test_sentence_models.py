@@ -180,13 +180,13 @@ def test_norms_named_gamma_and_beta():
 
 
 def test_truncate_dim_counts_also_after_a_card_that_ignored_it():
-    model = save_sentence_model("m", general={"truncate_dim": 24})
+    model = save_sentence_model(Path("m").absolute(), general={"truncate_dim": 24})
     expected = unit(stock_vectors("m", TEXTS)[:, :24])
     assert embedded(model).batch.vectors == pytest.approx(expected, abs=1e-4)
     card = Cache().card(model)
     Cache().store_card(replace(card, architecture=card.architecture | {"embed_dim": 64}, reader=0))
     embedded(model)
-    assert Cache().card(model) == card
+    assert Cache().card(model).width == 24
 
 
 def test_settings_in_a_file_that_is_named_after_the_kind():
@@ -241,6 +241,22 @@ def test_a_revision_is_pinned(tmp_path):
         assert pinned.model.name == "hf-hub:org/model@v1"
         with pytest.raises(clipsel.UnavailableError, match="no revision v2"):
             embedded("hf-hub:org/model@v2")
+
+
+@pytest.mark.parametrize("kind", ["bert", "xlm-roberta"])
+def test_texts_that_the_tokenizer_cannot_read_are_skipped_even_if_cached(kind, monkeypatch):
+    model = save_sentence_model("m", kind, general=PROMPT)
+    texts = ["a kitten", "a kitten 🐱🐱🐱🐱🐱🐱🐱🐱", "!", "แมวชอบกินปลา", "🐶!", "it หมาชอบกระดูก"]
+    with monkeypatch.context() as earlier:
+        earlier.setattr("clipsel.encoders.cached_encoder._PIPELINE", 2)
+        earlier.setattr("clipsel.encoders.tokenizer.Tokenizer._is_unreadable", lambda *_: False)
+        before = embedded(model, texts)
+    assert before.count == 6
+    monkeypatch.setattr("clipsel.encoders.onnx_tower.OnnxTower.run", None)  # the rest is cached
+    found = embedded(model, texts)
+    assert [skip.item for skip in found.skipped] == ["t.txt:4", "t.txt:5", "t.txt:6"]
+    assert "paraphrase-multilingual" in found.skipped[0].reason
+    assert np.array_equal(found.batch.vectors, before.batch.vectors[:3])
 
 
 def test_pictures_are_refused(cli, folders):

@@ -148,6 +148,7 @@ def test_vectors_that_ignored_such_options_are_not_served(monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr("clipsel.encoders.encoder.ModelCard.has_unusual_tokenizer", False)
         earlier.setattr("clipsel.encoders.engines._VERSION", 2)
+        earlier.setattr("clipsel.encoders.cached_encoder._PIPELINE", 2)
         wrong = clipsel.embed("t.txt", model=name, precision="fp32").batch.vectors
     found = clipsel.embed("t.txt", model=name, precision="fp32").batch.vectors
     assert found == pytest.approx(stock_vectors(name, texts=["It purrs!"]), abs=1e-4)

@@ -10,7 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from clipsel.encoders.cache import Cache, CachedEncoder
+from clipsel.encoders.cache import Cache
+from clipsel.encoders.cached_encoder import CachedEncoder
 from clipsel.encoders.encoder import (
     Content,
     Encoded,

@@ -1,12 +1,10 @@
 """Turns a picture into the pixels that a person would see, and those into a model's windows."""
 
 import io
-import math
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,21 +12,17 @@ from PIL import ExifTags, Image, ImageOps, TiffImagePlugin, UnidentifiedImageErr
 from pillow_heif import register_heif_opener
 
 from clipsel.decoding import RAW, Preprocess
+from clipsel.decoding.windows import DRAFT_FACTOR, Size, Windows, windows_of
 from clipsel.errors import Unreadable, cause
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
-Size = tuple[int, int]  # width, height
 
 MAX_PIXELS = 2**28
-MAX_WINDOWS = 16
-DRAFT_FACTOR = 2  # shrinking the quick way to the model's own size would change the vectors
 
 # MPO opens as JPEG, and PPM stands for all of netpbm.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
 _UNKNOWN = "not a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF, HEIC, netpbm or JPEG 2000 picture"
 _LARGE_PIXELS = 50_000_000
-_LONG = 2.5  # wide screens and film, up to 2.39:1, are framed around their centre
-_BLANK_RANGE = 8  # of 255: what compression leaves on a plain ground
 _WHITE_LEVELS = (255, 1023, 4095, 65535)  # 8, 10, 12 and 16 bits
 _BAND_PIXELS = 2**22  # a whole scan as floats would take gigabytes
 _SAMPLED_SIDE = 512
@@ -45,14 +39,9 @@ if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is under a 200-megapixel phone 
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 
-class Windows(NamedTuple):
-    pixels: NDArray[np.uint8]  # [n, H, W, 3]
-    cut: bool  # the picture is so long that there are gaps between its windows
-
-
-def is_picture(path: str) -> bool:
-    """Tell whether the file starts like a picture, whatever its name."""
-    with suppress(Unreadable), opened(path):
+def is_picture(content: Picture) -> bool:
+    """Tell whether a file or its bytes start like a picture, whatever its name."""
+    with suppress(Unreadable), opened(content):
         return True
     return False
 
@@ -61,7 +50,7 @@ def model_windows(picture: Picture, preprocess: Preprocess, *, draft: bool) -> W
     """Return what the model sees. With `draft`, a large picture is shrunk the quick way first."""
     least = DRAFT_FACTOR * max(preprocess.size) if draft else None
     with _decoded(picture, least) as (image, full):
-        return _windows(image, full, preprocess, draft)
+        return windows_of(image, full, preprocess, draft)
 
 
 def as_seen(picture: Picture, side: int | None = None) -> Image.Image:
@@ -140,77 +129,6 @@ def _decoded(picture: Picture, least_side: int | None) -> Iterator[tuple[Image.I
             elif upright.size != stored:
                 full = full[1], full[0]
             yield _flattened(upright), full
-
-
-def is_long(full: Size, preprocess: Preprocess) -> bool:
-    return _length(full, preprocess) > _LONG
-
-
-def _windows(picture: Image.Image, full: Size, preprocess: Preprocess, draft: bool) -> Windows:
-    """Return open_clip's one view, or several along a long picture of the original size `full`."""
-    if not is_long(full, preprocess):
-        return Windows(np.asarray(_fitted(picture, full, preprocess, draft))[None], cut=False)
-    needed = math.ceil(_length(full, preprocess))
-    target, size = np.array(preprocess.size[::-1]), np.array(picture.size)
-    window = np.minimum(size, target * (size / target).min())
-    views = [
-        _resized(picture, target, preprocess, draft, (*corner, *np.minimum(corner + window, size)))
-        for corner in np.linspace((0, 0), size - window, min(needed, MAX_WINDOWS))
-    ]
-    pixels = np.stack([np.asarray(view.convert("RGB")) for view in views])
-    # A blank window would only draw all long pictures towards one vector.
-    shown = [not _is_blank(view) for view in views]
-    return Windows(pixels[shown] if any(shown) else pixels, cut=needed > MAX_WINDOWS)
-
-
-def _length(full: Size, preprocess: Preprocess) -> float:
-    """Return how many of the model's windows fit along the picture."""
-    height, width = preprocess.size
-    shorter, longer = sorted((full[0] * height, full[1] * width))
-    return longer / shorter
-
-
-def _is_blank(view: Image.Image) -> bool:
-    extremes = np.array(view.getextrema())  # [channels, 2], or [2] if grey
-    return bool(np.diff(extremes).max() <= _BLANK_RANGE)
-
-
-def _fitted(picture: Image.Image, full: Size, preprocess: Preprocess, draft: bool) -> Image.Image:
-    """Resize as open_clip does, with its centre crop or padding."""
-    target = np.array(preprocess.size[::-1])
-    ratios = np.array(full) / target
-    if preprocess.resize_mode == "squash":
-        size = target
-    elif preprocess.resize_mode == "shortest" and target[0] == target[1]:
-        size = target * full // min(full)
-    else:
-        ratio = ratios.min() if preprocess.resize_mode == "shortest" else ratios.max()
-        size = np.maximum(1, np.round(full / ratio)).astype(int)
-    ground = Image.new("RGB", tuple(target.tolist()), (preprocess.fill_color,) * 3)
-    place = np.where(size > target, np.round((target - size) / 2), (target - size) // 2)
-    # A draft resizes only the part that the crop keeps, which rounds a little differently.
-    margin = np.maximum(0, -place) if draft else np.zeros(2)
-    shown = np.minimum(size, target) if draft else size
-    box = np.array([margin, margin + shown]) * picture.size / size
-    part = _resized(picture, shown, preprocess, draft, tuple(box.ravel().tolist()))
-    ground.paste(part, tuple((place + margin).astype(int).tolist()))
-    return ground
-
-
-def _resized(
-    picture: Image.Image,
-    size: NDArray[np.int_],
-    preprocess: Preprocess,
-    draft: bool,
-    box: tuple[float, float, float, float],
-) -> Image.Image:
-    bilinear = preprocess.interpolation == "bilinear"
-    return picture.resize(
-        tuple(size.tolist()),
-        Image.Resampling.BILINEAR if bilinear else Image.Resampling.BICUBIC,
-        box=box,
-        reducing_gap=2 * DRAFT_FACTOR if draft else None,
-    )
 
 
 def _flattened(picture: Image.Image) -> Image.Image:

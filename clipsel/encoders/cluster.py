@@ -148,7 +148,7 @@ class _Worker:
         modality: Modality,
         cpus: int,
     ) -> None:
-        folder = Cache().engines / f"clipsel-{card.id.fingerprint[:32]}-files"
+        folder = Cache().engines / f"{card.folder_prefix}-files"
         for name, content in files.items():
             if not (path := folder / name).exists():
                 path.parent.mkdir(parents=True, exist_ok=True)

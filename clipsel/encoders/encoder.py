@@ -42,6 +42,11 @@ class ModelCard(Struct, frozen=True):
         return int(self.architecture["embed_dim"])
 
     @property
+    def folder_prefix(self) -> str:
+        """Return how the names of this model's folders in the cache start."""
+        return f"clipsel-{self.id.fingerprint[:32]}"
+
+    @property
     def text_config(self) -> dict[str, Any]:
         return self.architecture.get("text_cfg") or self.architecture.get("multimodal_cfg") or {}
 

@@ -186,7 +186,7 @@ class LocalEncoder:
 
     def _prepared_anywhere(self, modality: Modality) -> tuple[Path, Engine]:
         kind, precision = self._device.partition(":")[0], self._settings.precision
-        name = f"clipsel-{self._card.id.fingerprint[:32]}-{modality}-{kind}-{precision}-{_VERSION}"
+        name = f"{self._card.folder_prefix}-{modality}-{kind}-{precision}-{_VERSION}"
         tried = [each for each in _FASTEST_FIRST[kind] if precision != "fp32" or not each.lossy]
         if (modality, kind, precision) == ("image", "cpu", "auto") and (cpu := openvino_target()):
             name, tried = f"{name}-{cpu}", [Engine("openvino", lossy=True), *tried]
@@ -200,8 +200,9 @@ class LocalEncoder:
             return self._prepared(Path(self._scratch.name, name), modality, tried=[])
         except OSError as error:
             raise UnavailableError(
-                f"cannot write the prepared model anywhere ({cause(error)}): "
-                "set CLIPSEL_CACHE_DIR to a folder with room"
+                f"cannot write the prepared model to {self._cache.folder} or to the temporary "
+                f"folder {tempfile.tempdir} ({cause(error)}): "
+                "set CLIPSEL_CACHE_DIR or TMPDIR to a folder with room"
             ) from error
 
     def _prepared(

@@ -37,7 +37,7 @@ from clipsel.encoders.encoder import HUB_PREFIX, ModelCard, digest_of, local_fol
 from clipsel.encoders.network import Network, weights_digest
 from clipsel.encoders.open_clip_export import is_causal, read_network, read_tokenizer
 from clipsel.encoders.tokenizer import Template, Tokens
-from clipsel.errors import InputError, UnavailableError, needs_extra
+from clipsel.errors import InputError, UnavailableError, needs_extra, temporary_space
 from clipsel.items import Modality, ModelId
 
 _registry = threading.Lock()  # open_clip has one table of architectures for the whole process
@@ -218,7 +218,8 @@ def _registered(card: ModelCard, paths: dict[str, Path]) -> Iterator[str]:
     own.text_config.update({key: str(path) for key, path in paths.items()})
     with _registry, tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"{name}.json")
-        path.write_text(json.dumps(own.architecture))
+        with temporary_space():
+            path.write_text(json.dumps(own.architecture))
         open_clip.add_model_config(path)
         yield name
 

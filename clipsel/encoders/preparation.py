@@ -6,6 +6,7 @@ The probes are made up, and take no part in building an engine, so they are a fa
 import io
 import logging
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +64,9 @@ def prepare(
         with hub.as_unavailable(f"cannot load the tokenizer of {card.id.name}"):
             backend, template = model.tokenizer()
         write_tokenizer(backend, template, folder)
-        model.check_tokens(contents, Tokenizer(folder)(contents))
+        tokens = Tokenizer(folder)(contents)
+        model.check_tokens(contents, tokens)
+        contents = list(compress(contents, ~tokens.unreadable))
     tokenizer_files = set(folder.iterdir())
 
     @cache

@@ -3,7 +3,8 @@
 import json
 import math
 import string
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -18,6 +19,10 @@ from clipsel.decoding.texts import MAX_CHARACTERS, repaired
 from clipsel.items import Flags, Indices, split
 
 MAX_WINDOWS = 16
+UNREADABLE = (
+    "the model's tokenizer lacks its script or emoji: use a model that has them, such as "
+    "--model hf-hub:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+)
 _VOCABULARY_FILE, _TEMPLATE_FILE = "tokenizer.json", "template.json"
 
 Cleaning = Literal["lower", "whitespace", "whitespace_underscore", "canonicalize"]
@@ -65,6 +70,18 @@ class Tokens(NamedTuple):
     counts: Indices  # [N], of windows
     lengths: Indices  # [N], of each of a text's windows
     cut: Flags  # [N]: a part of the text was past the last window, or was never read
+    unreadable: Flags  # [N]: the vocabulary lacks too much of the text
+
+
+class _Vocabulary(Struct):
+    """Each kind of model in a tokenizer.json names its unknown token in one of these ways."""
+
+    unk_id: int | None = None
+    unk_token: str | None = None
+
+
+class _TokenizerFile(Struct):
+    model: _Vocabulary
 
 
 class Tokenizer:
@@ -72,7 +89,12 @@ class Tokenizer:
         import tokenizers
 
         self._template = msgspec.json.decode((folder / _TEMPLATE_FILE).read_bytes(), type=Template)
-        self._backend = tokenizers.Tokenizer.from_buffer((folder / _VOCABULARY_FILE).read_bytes())
+        document = (folder / _VOCABULARY_FILE).read_bytes()
+        self._backend = tokenizers.Tokenizer.from_buffer(document)
+        vocabulary = msgspec.json.decode(document, type=_TokenizerFile).model
+        self._unknown_id = vocabulary.unk_id
+        if vocabulary.unk_token:
+            self._unknown_id = self._backend.token_to_id(vocabulary.unk_token)
         self._backend.encode_special_tokens = True  # a marker in a user's text is plain text
         self._ids_of_word = lru_cache(_REMEMBERED_WORDS)(self._ids_of)
         self._prompt_tokens = len(self._ids_of(self._template.prompt.rstrip()))
@@ -90,7 +112,23 @@ class Tokenizer:
         own_tokens = np.array(list(map(len, each_ids))) - self._prompt_tokens
         cut = own_tokens > MAX_WINDOWS * (room - self._prompt_tokens)
         cut |= np.array(list(map(len, texts))) > MAX_CHARACTERS
-        return Tokens(ids, counts, lengths[np.cumsum(counts) - 1], cut)
+        unreadable = np.array(list(map(self._is_unreadable, texts, each_ids)), bool)
+        return Tokens(ids, counts, lengths[np.cumsum(counts) - 1], cut, unreadable)
+
+    def _is_unreadable(self, text: str, ids: list[int]) -> bool:
+        """Tell whether a text with unknown tokens has no more known letters than unknown ones.
+
+        All such texts would get nearly one vector. Digits count as letters.
+        """
+        if self._unknown_id is None or self._unknown_id not in ids:
+            return False
+        cleaned = _clean(text, self._template.cleaning)
+        encoding = self._backend.encode(cleaned, add_special_tokens=False)
+        unknown_letters = 0
+        for token, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            if token == self._unknown_id:
+                unknown_letters += _count_letters(cleaned[start:end])
+        return 2 * unknown_letters >= _count_letters(cleaned)
 
     def _ids_of_each(self, texts: list[str]) -> list[list[int]]:
         if self._template.by_word:  # words repeat, and the library takes longer than a GPU's model
@@ -132,6 +170,18 @@ def write_tokenizer(backend: Any, template: Template, folder: Path) -> None:
     text = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
     (folder / _VOCABULARY_FILE).write_text(text, encoding="utf-8")
     (folder / _TEMPLATE_FILE).write_bytes(msgspec.json.encode(template))
+
+
+def find_tokenizer(folders: Iterable[Path]) -> Tokenizer | None:
+    """Open the tokenizer of the first of these folders that holds a sound one."""
+    for folder in folders:
+        with suppress(OSError, ValueError):
+            return Tokenizer(folder)
+    return None
+
+
+def _count_letters(text: str) -> int:
+    return sum(character.isalnum() for character in text)
 
 
 def _clean(text: str, cleaning: Cleaning | None) -> str:

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 from clipsel.decoding import Preprocess
 from clipsel.encoders.encoder import Encoded, Outcomes, read_picture
-from clipsel.encoders.tokenizer import Tokenizer
-from clipsel.errors import UnavailableError, Unreadable
+from clipsel.encoders.tokenizer import UNREADABLE, Tokenizer
+from clipsel.errors import UnavailableError, Unreadable, temporary_space
 from clipsel.hardware import thread_pool, usable_cores
 from clipsel.items import Indices, Modality, split, unit_rows
 
@@ -122,8 +122,11 @@ def _text_inputs(tower: Tower, texts: Sequence[str], batch_size: int | None) -> 
     context = tokens.ids.shape[1]
     lengths = np.minimum(context, np.ceil(tokens.lengths / step).astype(int) * step)
     starts = np.cumsum(tokens.counts) - tokens.counts
+    if tokens.unreadable.any():
+        unread = dict.fromkeys(np.flatnonzero(tokens.unreadable).tolist(), UNREADABLE)
+        yield Inputs([], [], [], counts=np.empty(0, np.intp), windows=np.empty(0), unread=unread)
     for count, length in sorted(set(zip(tokens.counts.tolist(), lengths.tolist(), strict=True))):
-        alike = np.flatnonzero((tokens.counts == count) & (lengths == length))
+        alike = np.flatnonzero((tokens.counts == count) & (lengths == length) & ~tokens.unreadable)
         rows = batch_size or tower.batch_tokens / length
         for places in split(alike, math.ceil(rows / count)):
             windows = starts[places, None] + np.arange(count)
@@ -174,7 +177,7 @@ if hasattr(os, "register_at_fork"):  # they are no children of a forked process
 
 def _in_a_process(processes: Any, decode: Callable[[Any], Inputs], contents: Any) -> Inputs:
     """The pixels come back through a file: reading them from a pipe keeps the caller busy."""
-    with tempfile.TemporaryDirectory(prefix="clipsel-") as folder:
+    with temporary_space(), tempfile.TemporaryDirectory(prefix="clipsel-") as folder:
         path = Path(folder, "pixels")
         try:
             processes.submit(_decode_to, path, os.getcwd(), decode, contents).result()
