@@ -48,7 +48,8 @@ def resolve_device(wanted: str) -> str:
     """Return 'cpu' or 'cuda:N'. Without a GPU driver, torch is not imported for that."""
     if wanted == "cpu":
         return "cpu"
-    count, index = _gpu_count(), int(wanted.partition(":")[2] or 0)
+    count = _gpu_count()
+    index = int(wanted.partition(":")[2] or 0)
     if index < count:
         try:
             _try_gpu(f"cuda:{index}")

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import clipsel
-from clipsel.encoders.engines import _FASTEST_FIRST, openvino_target
+from clipsel.encoders.runtimes import FASTEST_FIRST, openvino_target
 from tests.helpers import TINY, save_model, stock_vectors
 
 INT8 = {("onnx", True), ("openvino" if openvino_target() else "onnx", True)}  # texts, pictures
@@ -61,8 +61,8 @@ def variant_model(variant):
 
 def as_for_a_gpu(monkeypatch):
     """Have the CPU try the engines of a GPU."""
-    monkeypatch.setattr("clipsel.encoders.engines.openvino_target", lambda: None)
-    monkeypatch.setitem(_FASTEST_FIRST, "cpu", _FASTEST_FIRST["cuda"])
+    monkeypatch.setattr("clipsel.encoders.runtimes.openvino_target", lambda: None)
+    monkeypatch.setitem(FASTEST_FIRST, "cpu", FASTEST_FIRST["cuda"])
 
 
 def cosines(model, folder, **options):

@@ -42,7 +42,8 @@ def test_only_new_content_is_embedded(embed, folders):
     assert count == 6
     os.rename("red", "renamed")
     again, count = embed("renamed")
-    assert count == 0 and np.array_equal(first, again)
+    assert count == 0
+    assert np.array_equal(first, again)
     assert embed("renamed", precision="fp32")[1] == 6
 
 
@@ -63,7 +64,8 @@ def test_new_weights_or_preprocessing_embed_everything_again(embed, folders, tmp
     seen = []
     for change in ({}, {"seed": 1}, {"seed": 1, "resize_mode": "squash"}):
         vectors, count = embed("red", model=save_model(tmp_path / "model", **change))
-        assert count == 6 and not any(np.allclose(vectors, each) for each in seen)
+        assert count == 6
+        assert not any(np.allclose(vectors, each) for each in seen)
         seen.append(vectors)
 
 
@@ -154,7 +156,8 @@ def test_a_read_only_or_full_cache(cli, tiny, monkeypatch, limit):
     picture_folder("many", (9, 9, 9), 150)
     monkeypatch.setattr(cache, "_SCHEMA", f"{cache._SCHEMA} PRAGMA {limit};")
     done = cli("embed", "many", "--model", tiny, "-o", "v.npy")
-    assert done.code == 0 and done.err.count("Cannot write the cache") == 1
+    assert done.code == 0
+    assert done.err.count("Cannot write the cache") == 1
     assert len(np.load("v.npy")) == 150
 
 
@@ -170,9 +173,11 @@ def test_a_stopped_run_resumes(embed, tiny, stop, code):
     while run.poll() is None and not clipsel.cache_info().vectors:
         time.sleep(0.01)
     run.send_signal(stop)
-    assert b"Traceback" not in run.communicate()[1] and run.returncode == code
+    assert b"Traceback" not in run.communicate()[1]
+    assert run.returncode == code
     done = clipsel.cache_info().vectors
-    assert 0 < done < 6000 and not Path("v.npz").exists()
+    assert 0 < done < 6000
+    assert not Path("v.npz").exists()
     assert embed("t.txt")[1] == 6000 - done
 
 

@@ -109,7 +109,8 @@ def assert_like_a_local_run(job):
     )
     assert local.code == 0
     ours, expected = np.load("ray.npz"), np.load("local.npz")
-    assert ours["items"].tolist() == expected["items"].tolist() and len(ours["items"]) == 3001
+    assert ours["items"].tolist() == expected["items"].tolist()
+    assert len(ours["items"]) == 3001
     assert np.abs(ours["embeddings"] - expected["embeddings"]).max() < 1e-5
     return local.json
 

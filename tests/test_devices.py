@@ -89,7 +89,8 @@ def test_a_killed_decoder_is_an_error_of_that_run_alone(cli, tiny, folders, monk
     with monkeypatch.context() as patch:
         patch.setattr(tower, "picture_inputs", lambda *_, **__: os._exit(9))
         assert cli(*command).refused("killed", code=3)
-    assert cli(*command).code == 0 and len(np.load("v.npy")) == 12
+    assert cli(*command).code == 0
+    assert len(np.load("v.npy")) == 12
 
 
 def test_a_full_temporary_folder_is_named(cli, tiny, folders, monkeypatch):
@@ -144,7 +145,9 @@ def test_auto_leaves_a_gpu_that_cannot_be_used(
     command = "embed", *folders, "--model", tiny, "-o", "v.npy"
     assert cli(*command, "--device", "cuda").refused(fault, "--device cpu", code=3)
     done = cli(*command)
-    assert done.code == 0 and done.err.count(fault) == 1 and "CPU" in done.err
+    assert done.code == 0
+    assert done.err.count(fault) == 1
+    assert "CPU" in done.err
     expected = stock_vectors(tiny, [p for folder in folders for p in sorted(folder.iterdir())])
     assert (np.load("v.npy") * expected).sum(1).min() > 0.998
     assert not list(Path(".cache").glob("engines/*cuda*/manifest.json"))
@@ -169,7 +172,8 @@ def test_cuda_that_is_full_gives_way_to_the_cpu(cli, folders, fresh_devices):
         done = cli("embed", *folders, "--model", model, "-o", "v.npy")
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert done.code == 0 and "out of memory" in done.err
+    assert done.code == 0
+    assert "out of memory" in done.err
     assert engines() == INT8
 
 

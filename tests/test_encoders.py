@@ -74,7 +74,8 @@ def test_threads_share_an_encoder_that_loads_once_and_stores_nothing(tiny, folde
     before = everything_stored()
     with ThreadPoolExecutor(12) as pool:
         found = list(pool.map(lambda item: encoder.encode([item], RunLog())[0].vector, items * 4))
-    assert made == [1, 1] and everything_stored() == before
+    assert made == [1, 1]
+    assert everything_stored() == before
     expected = [each.vector for each in encoder_of(tiny).encode(items, RunLog())]
     assert np.array(found) == pytest.approx(np.array(expected * 4), abs=1e-4)
 

@@ -15,7 +15,7 @@ from PIL import Image
 import clipsel
 from clipsel.decoding import Preprocess, pictures
 from clipsel.encoders import graph, tower
-from clipsel.encoders.engines import openvino_target
+from clipsel.encoders.runtimes import openvino_target
 from tests.architectures import (
     INT8,
     OTHERS,
@@ -203,7 +203,8 @@ def test_threads_last_and_one_item_needs_none(tiny, folders, monkeypatch):
     clipsel.embed(folders[0] / "00.png", model=tiny, device="cpu")
     assert threads == [threading.current_thread()]
     clipsel.embed(*folders, model=tiny, device="cpu", batch_size=1)
-    assert len(threads) == 12 and all(thread.is_alive() for thread in threads)
+    assert len(threads) == 12
+    assert all(thread.is_alive() for thread in threads)
 
 
 def test_never_random_weights(cli, folders, tmp_path):

@@ -18,7 +18,7 @@ from clipsel.encoders.engines import load_model, locate
 from clipsel.encoders.hub import tokenizer_folder
 from tests.helpers import TINY, save_model, stock_vectors
 from tests.mock_hub import FAMILIES, TEXTS, publish, serving
-from tests.test_tokenizers import save_vocabulary
+from tests.vocabularies import save_vocabulary
 
 MODEL = "hf-hub:org/model"
 
@@ -42,7 +42,8 @@ def test_a_first_run_is_stock_open_clip_and_the_next_needs_no_hub(hub, family):
     expected = stock_vectors(local, texts=TEXTS)
     assert np.triu(expected @ expected.T, 1).max() < 0.999  # it tells the texts apart
     assert embed_texts(MODEL) == pytest.approx(expected, abs=1e-4)
-    assert hub.requests and not any(offline for _, offline in hub.requests)
+    assert hub.requests
+    assert not any(offline for _, offline in hub.requests)
 
     hub.requests.clear()
     clipsel.cache_clear(everything=True)
@@ -163,7 +164,8 @@ def test_weights_that_were_tidied_away_are_fetched_again(hub, folders):
     shutil.rmtree("hub-cache")
     os.remove("red/00.png")
     hub.requests.clear()
-    assert clipsel.embed("red", model=MODEL).count == 5 and not hub.requests
+    assert clipsel.embed("red", model=MODEL).count == 5
+    assert not hub.requests
     assert embed_texts(MODEL) == pytest.approx(stock_vectors(local, texts=TEXTS), abs=1e-4)
 
 

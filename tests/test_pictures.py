@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import open_clip
 import pytest
-from PIL import Image, ImageCms, ImageDraw
+from PIL import Image, ImageCms
 
 from clipsel.decoding import Preprocess
 from clipsel.decoding.pictures import as_seen, model_windows, thumbnail
 from clipsel.errors import Unreadable
+from tests.drawing import ring, saved
 from tests.helpers import installed, scene
 
 PLAIN, GREY = scene(), scene().convert("L")
@@ -27,12 +28,6 @@ STORED_AS = {
     7: TURNS.TRANSVERSE,
     8: TURNS.ROTATE_270,
 }
-
-
-def saved(picture, kind="PNG", **options):
-    file = io.BytesIO()
-    picture.save(file, kind, **options)
-    return file.getvalue()
 
 
 def windows(content, size=(48, 48), mode="shortest", draft=False):
@@ -136,12 +131,6 @@ def test_a_deep_tiff_whose_zero_is_white(dtype, white):
     assert difference(saved(negative, "TIFF", tiffinfo={262: 0}), GREY) < 1
 
 
-def ring(outline, fill=None, width=6):
-    layer = Image.new("RGBA", (48, 48), (255, 255, 255, 0))
-    ImageDraw.Draw(layer).ellipse((4, 4, 44, 44), fill, outline, width)
-    return layer
-
-
 @pytest.mark.parametrize(
     ("layer", "ground"),
     [
@@ -171,7 +160,8 @@ def test_deep_white_ink_on_a_clear_ground():
 def test_a_long_picture_is_seen_in_windows(mode, axis):
     tiles = [np.array(scene(seed, size=(48, 48))) for seed in range(3)]
     found = windows(saved(Image.fromarray(np.concatenate(tiles, axis))), mode=mode)
-    assert np.array_equal(found.pixels, tiles) and not found.cut
+    assert np.array_equal(found.pixels, tiles)
+    assert not found.cut
 
 
 @pytest.mark.parametrize("width", [121, 150, 500, 16 * 48])
@@ -180,7 +170,8 @@ def test_every_part_of_a_long_picture_is_in_a_window(width):
         strip = Image.new("L", (width, 48), 200)
         strip.paste(0, (left, 0, left + 2, 48))
         found = windows(strip)
-        assert not found.cut and found.pixels.min() < 100
+        assert not found.cut
+        assert found.pixels.min() < 100
         assert len(found.pixels) <= 2  # the blank ones are left out
 
 
@@ -209,7 +200,8 @@ def test_a_cameras_photo_is_one_window(size):
 def test_windows_are_bounded_and_say_so():
     noise = np.random.default_rng(0).integers(256, size=(48, 48 * 40, 3), dtype=np.uint8)
     found = windows(Image.fromarray(noise))
-    assert len(found.pixels) == 16 and found.cut
+    assert len(found.pixels) == 16
+    assert found.cut
     assert np.array_equal(found.pixels[[0, -1]], [noise[:, :48], noise[:, -48:]])
 
 
@@ -223,7 +215,8 @@ def test_a_pil_image_is_seen_like_its_file_and_left_unchanged():
     assert small.size == (30, 20)
     assert as_seen(content, 30).size == small.size
     assert not Image.open(io.BytesIO(thumbnail(image, 30))).getexif()
-    assert image.tobytes() == untouched.tobytes() and image.info == untouched.info
+    assert image.tobytes() == untouched.tobytes()
+    assert image.info == untouched.info
     assert as_seen(PLAIN) is not PLAIN
 
 

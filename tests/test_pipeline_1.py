@@ -17,8 +17,8 @@ from safetensors.torch import load_file
 
 import clipsel
 from clipsel.encoders.cache import Cache
+from tests.drawing import ring, saved
 from tests.helpers import TINY, save_model, scene
-from tests.test_pictures import ring, saved
 
 PLANTED = np.eye(48, dtype="<f4")[0]
 PREPROCESS = {

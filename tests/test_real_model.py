@@ -69,7 +69,8 @@ def test_vectors_match_stock_open_clip():
     )
     assert (exported("plain", sentences, "--precision", "fp32") * expected).sum(1).min() > 0.99999
     default = (exported("plain", sentences) * expected).sum(1)
-    assert min(default[:10].mean(), default[10:].mean()) > 0.998 and default.min() > 0.99
+    assert min(default[:10].mean(), default[10:].mean()) > 0.998
+    assert default.min() > 0.99
 
 
 def test_awkward_files_embed_like_their_twins():
@@ -84,7 +85,8 @@ def test_awkward_files_embed_like_their_twins():
     drawing.save("clear.png")
     Image.fromarray(np.array(plain.convert("L"), np.uint16) * 257).save("deep.png")
     vectors = exported("plain.png", "turned.png", "cmyk.tif", "clear.png", "grey.png", "deep.png")
-    assert (vectors[1:4] @ vectors[0]).min() > 0.99 and vectors[4] @ vectors[5] > 0.99
+    assert (vectors[1:4] @ vectors[0]).min() > 0.99
+    assert vectors[4] @ vectors[5] > 0.99
 
 
 def test_downloaded_weights_need_no_request(tmp_path):

@@ -134,7 +134,8 @@ def test_from_the_hub_with_older_weights_and_then_without_it(tmp_path):
             hub.requests.clear()
             clipsel.cache_clear(everything=True)
             assert embedded("hf-hub:org/model").batch.vectors == pytest.approx(expected, abs=1e-4)
-        assert not hub.requests and embedded("hf-hub:org/model").model.fingerprint == identity
+        assert not hub.requests
+        assert embedded("hf-hub:org/model").model.fingerprint == identity
 
 
 def test_other_settings_make_another_model():

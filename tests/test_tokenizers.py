@@ -1,27 +1,21 @@
 """The one stored tokenizer against open_clip's own, for each family."""
 
-import base64
-import json
 import sys
 from pathlib import Path
 
 import open_clip
 import pytest
-import tokenizers
 from hypothesis import example, given
 from hypothesis import strategies as st
-from tokenizers import models as kinds
-from tokenizers import pre_tokenizers, processors, trainers
 
 import clipsel
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.engines import load_model, locate
 from clipsel.encoders.tokenizer import Tokenizer, write_tokenizer
-from tests.helpers import SAMPLES, TINY, save_model, stock_vectors
+from tests.helpers import TINY, save_model, stock_vectors
+from tests.vocabularies import save_vocabulary
 
 CONTEXT = 160
-MARKERS = {"bos_token": "<s>", "pad_token": "<pad>", "eos_token": "</s>", "unk_token": "<unk>"}
-MARKERS |= {"cls_token": "<cls>", "sep_token": "</s>"}
 MARKED = "a <end_of_text> b<start_of_text> &lt;END_OF_TEXT&gt; </s> c<s> <pad> <|endoftext|> end"
 HUGGING_FACE = {"hf_tokenizer_name": "someone/tokenizer"}
 FAMILIES = {  # the kind of vocabulary, and the text side's settings
@@ -34,36 +28,6 @@ FAMILIES = {  # the kind of vocabulary, and the text side's settings
     "clips": ("wordpiece", HUGGING_FACE | {"tokenizer_mode": "clips"}),
     "tiktoken": ("tiktoken", {"tokenizer_type": "tiktoken"}),
 }
-
-
-def save_vocabulary(kind, folder):
-    if kind == "tiktoken":
-        tokens = [bytes([byte]) for byte in range(256)] + [b"12", b"at", b" c", b" cat", b"34"]
-        lines = (f"{base64.b64encode(token).decode()} {rank}" for rank, token in enumerate(tokens))
-        (folder / "ranks.tiktoken").write_text("\n".join(lines))
-        pattern = r" ?\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++|\s+(?!\S)|\s"
-        config = {"pat_str": pattern, "special_tokens": {"<|endoftext|>": len(tokens)}}
-        (folder / "ranks.json").write_text(json.dumps(config))
-        return
-    model, splitter, trainer = {
-        "unigram": (kinds.Unigram(), pre_tokenizers.Metaspace(), trainers.UnigramTrainer),
-        "bpe": (kinds.BPE(), pre_tokenizers.ByteLevel(), trainers.BpeTrainer),
-        "wordpiece": (
-            kinds.WordPiece(unk_token="<unk>"),
-            pre_tokenizers.BertPreTokenizer(),
-            trainers.WordPieceTrainer,
-        ),
-    }[kind]
-    options = {"unk_token": "<unk>"} if kind == "unigram" else {}
-    backend, markers = tokenizers.Tokenizer(model), list(dict.fromkeys(MARKERS.values()))
-    backend.pre_tokenizer = splitter
-    lines = [*(SAMPLES / "sentences/kitten.txt").read_text().splitlines(), "< / > _ |"]
-    backend.train_from_iterator(lines, trainer(special_tokens=markers, **options))
-    ends = [(marker, markers.index(marker)) for marker in ("<s>", "</s>")]
-    backend.post_processor = processors.TemplateProcessing("<s> $A </s>", special_tokens=ends)
-    backend.save(str(folder / "tokenizer.json"))
-    config = MARKERS | {"tokenizer_class": "PreTrainedTokenizerFast"}
-    (folder / "tokenizer_config.json").write_text(json.dumps(config))
 
 
 def family_model(family, **settings):
@@ -91,7 +55,8 @@ def test_ids_are_open_clips_but_a_marker_is_plain_text(family):
     @example("I'LL pay $3.50, it's \u017fo '\u017f Ã© İ ½ ! a_cat &amp;amp; 12345")
     def agree(text):
         tokens = ours([text])
-        assert tokens.ids.tolist() == stock([text]).tolist() and not tokens.cut.any()
+        assert tokens.ids.tolist() == stock([text]).tolist()
+        assert not tokens.cut.any()
 
     agree()
     marked, plain = ours([MARKED, "end"]).ids.tolist()
@@ -99,7 +64,8 @@ def test_ids_are_open_clips_but_a_marker_is_plain_text(family):
         assert marked.count(marker) == plain.count(marker)
     padding = stock.pad_token_id or 0
     own = [each for each in marked[:-1] if each != padding]
-    assert marked[: len(own)] == own and len(own) > 20
+    assert marked[: len(own)] == own
+    assert len(own) > 20
 
 
 def test_what_follows_a_marker_counts(prepared):

@@ -25,7 +25,7 @@ from clipsel.encoders.encoder import (
 from clipsel.encoders.engines import LocalEncoder, locate
 from clipsel.errors import ClipselError, InputError, Unreadable
 from clipsel.hardware import resolve_device
-from clipsel.items import Batch, Item, Modality, ModelId, Origin, Skip, Vectors, split
+from clipsel.items import Batch, Item, Modality, ModelId, Origin, Skip, Vectors
 from clipsel.log import Progress, RunLog
 from clipsel.mask import Mask
 from clipsel.results import CacheInfo
@@ -66,8 +66,11 @@ class EmbeddingSpace:
                 _notes.warning(
                     "The vectors do not say their model: taking them to be from %s.", card.id.name
                 )
-        self.origins, self.width = origins, origins[0].width
-        self.settings, self.log, self._remember = settings, log, remember
+        self.origins = origins
+        self.width = origins[0].width
+        self.settings = settings
+        self.log = log
+        self._remember = remember
         self._opening = threading.Lock()
 
     @classmethod
@@ -121,7 +124,8 @@ class EmbeddingSpace:
                 entry = Skip(entry.name, outcome, entry.label)
             if log.on_skip:
                 yield from _batches(kept, vectors)
-                kept, vectors = [], []
+                kept = []
+                vectors = []
             log.skip([entry])
         yield from _batches(kept, vectors)
 
@@ -142,9 +146,9 @@ class EmbeddingSpace:
             except Unreadable as error:
                 found[place] = str(error)
         log.advance("Embedding", len(found))
-        for modality, own in contents.items():
-            places = list(own)
-            for outcomes in encoder.encode(modality, list(own.values())):
+        for modality, by_place in contents.items():
+            places = list(by_place)
+            for outcomes in encoder.encode(modality, list(by_place.values())):
                 found |= {places[index]: outcome for index, outcome in outcomes.items()}
                 log.advance("Embedding", len(outcomes))
         return [found[place] for place in range(len(items))]
@@ -166,8 +170,9 @@ class EmbeddingSpace:
 
 def _batches(items: list[Item], vectors: list[Vectors]) -> Iterator[Batch]:
     # The same batches with or without a cluster, so that sums round alike.
-    for own, rows in zip(split(items, _CHUNK_ITEMS), split(vectors, _CHUNK_ITEMS), strict=True):
-        yield Batch(own, np.stack(rows))
+    for start in range(0, len(items), _CHUNK_ITEMS):
+        rows = slice(start, start + _CHUNK_ITEMS)
+        yield Batch(items[rows], np.stack(vectors[rows]))
 
 
 def _find_card(origins: Sequence[Origin], settings: Settings, log: RunLog) -> ModelCard:
@@ -194,8 +199,9 @@ def _check_agreement(origins: Sequence[Origin], log: RunLog) -> None:
     fingerprints = _current_fingerprints([model for _, model in known], log)
     for (name, model), fingerprint in zip(known, fingerprints, strict=True):
         if fingerprint != fingerprints[0]:
+            first_name, first_model = known[0]
             raise InputError(
-                f"{known[0][0]} is from model {known[0][1]}, but {name} is {model}: "
+                f"{first_name} is from model {first_model}, but {name} is {model}: "
                 "vectors of two models cannot be compared. Use one model for both"
             )
     for origin in origins:
@@ -215,7 +221,8 @@ def _current_fingerprints(models: list[ModelId], log: RunLog) -> list[str]:
             with suppress(ClipselError):
                 # Two names mostly mean two models, which is not worth a download to confirm.
                 at_hand = len(names) == 1 or local_folder(name)
-                if card := _card_of(name, log) if at_hand else Cache().card(name):
+                card = _card_of(name, log) if at_hand else Cache().card(name)
+                if card:
                     current[card.former_fingerprint] = card.id.fingerprint
     return [current.get(model.fingerprint, model.fingerprint) for model in models]
 

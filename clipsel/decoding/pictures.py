@@ -17,17 +17,18 @@ from clipsel.errors import Unreadable, cause
 
 Picture = str | os.PathLike[str] | bytes | Image.Image
 
-MAX_PIXELS = 2**28
+MAX_PIXELS = 2**28  # takes a 200-megapixel phone photo, and is a gigabyte when decoded
 
 # MPO opens as JPEG, and PPM stands for all of netpbm.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "AVIF", "HEIF", "PPM", "JPEG2000")
 _UNKNOWN = "not a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF, HEIC, netpbm or JPEG 2000 picture"
-_LARGE_PIXELS = 50_000_000
+_LARGE_PIXELS = 50_000_000  # 200 MB when decoded: larger ones take turns
 _WHITE_LEVELS = (255, 1023, 4095, 65535)  # 8, 10, 12 and 16 bits
 _BAND_PIXELS = 2**22  # a whole scan as floats would take gigabytes
-_SAMPLED_SIDE = 512
-_NEARLY_WHITE = 230
-_WHITE_SHARE_OF_OUTLINE, _WHITE_SHARE_OF_AREA = 0.5, 0.25
+_SAMPLED_SIDE = 512  # finer than a model sees, so no outline that counts is missed
+_NEARLY_WHITE = 230  # of 255: within a tenth of white, ink hardly shows on it
+_WHITE_SHARE_OF_OUTLINE = 0.5  # most of it
+_WHITE_SHARE_OF_AREA = 0.25  # more than the halo of a cut-out
 
 # Many cores must not multiply the memory. Processes that decode side by side share one lock.
 one_large_picture: AbstractContextManager[object] = threading.Lock()
@@ -105,7 +106,8 @@ def _decoded(picture: Picture, least_side: int | None) -> Iterator[tuple[Image.I
     The image may be the caller's own, so it is only to be read.
     """
     with opened(picture) as image:
-        full, ours = image.size, image is not picture
+        full = image.size
+        ours = image is not picture
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         if 0 in full:
@@ -119,7 +121,8 @@ def _decoded(picture: Picture, least_side: int | None) -> Iterator[tuple[Image.I
         large = image.width * image.height > _LARGE_PIXELS
         with one_large_picture if large else nullcontext():
             image.load()
-            upright, stored = image, image.size
+            upright = image
+            stored = image.size
             with suppress(Exception):  # damaged EXIF does not make the pixels unreadable
                 if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
                     upright = image if ours else image.copy()
@@ -172,8 +175,9 @@ def vanishes_on_white(layer: Image.Image) -> bool:
     white = (red >= _NEARLY_WHITE) & (green >= _NEARLY_WHITE) & (blue >= _NEARLY_WHITE)
     area = alpha / np.float32(255)
     padded = np.pad(area, 1, mode="edge")
-    neighbours = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
-    outline = area * (1 - np.minimum.reduce(neighbours))
+    above_or_below = np.minimum(padded[:-2, 1:-1], padded[2:, 1:-1])
+    left_or_right = np.minimum(padded[1:-1, :-2], padded[1:-1, 2:])
+    outline = area * (1 - np.minimum(above_or_below, left_or_right))
     return bool(
         outline[white].sum() > _WHITE_SHARE_OF_OUTLINE * outline.sum()
         and area[white].sum() > _WHITE_SHARE_OF_AREA * area.sum()
@@ -199,8 +203,11 @@ def _black_and_white(picture: Image.Image) -> tuple[float, float]:
     low, high = float(extremes.min()), float(extremes.max())
     levels = (1, *_WHITE_LEVELS) if picture.mode == "F" else _WHITE_LEVELS
     slack = 0.1 if picture.mode == "F" else 0  # filters overshoot a float picture's range
-    top = next((level for level in levels if high <= level * (1 + slack)), high)
-    bottom, top = (0, top) if low >= -slack * top else (low, high)
+    fitting = (level for level in levels if high <= level * (1 + slack))
+    top = next(fitting, high)
+    bottom = 0.0
+    if low < -slack * top:  # signed values have no usual range
+        bottom, top = low, high
     return (top, bottom) if zero_is_white(picture) else (bottom, top)
 
 
@@ -209,4 +216,5 @@ def _bands(picture: Image.Image) -> Iterator[tuple[int, NDArray[np.float32]]]:
     rows = max(1, _BAND_PIXELS // picture.width)
     for top in range(0, picture.height, rows):
         band = picture.crop((0, top, picture.width, min(top + rows, picture.height)))
-        yield top, np.nan_to_num(np.array(band, np.float32), copy=False, posinf=0, neginf=0)
+        values = np.array(band, dtype=np.float32)
+        yield top, np.nan_to_num(values, copy=False, posinf=0, neginf=0)

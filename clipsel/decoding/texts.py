@@ -39,7 +39,8 @@ def read_text(path: str, encoding: str = ENCODING) -> str:
     with _opened(path, encoding) as file:
         while not _is_full(head) and (block := file.read(MAX_CHARACTERS)):
             head = _continued(head, block)
-    if not (text := tidy(head)):
+    text = tidy(head)
+    if not text:
         raise Unreadable("holds no text")
     return text
 
@@ -49,10 +50,12 @@ def read_lines(path: str, encoding: str = ENCODING) -> Iterator[tuple[int, str]]
     with _opened(path, encoding) as file:
         number = 0
         while line := file.readline(MAX_CHARACTERS):
-            number, rest = number + 1, _checked(line)
+            number += 1
+            rest = _checked(line)
             while rest and not rest.endswith("\n"):
                 rest = file.readline(MAX_CHARACTERS)
-                line = line if _is_full(line) else _continued(line, rest)
+                if not _is_full(line):
+                    line = _continued(line, rest)
             if text := tidy(line):
                 yield number, text
 

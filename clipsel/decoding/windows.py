@@ -92,13 +92,15 @@ def _fitted(picture: Image.Image, full: Size, preprocess: Preprocess, draft: boo
         ratio = ratios.min() if preprocess.resize_mode == "shortest" else ratios.max()
         size = np.maximum(1, np.round(full / ratio)).astype(int)
     ground = Image.new("RGB", tuple(target.tolist()), (preprocess.fill_color,) * 3)
-    place = np.where(size > target, np.round((target - size) / 2), (target - size) // 2)
+    spare = target - size  # negative where the picture is cropped
+    place = np.where(spare < 0, np.round(spare / 2), spare // 2)
     # A draft resizes only the part that the crop keeps, which rounds a little differently.
     margin = np.maximum(0, -place) if draft else np.zeros(2)
     shown = np.minimum(size, target) if draft else size
     box = np.array([margin, margin + shown]) * picture.size / size
     part = _resized(picture, shown, preprocess, draft, tuple(box.ravel().tolist()))
-    ground.paste(part, tuple((place + margin).astype(int).tolist()))
+    corner = (place + margin).astype(int)
+    ground.paste(part, tuple(corner.tolist()))
     return ground
 
 

@@ -45,10 +45,11 @@ CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stamp TEXT, digest BLOB
 CREATE TABLE IF NOT EXISTS models (name TEXT PRIMARY KEY, card BLOB);
 """
 _SELECT_FILES = "SELECT * FROM files WHERE path IN"
-_LOCK_SECONDS = 10
+_LOCK_SECONDS = 10  # after so long a wait for another run, going on without the cache is quicker
 _KEYS_AT_ONCE = 512  # an old SQLite takes 999 values
-_FILES_TO_A_THREAD, _MOST_HASHING_THREADS = 64, 4
-_SEAL_BYTES = 4
+_FILES_TO_A_THREAD = 64  # so that handing work over costs little beside the hashing
+_MOST_HASHING_THREADS = 4  # they share one disk
+_SEAL_BYTES = 4  # a CRC-32
 _SETTLED_NANOSECONDS = 2 * 10**9  # a younger file could change again within its clock's tick
 
 _log = logging.getLogger(__name__)
@@ -68,17 +69,18 @@ class Cache:
         if not self._read("SELECT 1 FROM vectors WHERE space = ? LIMIT 1", space):
             return {}  # a run asks in each space that could serve it, and most are empty
         query = "SELECT digest, vector, cut, checksum FROM vectors WHERE space = ? AND digest IN"
-        return {
-            digest: Encoded(digest, np.frombuffer(vector, "<f4"), bool(cut))
-            for digest, vector, cut, checksum in self._read_each(query, digests, space)
-            if isinstance(vector, bytes) and _checksum(digest, vector, bool(cut)) == checksum
-        }
+        found = {}
+        for digest, vector, cut, checksum in self._read_each(query, digests, space):
+            if isinstance(vector, bytes) and _checksum(digest, vector, bool(cut)) == checksum:
+                found[digest] = Encoded(digest, np.frombuffer(vector, dtype="<f4"), bool(cut))
+        return found
 
     def store_vectors(self, space: str, results: Iterable[Encoded]) -> None:
         rows = []
         for each in results:
-            values = each.digest, np.asarray(each.vector, "<f4").tobytes(), each.cut
-            rows.append((space, *values, _checksum(*values)))
+            vector = np.asarray(each.vector, dtype="<f4").tobytes()
+            checksum = _checksum(each.digest, vector, each.cut)
+            rows.append((space, each.digest, vector, each.cut, checksum))
         self._store("vectors", rows)
 
     def move_vectors(self, source: str, target: str, digests: Iterable[bytes]) -> None:
@@ -103,17 +105,18 @@ class Cache:
             except OSError as error:
                 digests[key] = error
         digests |= zip(unknown, _hash_files(list(unknown)), strict=True)
-        learnt = [
-            (key, _stamp(status), _sealed(found))
-            for key, status in unknown.items()
-            if isinstance(found := digests[key], bytes) and status.st_ctime_ns < settled_before
-        ]
+        learnt = []
+        for key, status in unknown.items():
+            found = digests[key]
+            if isinstance(found, bytes) and status.st_ctime_ns < settled_before:
+                learnt.append((key, _stamp(status), _sealed(found)))
         self._store("files", learnt)
         return [digests[key] for key in keys]
 
     def digests_by_path(self, paths: Iterable[StrPath]) -> dict[str, bytes]:
         """Return each file's digest, or raise if one cannot be read."""
-        names, digests = list(map(str, paths)), {}
+        names = list(map(str, paths))
+        digests = {}
         for name, digest in zip(names, self.file_digests(names), strict=True):
             if isinstance(digest, OSError):
                 raise digest
@@ -128,15 +131,22 @@ class Cache:
         for [blob] in self._read("SELECT card FROM models WHERE name = ?", name):
             with suppress(msgspec.DecodeError):
                 card = msgspec.json.decode(_unsealed(blob) or b"", type=ModelCard)
-                if card.preprocess is None and card.reader != SENTENCE_READER:
-                    return None
-                found = zip(self.file_digests(list(card.files)), card.files.values(), strict=True)
-                if card.listing == local_listing(name) and all(
-                    now == then or (isinstance(now, FileNotFoundError) and not local_folder(name))
-                    for now, then in found
-                ):
+                if self._still_holds(card):
                     return card
         return None
+
+    def _still_holds(self, card: ModelCard) -> bool:
+        if card.preprocess is None and card.reader != SENTENCE_READER:
+            return False
+        if card.listing != local_listing(card.id.name):
+            return False
+        is_download = not local_folder(card.id.name)
+        digests = self.file_digests(list(card.files))
+        for now, then in zip(digests, card.files.values(), strict=True):
+            tidied_away = is_download and isinstance(now, FileNotFoundError)
+            if now != then and not tidied_away:
+                return False
+        return True
 
     def store_card(self, card: ModelCard) -> None:
         self._store("models", [(card.id.name, _sealed(msgspec.json.encode(card)))])
@@ -147,11 +157,14 @@ class Cache:
         names = self._read("SELECT name FROM models ORDER BY name") if exists else []
         files = [*self.folder.glob(_FILE + "*"), *self.engines.rglob("*")]
         size = sum(path.stat().st_size for path in files if path.is_file())
-        return CacheInfo(str(self.folder), sum(n for [n] in counts), size, [n for [n] in names])
+        vectors = sum(count for [count] in counts)
+        models = [name for [name] in names]
+        return CacheInfo(str(self.folder), vectors, size, models)
 
     def clear(self, *, engines: bool) -> None:
         """Remove clipsel's own files only: the folder may hold others."""
-        cards, digests = [], []
+        cards = []
+        digests = []
         if (self.folder / _FILE).exists() and not engines:
             # What is known of the models stays, or the next run would hash their weights again.
             cards = self._read("SELECT * FROM models")
@@ -163,12 +176,19 @@ class Cache:
         try:
             for path in self.folder.glob(_FILE + "*"):
                 path.unlink()
-            for path in self.engines.glob("clipsel-*") if engines else ():
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if engines:
+                self._remove_engines()
         except OSError as error:
             raise UnavailableError(f"cannot clear {self.folder}: {cause(error)}") from error
         self._store("models", cards)
         self._store("files", digests)
+
+    def _remove_engines(self) -> None:
+        for path in self.engines.glob("clipsel-*"):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
     def close(self) -> None:
         if self._database is not None:
@@ -209,7 +229,7 @@ class Cache:
         return self._database
 
     def _go_on_without(self, action: str, error: Exception) -> None:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # without the extended code
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             self.close()
             with suppress(OSError):
@@ -232,7 +252,8 @@ def _hash_files(paths: Sequence[bytes]) -> list[bytes | OSError]:
     if len(paths) <= _FILES_TO_A_THREAD:
         return list(map(_hash_file, paths))
     threads = thread_pool(min(usable_cores(), _MOST_HASHING_THREADS))
-    return list(chain(*threads.map(_hash_files, split(paths, _FILES_TO_A_THREAD))))
+    parts = threads.map(_hash_files, split(paths, _FILES_TO_A_THREAD))
+    return list(chain.from_iterable(parts))
 
 
 def _hash_file(path: bytes) -> bytes | OSError:

@@ -28,12 +28,13 @@ with needs_extra("ray", "--ray"):
     import ray
     from ray.data import ActorPoolStrategy, TaskPoolStrategy
 
-_TASK_ITEMS = {"image": 32, "text": 256}
-_GPU_TASK_FACTOR = 8
-_MOST_THREADS = 8
-_RETRIES = 3
-_CONNECT_SECONDS = 5
-_TOKENIZER_FOLDER, _TEXT_MODEL_FOLDER = "tokenizer", "text-model"
+_TASK_ITEMS = {"image": 32, "text": 256}  # enough work to outweigh a task's own cost
+_GPU_TASK_FACTOR = 8  # a GPU is through a task that much sooner, at least
+_MOST_THREADS = 8  # for a GPU's worker, so that it leaves a large node's cores to others
+_RETRIES = 3  # outlasts a lost node, but not an item that kills each worker
+_CONNECT_SECONDS = 5  # the head is on this node's own network
+_TOKENIZER_FOLDER = "tokenizer"
+_TEXT_MODEL_FOLDER = "text-model"
 
 Resources = dict[str, float]
 
@@ -55,12 +56,14 @@ class RayEncoder:
 
     def encode(self, modality: Modality, contents: Sequence[Content]) -> Iterator[Outcomes]:
         with _connected(self.settings.ray or ""):
-            pool = _plan(*_nodes(), self.settings.device)
+            running, startable = _nodes()
+            pool = _plan(running, startable, self.settings.device)
             if not pool.size:
                 _log.warning("Waiting for the Ray cluster to start a worker node.")
             on_gpu = pool.device == "cuda"
             task_items = _TASK_ITEMS[modality] * (_GPU_TASK_FACTOR if on_gpu else 1)
-            parts = split(list(enumerate(map(_sendable, contents))), task_items)
+            sendable = [_sendable(content) for content in contents]
+            parts = split(list(enumerate(sendable)), task_items)
             tasks = [{"task": pickle.dumps(part)} for part in parts]
             files = {
                 name: ray.put(np.memmap(path, mode="r").view(np.ndarray))
@@ -115,8 +118,9 @@ def _model_files(card: ModelCard, modality: Modality) -> dict[str, Path]:
     files = {Path(card.weights).name: Path(found.weights)}
     if config := hub.text_model_config(card):
         files[f"{_TEXT_MODEL_FOLDER}/{config.name}"] = config
-    for path in hub.tokenizer_files(found) if modality == "text" else ():
-        files[f"{_TOKENIZER_FOLDER}/{path.name}"] = path
+    if modality == "text":
+        for path in hub.tokenizer_files(found):
+            files[f"{_TOKENIZER_FOLDER}/{path.name}"] = path
     return files
 
 
@@ -128,7 +132,8 @@ def _sendable(content: Content) -> Content:
 
 def _read_files(row: dict[str, bytes]) -> dict[str, bytes]:
     """Put each file's bytes in the place of its path, or say why they are missing."""
-    read, unread = {}, {}
+    read = {}
+    unread = {}
     for place, content in pickle.loads(row["task"]):
         try:
             read[place] = content.read_bytes() if isinstance(content, Path) else content
@@ -150,7 +155,8 @@ class _Worker:
     ) -> None:
         folder = Cache().engines / f"{card.folder_prefix}-files"
         for name, content in files.items():
-            if not (path := folder / name).exists():
+            path = folder / name
+            if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with replacing(path) as file:
                     file.write(ray.get(content).data)

@@ -129,4 +129,5 @@ def read_picture(content: "Path | bytes | Image") -> "tuple[bytes, bytes | Image
         picture = content.read_bytes() if isinstance(content, Path) else content
     except OSError as error:
         raise Unreadable(cause(error)) from error
-    return digest_of(picture) if isinstance(picture, bytes) else b"", picture
+    digest = digest_of(picture) if isinstance(picture, bytes) else b""
+    return digest, picture

@@ -5,19 +5,19 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from clipsel.encoders import tower
+from clipsel.encoders import runtimes, tower
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.encoder import HUB_PREFIX, LOCAL_PREFIX, Content, ModelCard, Outcomes
-from clipsel.encoders.onnx_tower import OnnxTower
+from clipsel.encoders.runtimes import Engine
 from clipsel.encoders.tower import Tower
 from clipsel.errors import UnavailableError, cause
 from clipsel.hardware import give_up_gpu, is_gpu_failure, resolve_device, usable_cores
@@ -25,10 +25,10 @@ from clipsel.items import Modality
 from clipsel.log import RunLog
 from clipsel.settings import Settings
 
-_VERSION = 7  # of the prepared files and the check
+_VERSION = 7  # raise it when the prepared files or their check change
 _MANIFEST = "manifest.json"
 _SAMPLES = {"image": b"P5 1 1 255 \0", "text": "a"}  # a PGM file of one pixel
-_MOST_CORES_FOR_ONE = 4
+_MOST_CORES_FOR_ONE = 4  # leaves a large machine's other cores to a service's other callers
 
 _log = logging.getLogger(__name__)
 
@@ -38,8 +38,8 @@ def locate(name: str, cache: Cache) -> ModelCard:
     from clipsel.encoders import hub
 
     with hub.as_unavailable(f"cannot get model {name}"):
-        configs = hub.OPEN_CLIP_CONFIG, hub.SENTENCE_MODULES
-        has_files = name.startswith((HUB_PREFIX, LOCAL_PREFIX))
+        configs = (hub.OPEN_CLIP_CONFIG, hub.SENTENCE_MODULES)
+        has_files = name.startswith((HUB_PREFIX, LOCAL_PREFIX))  # or else it is open_clip's own
         config = hub.model_file(name, *configs) if has_files else Path(hub.OPEN_CLIP_CONFIG)
         if config is None:
             raise UnavailableError(f"it has no {' or '.join(configs)} (of sentence-transformers)")
@@ -75,50 +75,6 @@ def load_model(card: ModelCard, cache: Cache) -> Any:
         return OpenClipModel(card)
 
 
-class Engine(Struct, frozen=True):
-    """An engine is one way to run a tower."""
-
-    runtime: Literal["openvino", "onnx", "network", "torch"]  # the last runs the model as loaded
-    lossy: bool  # int8 on a CPU, float16 on a GPU
-    full_decoding: bool = False  # for int8 that leaves no room for the error of a draft
-
-    def start(
-        self, folder: Path, device: str, model: Callable[[], Any], cores: int = 1, threads: int = 1
-    ) -> Tower:
-        """Each runtime is imported only for itself: that is most of a short run."""
-        draft = self.lossy and not self.full_decoding
-        if self.runtime == "onnx":
-            return OnnxTower(folder, draft=draft, cores=cores)
-        if self.runtime == "openvino":
-            from clipsel.encoders.openvino_tower import OpenVinoTower
-
-            return OpenVinoTower(folder, draft=draft, cores=cores, threads=threads)
-        from clipsel.encoders.network import Network
-        from clipsel.encoders.torch_tower import TorchTower
-
-        loaded = Network.load(folder, device) if self.runtime == "network" else model()
-        return TorchTower(loaded, folder, device, lossy=self.lossy)
-
-
-_FASTEST_FIRST = {
-    "cpu": [
-        Engine("onnx", lossy=True),
-        Engine("onnx", lossy=True, full_decoding=True),
-        Engine("onnx", lossy=False),
-    ],
-    "cuda": [Engine("network", lossy=True), Engine("torch", lossy=True)],
-}
-
-
-def openvino_target() -> str | None:
-    """Return what OpenVINO compiles for, if it is the faster runtime for pictures on this CPU."""
-    try:
-        from clipsel.encoders.openvino_tower import compilation_target
-    except ImportError:  # it is installed on x86 alone
-        return None
-    return compilation_target()
-
-
 class _Manifest(Struct, frozen=True):
     engine: Engine
     files: dict[str, bytes]  # name -> digest
@@ -134,8 +90,12 @@ class LocalEncoder:
     def __init__(
         self, card: ModelCard, settings: Settings, log: RunLog, threads: int | None = None
     ) -> None:
-        self._card, self._settings, self._run_log, self._threads = card, settings, log, threads
-        self._cache, self._opening = Cache(), threading.Lock()
+        self._card = card
+        self._settings = settings
+        self._run_log = log
+        self._threads = threads
+        self._cache = Cache()
+        self._opening = threading.Lock()
         self._towers: dict[Modality, Tower] = {}
         self._model: Any = None
 
@@ -144,8 +104,9 @@ class LocalEncoder:
         cores = min(self._threads or usable_cores(), _MOST_CORES_FOR_ONE)
         with self._opening:
             opened = self.tower(modality, cores if len(contents) == 1 else 1)
-        options = self._card.preprocess, self._settings.batch_size, self._threads
-        yield from tower.encode(opened, modality, contents, *options)
+        preprocess = self._card.preprocess
+        batch_size = self._settings.batch_size
+        yield from tower.encode(opened, modality, contents, preprocess, batch_size, self._threads)
 
     def tower(self, modality: Modality, cores: int) -> Tower:
         """Return one side of the model. If it is opened now, `cores` will share each batch."""
@@ -156,7 +117,8 @@ class LocalEncoder:
                 if not is_gpu_failure(error) or self._device == "cpu":
                     raise
                 self._device = give_up_gpu(self._settings.device, error.__cause__ or error)
-                self._towers, self._model = {}, None
+                self._towers = {}
+                self._model = None
                 return self.tower(modality, cores)
         return self._towers[modality]
 
@@ -185,11 +147,15 @@ class LocalEncoder:
         return opened
 
     def _prepared_anywhere(self, modality: Modality) -> tuple[Path, Engine]:
-        kind, precision = self._device.partition(":")[0], self._settings.precision
+        kind = self._device.partition(":")[0]
+        precision = self._settings.precision
         name = f"{self._card.folder_prefix}-{modality}-{kind}-{precision}-{_VERSION}"
-        tried = [each for each in _FASTEST_FIRST[kind] if precision != "fp32" or not each.lossy]
-        if (modality, kind, precision) == ("image", "cpu", "auto") and (cpu := openvino_target()):
-            name, tried = f"{name}-{cpu}", [Engine("openvino", lossy=True), *tried]
+        tried = runtimes.FASTEST_FIRST[kind]
+        if precision == "fp32":
+            tried = [engine for engine in tried if not engine.lossy]
+        elif modality == "image" and kind == "cpu" and (target := runtimes.openvino_target()):
+            name = f"{name}-{target}"
+            tried = [Engine("openvino", lossy=True), *tried]
         try:
             return self._prepared(self._cache.engines / name, modality, tried)
         except OSError as error:
@@ -208,7 +174,8 @@ class LocalEncoder:
     def _prepared(
         self, folder: Path, modality: Modality, tried: list[Engine]
     ) -> tuple[Path, Engine]:
-        if (engine := self._stored(folder)) is None:
+        engine = self._stored(folder)
+        if engine is None:
             from filelock import FileLock
 
             self._run_log.begin(f"Preparing the {modality} model (once)")
@@ -236,7 +203,8 @@ class LocalEncoder:
             engine = prepare(self._card, model, modality, self._device, tried, folder)
             digests = self._cache.digests_by_path(sorted(folder.iterdir()))
             files = {Path(path).name: digest for path, digest in digests.items()}
-            (folder / _MANIFEST).write_bytes(msgspec.json.encode(_Manifest(engine, files)))
+            manifest = _Manifest(engine, files)
+            (folder / _MANIFEST).write_bytes(msgspec.json.encode(manifest))
         except BaseException:
             shutil.rmtree(folder, ignore_errors=True)
             raise

@@ -24,8 +24,11 @@ from clipsel.encoders.network import (
 _RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
 _WEIGHTS_FILE = "weights.bin"
 _PAGE = 4096  # aligned weights are mapped into memory, not copied
-_WEIGHT_LEVELS, _ROW_LEVELS = 128, 127
-_ROW_ZERO, _ONE = np.array(128, np.uint8), np.float32(1)
+_WEIGHT_LEVELS = 128  # of int8, on one side of zero
+_ROW_LEVELS = 127  # of uint8, on either side of _ROW_ZERO
+_ROW_ZERO = np.array(128, np.uint8)
+_ONE = np.float32(1)
+_TO_THE_END = 2**31  # as the end of a Slice
 _WIDEST_ROTATION = 64  # a wider one spreads more, and costs more
 
 
@@ -40,10 +43,11 @@ def write_graph(network: Network, path: Path, *, quantised: bool, openvino: bool
         else:
             given = helper.make_tensor_value_info("input", onnx.TensorProto.INT64, [None] * 2)
             tokens = _words(graph, network.embedding, network.positions)
-        result = _transformer(graph, graph.norm(tokens, network.first_norm), network)
+        tokens = graph.norm(tokens, network.first_norm)
+        result = _transformer(graph, tokens, network)
         result = graph.norm(result, network.last_norm)
         if network.pooling != "token":
-            result = graph.op("Slice", result, [network.pooled_token], [2**31], [1])
+            result = graph.op("Slice", result, [network.pooled_token], [_TO_THE_END], [1])
             result = graph.op(f"Reduce{network.pooling.title()}", result, [1], keepdims=0)
         if network.projection:
             [result] = graph.linear(result, network.projection, exact=True)
@@ -59,7 +63,9 @@ class _Graph:
     def __init__(self, weights: BinaryIO, *, quantised: bool, openvino: bool) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
-        self._weights, self.quantised, self.openvino = weights, quantised, openvino
+        self.quantised = quantised
+        self.openvino = openvino
+        self._weights = weights
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> str:
         """Add a node. An input is another node's name, or a constant."""
@@ -90,13 +96,14 @@ class _Graph:
         width = layers[0].weight.shape[1]
         matrix = hadamard(math.gcd(width, rotation))
         if len(matrix) > 1:
-            x = self.op("MatMul", self.op("Reshape", x, [-1, len(matrix)]), matrix)
+            x = self.op("Reshape", x, [-1, len(matrix)])
+            x = self.op("MatMul", x, matrix)
             x = self.op("Reshape", x, [-1, width])
         rows, scale = self._eight_bit_rows(x)
         outputs = []
         for layer in layers:
-            weights = eight_bit_weights(rotate(layer.weight, matrix), vnni=self.openvino)
-            product = self.product(rows, scale, *weights)
+            levels, step = eight_bit_weights(rotate(layer.weight, matrix), vnni=self.openvino)
+            product = self.product(rows, scale, levels, step)
             outputs.append(self.op("Add", product, layer.bias) if layer.bias.any() else product)
         return outputs
 
@@ -116,16 +123,19 @@ class _Graph:
             options = {"num_heads": heads, "unidirectional": int(causal), "scale": 1.0}
             return op("MultiHeadAttention", *inputs, domain=_RUNTIME, **options)
         # Only pictures come here. From the fused operator, OpenVINO transposes the keys slowly.
-        query, key, value = (
-            op("Transpose", op("Reshape", each, [0, 0, heads, width // heads]), perm=[0, 2, 1, 3])
-            for each in inputs
-        )  # [B, heads, L, W / heads]
+        by_head = []  # each [B, heads, L, W / heads]
+        for each in inputs:
+            split = op("Reshape", each, [0, 0, heads, width // heads])
+            by_head.append(op("Transpose", split, perm=[0, 2, 1, 3]))
+        query, key, value = by_head
         logits = op("FusedMatMul", query, key, transB=1, domain=_RUNTIME)
-        return op("Transpose", op("MatMul", op("Softmax", logits), value), perm=[0, 2, 1, 3])
+        mixed = op("MatMul", op("Softmax", logits), value)
+        return op("Transpose", mixed, perm=[0, 2, 1, 3])
 
     def _eight_bit_rows(self, x: str) -> tuple[str, str]:
         """Each row has its own scale [R, 1], so no vector depends on its batch-mates."""
-        low, high = (self.op(kind, x, [1]) for kind in ("ReduceMin", "ReduceMax"))
+        low = self.op("ReduceMin", x, [1])
+        high = self.op("ReduceMax", x, [1])
         peak = self.op("Max", self.op("Neg", low), high, np.float32(1e-20))
         scale = self.op("Div", peak, np.float32(_ROW_LEVELS))
         if self.openvino:  # it quantises only by a constant
@@ -135,11 +145,13 @@ class _Graph:
         return self.op("QuantizeLinear", x, flat, zeros, axis=0), scale
 
     def _constant(self, value: Any) -> str:
-        array, name = np.asarray(value), f"constant{len(self.constants)}"
+        array = np.asarray(value)
+        name = f"constant{len(self.constants)}"
         if array.nbytes < _PAGE:
             self.constants.append(numpy_helper.from_array(array, name))
             return name
-        offset = self._weights.seek(math.ceil(self._weights.tell() / _PAGE) * _PAGE)
+        offset = math.ceil(self._weights.tell() / _PAGE) * _PAGE
+        self._weights.seek(offset)
         length = self._weights.write(np.ascontiguousarray(array).data)
         kind = helper.np_dtype_to_tensor_dtype(array.dtype)
         tensor = onnx.TensorProto(name=name, dims=array.shape, data_type=kind, raw_data=b"")
@@ -151,7 +163,9 @@ class _Graph:
 
 
 def _patches(graph: _Graph, patches: Patches, positions: Tensor) -> str:
-    op, (down, across), (high, wide) = graph.op, patches.grid, patches.size
+    op = graph.op
+    down, across = patches.grid
+    high, wide = patches.size
     x = op("Slice", "input", [0, 0], [down * high, across * wide], [1, 2])
     x = op("Reshape", x, [-1, down, high, across, wide * 3])
     x = op("Transpose", x, perm=[0, 1, 3, 2, 4])
@@ -159,14 +173,18 @@ def _patches(graph: _Graph, patches: Patches, positions: Tensor) -> str:
     weight = patches.projection / patches.std
     if graph.quantised:
         by_pixel = weight.reshape(-1, high, wide, 3)  # pixels are 8-bit already
-        x = graph.product(x, _ONE, *eight_bit_weights(by_pixel, vnni=graph.openvino))
+        levels, step = eight_bit_weights(by_pixel, vnni=graph.openvino)
+        x = graph.product(x, _ONE, levels, step)
     else:
-        x = op("Sub", op("Cast", x, to=onnx.TensorProto.FLOAT), np.float32(_ROW_ZERO))
+        x = op("Cast", x, to=onnx.TensorProto.FLOAT)
+        x = op("Sub", x, np.float32(_ROW_ZERO))
         x = op("MatMul", x, weight.T)
-    class_tokens, offsets = len(positions) - down * across, positions.clone()
+    class_tokens = len(positions) - down * across
+    offsets = positions.clone()
     offsets[class_tokens:] += weight @ (int(_ROW_ZERO) - patches.mean)
     # Without a spare row between them, OpenVINO rounds the product before it has centred it.
-    x = op("Slice", op("Pad", x, [0, class_tokens + 1, 0, 0, 0, 0]), [1], [2**31], [1])
+    x = op("Pad", x, [0, class_tokens + 1, 0, 0, 0, 0])
+    x = op("Slice", x, [1], [_TO_THE_END], [1])
     return op("Add", x, offsets)
 
 
@@ -178,60 +196,89 @@ def _words(graph: _Graph, table: Tensor, positions: Tensor) -> str:
 
 
 def _transformer(graph: _Graph, tokens: str, network: Network) -> str:
-    """Run the blocks on tokens [B, L, W] as rows [B L, W]. A pooled token comes out alone."""
-    op, width = graph.op, network.positions.shape[1]
-    shape = op("Shape", tokens)
-    # In bfloat16 a rotation costs half as much.
-    token_rotation, hidden_rotation = (64, 32) if graph.openvino else (32, 16)
-
-    def pool(rows: str) -> str:
-        return op("Gather", op("Reshape", rows, shape), network.pooled_token, axis=1)
-
-    def project(rows: str, *layers: Linear) -> list[str]:
-        return graph.linear(rows, *layers, rotation=token_rotation)
-
-    if network.attention_bias is not None:
-        lengths = op("Gather", shape, [1, 1])
-        biases = op("Slice", network.attention_bias, [0, 0], lengths, [2, 3])
-    x = op("Reshape", tokens, [-1, width])
+    """Run the blocks on tokens [B, L, W]. A pooled token comes out alone, as [B, W]."""
+    blocks = _Blocks(graph, network, tokens)
+    x = graph.op("Reshape", tokens, [-1, blocks.width])
+    last = len(network.blocks) - 1
+    pools_by_attention = isinstance(network.blocks[-1].query, Tensor)
     for index, block in enumerate(map(_simplified, network.blocks)):
-        last = index == len(network.blocks) - 1 and network.pooling == "token"
-        normed = graph.norm(x, block.attention_norm)
-        residual = normed if network.post_norm else x
-        if isinstance(block.query, Tensor):
-            query = op("Expand", block.query, op("Shape", op("Unsqueeze", pool(x), [1])))
-            key, value = project(normed, block.key, block.value)
-        elif last:
-            query = op("Unsqueeze", *project(pool(normed), block.query), [1])
-            key, value = project(normed, block.key, block.value)
-            residual = pool(residual)
-        else:
-            query, key, value = project(normed, block.query, block.key, block.value)
-            query = op("Reshape", query, shape)
-        inputs = [query, op("Reshape", key, shape), op("Reshape", value, shape)]
-        if network.attention_bias is not None:
-            bias = op("Gather", biases, [network.pooled_token], axis=2) if last else biases
-            inputs += "", "", bias
-        mixed = graph.attention(inputs, block.heads, width, causal=network.causal and not last)
-        mixed = op("Reshape", mixed, [-1, width])
-
         # With attention pooling, as in SigLIP, what the first block and the pooling write back
         # would make about a third of the whole rounding error.
-        pools = isinstance(network.blocks[-1].query, Tensor)
-        sensitive = pools and index in (0, len(network.blocks) - 1)
-        [x] = graph.linear(mixed, block.output, exact=sensitive)
-        if isinstance(block.query, Linear):
-            x = op("Add", residual, x)
+        sensitive = pools_by_attention and index in (0, last)
+        pooled = index == last and network.pooling == "token"
+        x = blocks.attention(x, block, pooled=pooled, exact=sensitive)
+        x = blocks.mlp(x, block, exact=sensitive)
+    return x if network.pooling == "token" else graph.op("Reshape", x, blocks.shape)
+
+
+class _Blocks:
+    """Writes the two halves of a block, which take tokens [B, L, W] as rows [B L, W]."""
+
+    def __init__(self, graph: _Graph, network: Network, tokens: str) -> None:
+        self._graph = graph
+        self._network = network
+        self.width = network.positions.shape[1]
+        self.shape = graph.op("Shape", tokens)
+        # In bfloat16 a rotation costs half as much.
+        self._token_rotation = 64 if graph.openvino else 32
+        self._hidden_rotation = 32 if graph.openvino else 16
+        self._biases = None  # [1, heads, L, L]
+        if network.attention_bias is not None:
+            lengths = graph.op("Gather", self.shape, [1, 1])
+            self._biases = graph.op("Slice", network.attention_bias, [0, 0], lengths, [2, 3])
+
+    def attention(self, x: str, block: Block, *, pooled: bool, exact: bool) -> str:
+        """With `pooled`, only the pooled token attends, and one row comes out for each item."""
+        graph = self._graph
+        op = graph.op
+        normed = graph.norm(x, block.attention_norm)
+        residual = normed if self._network.post_norm else x
+        if isinstance(block.query, Tensor):
+            one_token = op("Unsqueeze", self._pooled_token(x), [1])
+            query = op("Expand", block.query, op("Shape", one_token))
+            key, value = self._project(normed, block.key, block.value)
+        elif pooled:
+            [query] = self._project(self._pooled_token(normed), block.query)
+            query = op("Unsqueeze", query, [1])
+            key, value = self._project(normed, block.key, block.value)
+            residual = self._pooled_token(residual)
+        else:
+            query, key, value = self._project(normed, block.query, block.key, block.value)
+            query = op("Reshape", query, self.shape)
+        inputs = [query, op("Reshape", key, self.shape), op("Reshape", value, self.shape)]
+        if self._biases is not None:
+            bias = self._biases
+            if pooled:
+                bias = op("Gather", bias, [self._network.pooled_token], axis=2)
+            inputs += ["", "", bias]  # after two optional inputs that are left out
+        causal = self._network.causal and not pooled
+        mixed = graph.attention(inputs, block.heads, self.width, causal=causal)
+        mixed = op("Reshape", mixed, [-1, self.width])
+        [change] = graph.linear(mixed, block.output, exact=exact)
+        return op("Add", residual, change) if isinstance(block.query, Linear) else change
+
+    def mlp(self, x: str, block: Block, *, exact: bool) -> str:
+        graph = self._graph
         normed = graph.norm(x, block.mlp_norm)
-        hidden = graph.activate(project(normed, block.up)[0], block.activation)
-        [change] = graph.linear(hidden, block.down, rotation=hidden_rotation, exact=sensitive)
-        x = op("Add", normed if network.post_norm else x, change)
-    return x if network.pooling == "token" else op("Reshape", x, shape)
+        [hidden] = self._project(normed, block.up)
+        hidden = graph.activate(hidden, block.activation)
+        [change] = graph.linear(hidden, block.down, rotation=self._hidden_rotation, exact=exact)
+        residual = normed if self._network.post_norm else x
+        return graph.op("Add", residual, change)
+
+    def _pooled_token(self, rows: str) -> str:
+        tokens = self._graph.op("Reshape", rows, self.shape)
+        return self._graph.op("Gather", tokens, self._network.pooled_token, axis=1)
+
+    def _project(self, rows: str, *layers: Linear) -> list[str]:
+        return self._graph.linear(rows, *layers, rotation=self._token_rotation)
 
 
 def _simplified(block: Block) -> Block:
     """Rewrite a block in fewer steps, with the values that attention mixes already rotated."""
-    key, value, output = block.key, block.value, block.output
+    key = block.key
+    value = block.value
+    output = block.output
     # The key's bias adds the same to each logit, and the value's passes through the average.
     no_bias = torch.zeros_like(key.bias)
     bias = output.bias + output.weight @ value.bias
@@ -261,10 +308,12 @@ def eight_bit_weights(weight: Tensor, *, vnni: bool) -> tuple[Tensor, Tensor]:
     Without VNNI a CPU adds the products of two neighbours in 16 bits. That holds 255 x 128, so
     their levels may add up to 128.
     """
-    axes, flat = range(1, weight.ndim) if weight.ndim > 2 else (), weight.flatten(1)
-    peak = flat.abs().amax(1)
+    axes = range(1, weight.ndim) if weight.ndim > 2 else ()
+    flat = weight.flatten(1)
+    peak = flat.abs().amax(dim=1)
     if not vnni:
-        peak = peak.maximum(flat.unflatten(1, (-1, 2)).sum(2).abs().amax(1))
+        pair_sums = flat.unflatten(1, (-1, 2)).sum(dim=2)
+        peak = peak.maximum(pair_sums.abs().amax(dim=1))
     room = 2 ** len(axes)  # for the rounding of two neighbours
     step = peak.clamp_min(1e-20) / (_WEIGHT_LEVELS - room)
     levels = (flat / step[:, None]).reshape(weight.shape)
@@ -272,7 +321,8 @@ def eight_bit_weights(weight: Tensor, *, vnni: bool) -> tuple[Tensor, Tensor]:
         levels = levels.double().cumsum(axis)
     levels = levels.round()
     for axis in axes:
-        levels = levels.diff(dim=axis, prepend=torch.zeros_like(levels.narrow(axis, 0, 1)))
+        zeros = torch.zeros_like(levels.narrow(axis, start=0, length=1))
+        levels = levels.diff(dim=axis, prepend=zeros)
     return levels.flatten(1).to(torch.int8), step
 
 

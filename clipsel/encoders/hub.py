@@ -13,16 +13,19 @@ from clipsel.encoders.encoder import HUB_PREFIX, ModelCard, local_folder
 from clipsel.errors import ClipselError, UnavailableError, cause
 from clipsel.files import ENCODING
 
-OPEN_CLIP_CONFIG, SENTENCE_MODULES = "open_clip_config.json", "modules.json"
-TOKENIZER, TEXT_MODEL_CONFIG = "tokenizer.json", "config.json"
-TOKENIZER_SETTINGS, _MARKERS = "tokenizer_config.json", "special_tokens_map.json"
+OPEN_CLIP_CONFIG = "open_clip_config.json"
+SENTENCE_MODULES = "modules.json"
+TOKENIZER = "tokenizer.json"
+TEXT_MODEL_CONFIG = "config.json"
+TOKENIZER_SETTINGS = "tokenizer_config.json"
+_MARKERS = "special_tokens_map.json"
 _COMPANIONS = (TEXT_MODEL_CONFIG, TOKENIZER_SETTINGS, _MARKERS, "added_tokens.json")
 _PIECES = ("spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
 _VOCABULARIES = (TOKENIZER, "vocab.json", "vocab.txt", *_PIECES)
 _SLOW_FILES = (*_VOCABULARIES[1:], "merges.txt")  # needed only without a tokenizer.json
 _TIKTOKEN_KEYS = ("tiktoken_bpe_path", "tiktoken_config_path")
 
-_CONNECT_SECONDS = 15
+_CONNECT_SECONDS = 15  # enough for a slow proxy, and soon over where packets are dropped
 _NOT_FOUND = 404
 
 
@@ -40,10 +43,14 @@ def fetch(repository: str, *names: str) -> Path:
 def model_file(model: str, *names: str) -> Path | None:
     """Return one of these files of a local-dir or hf-hub model, or None if it has none."""
     if folder := local_folder(model):
-        return next((Path(folder, name) for name in names if Path(folder, name).is_file()), None)
+        paths = (Path(folder, name) for name in names)
+        return next(filter(Path.is_file, paths), None)
     repository = model.removeprefix(HUB_PREFIX)
-    found = (find(repository, name) for find in (_on_disk, _fetch_if_any) for name in names)
-    return next(filter(None, found), None)
+    for find in (_on_disk, _fetch_if_any):
+        for name in names:
+            if path := find(repository, name):
+                return path
+    return None
 
 
 def optional_file(model: str, *names: str) -> Path | None:
@@ -94,7 +101,8 @@ def tiktoken_files(card: ModelCard) -> dict[str, Path]:
     """Return tiktoken's files by their keys in the config, where they are relative to the model."""
     files = {}
     for key in _TIKTOKEN_KEYS:
-        if not (name := card.text_config.get(key)):
+        name = card.text_config.get(key)
+        if not name:
             continue
         if card.tokenizer_folder:
             files[key] = Path(card.tokenizer_folder, Path(name).name)
@@ -114,7 +122,8 @@ def tokenizer_files(card: ModelCard) -> list[Path]:
 
 def text_model_config(card: ModelCard) -> Path | None:
     """Return the file from which transformers builds a Hugging Face text side."""
-    if not (source := card.text_config.get("hf_model_name")):
+    source = card.text_config.get("hf_model_name")
+    if not source:
         return None
     folder = card.text_model_folder or source
     if os.path.isdir(folder):
@@ -124,7 +133,8 @@ def text_model_config(card: ModelCard) -> Path | None:
 
 def _fetch_tokenizer(repository: str) -> Path:
     """Return the folder that holds every file which the repository's tokenizer is read from."""
-    tokenizer, settings = (_on_disk(repository, name) for name in (TOKENIZER, TOKENIZER_SETTINGS))
+    tokenizer = _on_disk(repository, TOKENIZER)
+    settings = _on_disk(repository, TOKENIZER_SETTINGS)
     if tokenizer and settings:
         names_its_class = "tokenizer_class" in json.loads(settings.read_bytes())
         if names_its_class or _on_disk(repository, TEXT_MODEL_CONFIG):

@@ -14,12 +14,21 @@ from torch import Tensor
 from torch.nn import functional
 
 Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu"]
-QUICK_GELU_SLOPE = 1.702
+QUICK_GELU_SLOPE = 1.702  # by its definition, x sigmoid(1.702 x)
 _NETWORK_FILE = "network.pt"
 # safetensors' names for the types, in the order in which it lays them out.
-_TYPES = {torch.int64: "I64", torch.float64: "F64", torch.float32: "F32", torch.int32: "I32"}
-_TYPES |= {torch.bfloat16: "BF16", torch.float16: "F16", torch.int16: "I16", torch.int8: "I8"}
-_TYPES |= {torch.uint8: "U8", torch.bool: "BOOL"}
+_TYPES = {
+    torch.int64: "I64",
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.int32: "I32",
+    torch.bfloat16: "BF16",
+    torch.float16: "F16",
+    torch.int16: "I16",
+    torch.int8: "I8",
+    torch.uint8: "U8",
+    torch.bool: "BOOL",
+}
 
 
 @dataclass
@@ -77,19 +86,20 @@ class Network:
 
     def features(self, batch: Tensor, *, half: bool) -> Tensor:
         """Turn pixels [B, height, width, 3] or token ids [B, L] into one row for each item."""
-        x = _norm(self._embed(batch, torch.float16 if half else torch.float32), self.first_norm)
+        dtype = torch.float16 if half else torch.float32
+        x = _norm(self._embed(batch, dtype), self.first_norm)
         *blocks, last = self.blocks
         for block in blocks:
             x = self._mlp(self._attention(x, block), block)  # [B, L, W]
         x = self._attention(x, last)
         if self.pooling == "token":
             # Of a causal text the end token counts, which has the largest id.
-            token = batch.argmax(1) if self.causal else self.pooled_token
+            token = batch.argmax(dim=1) if self.causal else self.pooled_token
             x = x[torch.arange(len(x), device=x.device), token]
         x = _norm(self._mlp(x, last), self.last_norm)
         if self.pooling != "token":
             x = x[:, self.pooled_token :]
-            x = x.mean(1) if self.pooling == "mean" else x.amax(1)
+            x = x.mean(dim=1) if self.pooling == "mean" else x.amax(dim=1)
         return _linear(x, self.projection) if self.projection else x
 
     def to(self, target: torch.device | torch.dtype) -> "Network":
@@ -104,7 +114,7 @@ class Network:
     def load(folder: Path, device: str) -> "Network":
         with torch.serialization.safe_globals([Network, Patches, Block, Linear, Norm]):
             path = folder / _NETWORK_FILE
-            network: Network = torch.load(path, device, weights_only=True, mmap=True)
+            network: Network = torch.load(path, map_location=device, weights_only=True, mmap=True)
         for block in network.blocks:
             if block.activation == "quick_gelu":  # it is silu(a x) / a: one kernel for three
                 block.up.weight *= QUICK_GELU_SLOPE
@@ -117,9 +127,11 @@ class Network:
         patches = self.embedding
         if not isinstance(patches, Patches):
             return patches[batch].to(dtype) + self.positions[: batch.shape[1]].to(dtype)
-        (down, across), (high, wide) = patches.grid, patches.size
-        x = batch[:, : down * high, : across * wide].reshape(-1, down, high, across, wide * 3)
-        x = x.transpose(2, 3).reshape(len(batch), down * across, -1)
+        down, across = patches.grid
+        high, wide = patches.size
+        x = batch[:, : down * high, : across * wide]
+        x = x.reshape(-1, down, high, across, wide * 3)
+        x = x.transpose(2, 3).reshape(len(batch), down * across, -1)  # [B, patches, pixels]
         x = (x.to(dtype) - patches.mean) / patches.std
         x = functional.linear(x, patches.projection.to(dtype))
         class_tokens = len(self.positions) - down * across
@@ -131,15 +143,15 @@ class Network:
             query = _linear(normed, block.query)
         else:
             query = block.query.to(x.dtype).repeat(len(x), 1, 1)
-        query, key, value = (
-            each.unflatten(2, (block.heads, -1)).transpose(1, 2)  # [B, heads, L, W / heads]
-            for each in (query, _linear(normed, block.key), _linear(normed, block.value))
-        )
-        bias, length = self.attention_bias, x.shape[1]
+        query = _by_head(query, block.heads)
+        key = _by_head(_linear(normed, block.key), block.heads)
+        value = _by_head(_linear(normed, block.value), block.heads)
+        bias = self.attention_bias
         if bias is not None:
+            length = x.shape[1]
             bias = bias[..., :length, :length].to(x.dtype).contiguous()
         mixed = functional.scaled_dot_product_attention(
-            query, key, value, bias, is_causal=self.causal
+            query, key, value, attn_mask=bias, is_causal=self.causal
         )
         attended = _linear(mixed.transpose(1, 2).flatten(2), block.output)
         if isinstance(block.query, Tensor):
@@ -164,18 +176,26 @@ def weights_digest(tensors: dict[str, Tensor]) -> bytes:
     """
     ranks = {dtype: rank for rank, dtype in enumerate(_TYPES)}
     names = sorted(tensors, key=lambda name: (ranks.get(tensors[name].dtype, -1), name))
-    entries, end = {}, 0
+    entries = {}
+    end = 0
     for name in names:
         tensor = tensors[name]
-        start, end = end, end + tensor.nbytes
+        start = end
+        end = start + tensor.nbytes
         kind = _TYPES.get(tensor.dtype, str(tensor.dtype))
         entries[name] = {"dtype": kind, "shape": tensor.shape, "data_offsets": (start, end)}
     header = json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode()
     header += b" " * (-len(header) % 8)
     digest = hashlib.sha256(len(header).to_bytes(8, "little") + header)
     for name in names:
-        digest.update(tensors[name].detach().contiguous().view(-1).view(torch.uint8).numpy().data)
+        flat = tensors[name].detach().contiguous().view(-1)
+        digest.update(flat.view(torch.uint8).numpy().data)
     return digest.digest()
+
+
+def _by_head(x: Tensor, heads: int) -> Tensor:
+    """Turn [B, L, W] into [B, heads, L, W / heads]."""
+    return x.unflatten(2, (heads, -1)).transpose(1, 2)
 
 
 def _linear(x: Tensor, layer: Linear) -> Tensor:
@@ -185,7 +205,8 @@ def _linear(x: Tensor, layer: Linear) -> Tensor:
 def _norm(x: Tensor, norm: Norm | None) -> Tensor:
     if norm is None:
         return x
-    weight, bias = norm.weight.to(x.dtype), norm.bias.to(x.dtype)
+    weight = norm.weight.to(x.dtype)
+    bias = norm.bias.to(x.dtype)
     return functional.layer_norm(x, x.shape[-1:], weight, bias, norm.epsilon)
 
 

@@ -88,12 +88,13 @@ def _timm_vision(tower: Any, preprocess: Preprocess) -> Network:
     trunk = tower.trunk
     if trunk.global_pool not in ("token", "map"):
         raise NotImplementedError(f"pictures pooled by {trunk.global_pool}")
-    convolution, class_tokens = trunk.patch_embed.proj, trunk.num_prefix_tokens
+    convolution = trunk.patch_embed.proj
+    class_tokens = trunk.num_prefix_tokens
     positions = trunk.pos_embed[0].clone()
     positions[class_tokens:] += _linear(convolution).bias
     if trunk.cls_token is not None:
         positions[0] += trunk.cls_token.flatten()
-    blocks = [_block(block) for block in trunk.blocks]
+    blocks = [_timm_block(block) for block in trunk.blocks]
     if trunk.attn_pool:
         blocks.append(_attention_pool(trunk.attn_pool, trunk.norm))
     return Network(
@@ -108,19 +109,37 @@ def _timm_vision(tower: Any, preprocess: Preprocess) -> Network:
     )
 
 
+def _timm_block(block: Any) -> Block:
+    query, key, value = _split(_linear(block.attn.qkv), 3)
+    return Block(
+        attention_norm=_norm(block.norm1),
+        query=query,
+        key=key,
+        value=value,
+        heads=block.attn.num_heads,
+        output=_linear(block.attn.proj, block.ls1),
+        mlp_norm=_norm(block.norm2),
+        up=_linear(block.mlp.fc1),
+        activation=_activation(block.mlp.act),
+        down=_linear(block.mlp.fc2, block.ls2),
+    )
+
+
 def _block(block: Any) -> Block:
-    attention, mlp = block.attn, block.mlp
-    if hasattr(attention, "qkv"):  # timm's names
-        joined, norms = _linear(attention.qkv), (block.norm1, block.norm2)
-        output, down = _linear(attention.proj, block.ls1), _linear(mlp.fc2, block.ls2)
-        up, activation = mlp.fc1, mlp.act
-    else:
-        joined = Linear(attention.in_proj_weight, attention.in_proj_bias)
-        norms, up, activation = (block.ln_1, block.ln_2), mlp.c_fc, mlp.gelu
-        output, down = _linear(attention.out_proj, block.ls_1), _linear(mlp.c_proj, block.ls_2)
+    joined = Linear(block.attn.in_proj_weight, block.attn.in_proj_bias)
     query, key, value = _split(joined, 3)
-    attending = _norm(norms[0]), query, key, value, attention.num_heads, output
-    return Block(*attending, _norm(norms[1]), _linear(up), _activation(activation), down)
+    return Block(
+        attention_norm=_norm(block.ln_1),
+        query=query,
+        key=key,
+        value=value,
+        heads=block.attn.num_heads,
+        output=_linear(block.attn.out_proj, block.ls_1),
+        mlp_norm=_norm(block.ln_2),
+        up=_linear(block.mlp.c_fc),
+        activation=_activation(block.mlp.gelu),
+        down=_linear(block.mlp.c_proj, block.ls_2),
+    )
 
 
 def _attention_pool(pool: Any, norm: Any) -> Block:
@@ -141,10 +160,8 @@ def _attention_pool(pool: Any, norm: Any) -> Block:
 
 def _patches(convolution: Any, grid: tuple[int, int], preprocess: Preprocess) -> Patches:
     high, wide = convolution.kernel_size
-    mean, std = (
-        convolution.weight.new_tensor(values).repeat(high * wide) * 255
-        for values in (preprocess.mean, preprocess.std)
-    )
+    mean = convolution.weight.new_tensor(preprocess.mean).repeat(high * wide) * 255
+    std = convolution.weight.new_tensor(preprocess.std).repeat(high * wide) * 255
     projection = convolution.weight.permute(0, 2, 3, 1).flatten(1)
     return Patches(preprocess.size, grid, (high, wide), mean, std, projection)
 
@@ -152,7 +169,8 @@ def _patches(convolution: Any, grid: tuple[int, int], preprocess: Preprocess) ->
 def _linear(layer: Any, layer_scale: Any = None) -> Linear:
     weight = layer.weight
     bias = weight.new_zeros(len(weight)) if layer.bias is None else layer.bias
-    if (gamma := getattr(layer_scale, "gamma", None)) is not None:
+    gamma = getattr(layer_scale, "gamma", None)
+    if gamma is not None:
         return Linear(weight * gamma[:, None], bias * gamma)
     return Linear(weight, bias)
 
@@ -197,8 +215,9 @@ def read_tokenizer(card: ModelCard, stock: Any) -> tuple[Any, Template]:
     words = stock.pat.pattern.split("|", len(stock.all_special_ids))[-1]
     backend = _byte_level(BPE(stock.encoder, merges, end_of_word_suffix="</w>"), f"(?i){words}")
     cleaning = card.tokenizer_options.get("clean", "lower")
-    ends = [stock.sot_token_id], [stock.eot_token_id]
-    return backend, Template(cleaning, stock.context_length, *ends, padding=0, by_word=True)
+    start = [stock.sot_token_id]
+    end = [stock.eot_token_id]
+    return backend, Template(cleaning, stock.context_length, start, end, padding=0, by_word=True)
 
 
 def _from_tiktoken(stock: Any, cleaning: Any) -> tuple[Any, Template]:
@@ -223,19 +242,24 @@ def _from_tiktoken(stock: Any, cleaning: Any) -> tuple[Any, Template]:
 
 
 def _from_hugging_face(card: ModelCard, stock: Any) -> tuple[Any, Template]:
-    config, options = card.text_config, card.tokenizer_options
+    config = card.text_config
+    options = card.tokenizer_options
     if stock is None:
         backend, padding = _from_file(hub.tokenizer_folder(card) or Path())
     else:
-        backend, padding = stock.tokenizer.backend_tokenizer, stock.pad_token_id or 0
-    (start, end), tail = markers_of(backend), []
+        backend = stock.tokenizer.backend_tokenizer
+        padding = stock.pad_token_id or 0
+    start, end = markers_of(backend)
+    tail = []
     if config.get("tokenizer_mode") == "clips":
-        own = stock.tokenizer
-        start, end, tail = [own.bos_token_id], [own.eos_token_id], [own.cls_token_id]
+        start = [stock.tokenizer.bos_token_id]
+        end = [stock.tokenizer.eos_token_id]
+        tail = [stock.tokenizer.cls_token_id]
     elif options.get("strip_sep_token"):
         end = [padding] * len(end)
     context = config.get("context_length", DEFAULT_CONTEXT_LENGTH)
-    return backend, Template(options.get("clean", "whitespace"), context, start, end, padding, tail)
+    cleaning = options.get("clean", "whitespace")
+    return backend, Template(cleaning, context, start, end, padding, tail)
 
 
 def _from_file(folder: Path) -> tuple[Any, int]:
@@ -244,8 +268,10 @@ def _from_file(folder: Path) -> tuple[Any, int]:
     settings = folder / hub.TOKENIZER_SETTINGS
     named = hub.read_config(settings if settings.exists() else None).get("pad_token")
     named = named["content"] if isinstance(named, dict) else named
-    for token in [named] if named else _USUAL_PADDING:
-        if (padding := backend.token_to_id(token)) is not None:
+    candidates = [named] if named else _USUAL_PADDING
+    for token in candidates:
+        padding = backend.token_to_id(token)
+        if padding is not None:
             return backend, padding
     raise UnavailableError(f"{settings} must name the tokenizer's pad_token")
 

@@ -53,7 +53,8 @@ class _Release(NamedTuple):
 def read_card(name: str, cache: Cache) -> ModelCard:
     """Download the model if need be, and read its identity."""
     release = _find(name)
-    architecture, preprocess = release.config["model_cfg"], _preprocess(name, release.config)
+    architecture = release.config["model_cfg"]
+    preprocess = _preprocess(name, release.config)
     files = cache.digests_by_path([release.weights, *release.others])
     with hub.as_unavailable(f"cannot load {release.weights}"):
         tensors = weights_digest(load_state_dict(release.weights))
@@ -66,12 +67,12 @@ def read_card(name: str, cache: Cache) -> ModelCard:
 
     former = release.former_architecture or architecture
     return ModelCard(
-        ModelId(name, fingerprint(architecture, tensors)),
-        architecture,
-        preprocess,
-        release.weights,
-        files,
-        local_listing(name),
+        id=ModelId(name, fingerprint(architecture, tensors)),
+        architecture=architecture,
+        preprocess=preprocess,
+        weights=release.weights,
+        files=files,
+        listing=local_listing(name),
         former_fingerprint=fingerprint(former, files[release.weights]),
         former_activation_differs=former != architecture,
     )
@@ -81,7 +82,8 @@ class OpenClipModel:
     """open_clip's own modules are the reference, and the engine for any architecture."""
 
     def __init__(self, card: ModelCard) -> None:
-        self._card, paths = card, {}
+        self._card = card
+        paths = {}
         if config := hub.text_model_config(card):
             _require_transformers()
             paths["hf_model_name"] = config.parent
@@ -101,7 +103,8 @@ class OpenClipModel:
         return self
 
     def features(self, batch: Tensor, *, half: bool) -> Any:
-        modules, preprocess = self.modules, self._card.preprocess
+        modules = self.modules
+        preprocess = self._card.preprocess
         with torch.autocast(batch.device.type, torch.float16, enabled=half):
             if preprocess and batch.dtype == torch.uint8:
                 mean, std = torch.tensor([preprocess.mean, preprocess.std], device=batch.device)
@@ -121,15 +124,19 @@ class OpenClipModel:
 
     def tokenizer(self) -> tuple[Any, Template]:
         backend, template = read_tokenizer(self._card, self._stock_tokenizer)
-        return backend, replace(template, padding=None) if self.causal else template
+        if self.causal:
+            template = replace(template, padding=None)
+        return backend, template
 
     def check_tokens(self, texts: list[str], ours: Tokens) -> None:
         """Refuse the model unless open_clip gives the short ones of these texts the same ids."""
         if self._stock_tokenizer is None:
             return
-        firsts = ours.ids[np.cumsum(ours.counts) - ours.counts]  # [N, context]
+        first_windows = np.cumsum(ours.counts) - ours.counts
+        firsts = ours.ids[first_windows]  # [N, context]
         seen = np.arange(firsts.shape[1]) < ours.lengths[:, None]
-        if ((firsts != self._stock_tokenizer(texts).numpy()) & seen)[ours.counts == 1].any():
+        differs = seen & (firsts != self._stock_tokenizer(texts).numpy())
+        if differs[ours.counts == 1].any():
             raise self._unlike_open_clip("tokenize texts")
 
     def check_resizing(self, pictures: list[bytes]) -> None:
@@ -138,7 +145,8 @@ class OpenClipModel:
         unscaled = asdict(preprocess) | {"mean": (0, 0, 0), "std": (1, 1, 1)}
         transform = image_transform_v2(PreprocessCfg(**unscaled), is_train=False)
         for picture in pictures:
-            stock = 255 * transform(Image.open(io.BytesIO(picture))).permute(1, 2, 0).numpy()
+            channels = transform(Image.open(io.BytesIO(picture)))  # [3, H, W]
+            stock = 255 * channels.permute(1, 2, 0).numpy()
             ours = model_windows(picture, preprocess, draft=False).pixels
             if len(ours) == 1 and not np.allclose(ours, stock, atol=0.5):
                 raise self._unlike_open_clip("resize pictures")
@@ -151,7 +159,8 @@ class OpenClipModel:
     @cached_property
     def _stock_tokenizer(self) -> Any:
         """Load open_clip's tokenizer, or return None where a plain tokenizer.json says it all."""
-        card, paths = self._card, hub.tiktoken_files(self._card)
+        card = self._card
+        paths = hub.tiktoken_files(card)
         if folder := hub.tokenizer_folder(card):
             # Only transformers converts old vocabularies, and knows its models' language tokens.
             special = {"hf_model_name", "tokenizer_mode"} & card.text_config.keys()
@@ -164,7 +173,8 @@ class OpenClipModel:
 
 
 def _find(name: str) -> _Release:
-    if (folder := local_folder(name)) is not None:
+    folder = local_folder(name)
+    if folder is not None:
         weights = _find_checkpoint_in_dir(Path(folder))
         if weights is None:
             raise UnavailableError("the folder holds no weights")
@@ -176,7 +186,8 @@ def _find(name: str) -> _Release:
         return _Release(config, _fetch_weights(repository))
     family, _, tag = name.rpartition("/")
     family = family.replace("/", "-")
-    if not (pretrained := open_clip.get_pretrained_cfg(family, tag)):
+    pretrained = open_clip.get_pretrained_cfg(family, tag)
+    if not pretrained:
         known = ["/".join(each) for each in open_clip.list_pretrained()]
         near = ", ".join(get_close_matches(name, known)) or HUB_PREFIX + name
         raise InputError(
@@ -214,12 +225,13 @@ def _preprocess(name: str, config: dict[str, Any]) -> Preprocess:
 @contextmanager
 def _registered(card: ModelCard, paths: dict[str, Path]) -> Iterator[str]:
     """Yield a name under which open_clip builds the card's architecture, from local paths alone."""
-    name, own = f"clipsel-{card.id.fingerprint}", deepcopy(card)
-    own.text_config.update({key: str(path) for key, path in paths.items()})
+    name = f"clipsel-{card.id.fingerprint}"
+    local_card = deepcopy(card)
+    local_card.text_config.update({key: str(path) for key, path in paths.items()})
     with _registry, tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"{name}.json")
         with temporary_space():
-            path.write_text(json.dumps(own.architecture))
+            path.write_text(json.dumps(local_card.architecture))
         open_clip.add_model_config(path)
         yield name
 

@@ -30,8 +30,10 @@ class OpenVinoTower(Tower):
     def __init__(self, folder: Path, *, draft: bool, cores: int, threads: int) -> None:
         """Of all `threads`, `cores` share each batch."""
         super().__init__(folder, draft=draft)
-        self._threads, self._streams = threads, threads // cores
-        self._file = openvino.Tensor(np.memmap(folder / _COMPILED_FILE, mode="c"), True)
+        self._threads = threads
+        self._streams = threads // cores
+        mapped = np.memmap(folder / _COMPILED_FILE, mode="c")
+        self._file = openvino.Tensor(mapped, shared_memory=True)
         self._loading = threading.Lock()
         self._idle: SimpleQueue[Any] | None = None  # the requests that no batch is using
         _open_towers.add(self)
@@ -39,7 +41,8 @@ class OpenVinoTower(Tower):
     def run(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
         with self._loading:
             # A lasting thread holds OpenVINO's pool open: a forked process would abort closing it.
-            idle = self._idle = self._idle or thread_pool(1).submit(self._load).result()
+            idle = self._idle or thread_pool(1).submit(self._load).result()
+            self._idle = idle
         request = idle.get()
         try:
             return np.asarray(request.infer(inputs)[0])
@@ -76,7 +79,8 @@ def compilation_target() -> str | None:
     if openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") != openvino.Type.bf16:
         return None
     instructions = np.show_config("dicts")["SIMD Extensions"].get("found")
-    return f"{zlib.crc32(f'{openvino.__version__} {instructions}'.encode()):x}"
+    target = f"{openvino.__version__} {instructions}"
+    return f"{zlib.crc32(target.encode()):x}"
 
 
 def _unload_all() -> None:

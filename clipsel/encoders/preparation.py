@@ -15,17 +15,18 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from clipsel.encoders import hub
 from clipsel.encoders.encoder import ModelCard
-from clipsel.encoders.engines import Engine
 from clipsel.encoders.graph import write_graph
 from clipsel.encoders.network import Network
+from clipsel.encoders.runtimes import Engine
 from clipsel.encoders.tokenizer import Tokenizer, write_tokenizer
 from clipsel.encoders.tower import GRAPH_FILE, encode
 from clipsel.errors import cause
 from clipsel.hardware import is_gpu_failure
 from clipsel.items import Modality, Vectors
 
-_LOSSY_MEAN_COSINE, _LOSSY_LEAST_COSINE = 0.998, 0.99
-_EXACT_LEAST_COSINE = 0.99999
+_LOSSY_MEAN_COSINE = 0.998  # the agreement that the docs promise for int8 and float16
+_LOSSY_LEAST_COSINE = 0.99  # and for the worst probe
+_EXACT_LEAST_COSINE = 0.99999  # room for float32's rounding alone
 
 _REFERENCE = Engine("torch", lossy=False)
 
@@ -47,8 +48,8 @@ _PROBE_TEXTS = [
     "thanks, that fixed it",
     "The committee met again to discuss the new bridge, its cost and the delays. " * 8,
 ]
-_PROBE_PICTURES = 12
-_PROBE_SIZES = ((1400, 1050), (480, 640), (300, 300))
+_PROBE_PICTURES = 12  # each of four kinds in each size
+_PROBE_SIZES = ((1400, 1050), (480, 640), (300, 300))  # the first is large enough for a draft
 
 _log = logging.getLogger(__name__)
 
@@ -82,7 +83,8 @@ def prepare(
         try:
             if engine.runtime != "torch":
                 _write(engine, model.network(modality), folder)
-            if _agrees((vectors(engine) * vectors(_REFERENCE)).sum(1), engine):
+            cosines = (vectors(engine) * vectors(_REFERENCE)).sum(axis=1)
+            if _agrees(cosines, engine):
                 return engine
         except Exception as error:  # an unknown architecture may fail anywhere, in any way
             if isinstance(error, OSError | MemoryError) or is_gpu_failure(error):
@@ -114,9 +116,12 @@ def _agrees(cosines: Vectors, engine: Engine) -> bool:
 
 def _probe_pictures() -> list[bytes]:
     """Draw textured scenes in colour and grey, and drawings on white, as JPEG and PNG files."""
-    random, files = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    files = []
     for index in range(_PROBE_PICTURES):
-        size, drawing = _PROBE_SIZES[index % len(_PROBE_SIZES)], index % 4 == 3
+        size = _PROBE_SIZES[index % len(_PROBE_SIZES)]
+        grey = index % 4 == 2
+        drawing = index % 4 == 3
         picture = Image.new("RGB", size, "white") if drawing else _clouds(random, size)
         pen = ImageDraw.Draw(picture)
         for shape in (pen.ellipse, pen.rectangle) * 3:
@@ -124,9 +129,10 @@ def _probe_pictures() -> list[bytes]:
             colour = tuple(random.integers(256, size=3).tolist())
             shape(corners, fill=colour, outline="black" if drawing else None, width=3)
         if not drawing:
-            picture = Image.blend(picture.filter(ImageFilter.SMOOTH), _clouds(random, size), 0.4)
+            smooth = picture.filter(ImageFilter.SMOOTH)
+            picture = Image.blend(smooth, _clouds(random, size), alpha=0.4)
         file = io.BytesIO()
-        picture.convert("L" if index % 4 == 2 else "RGB").save(file, "PNG" if drawing else "JPEG")
+        picture.convert("L" if grey else "RGB").save(file, "PNG" if drawing else "JPEG")
         files.append(file.getvalue())
     return files
 
@@ -136,5 +142,5 @@ def _clouds(random: np.random.Generator, size: tuple[int, int]) -> Image.Image:
     picture = Image.fromarray(random.integers(256, size=(2, 2, 3), dtype=np.uint8))
     for side in (8, 32, 128, 256):
         detail = Image.fromarray(random.integers(256, size=(side, side), dtype=np.uint8))
-        picture = Image.blend(picture.resize(detail.size), detail.convert("RGB"), 0.25)
+        picture = Image.blend(picture.resize(detail.size), detail.convert("RGB"), alpha=0.25)
     return picture.resize(size)

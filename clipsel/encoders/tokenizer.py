@@ -18,17 +18,18 @@ from numpy.typing import NDArray
 from clipsel.decoding.texts import MAX_CHARACTERS, repaired
 from clipsel.items import Flags, Indices, split
 
-MAX_WINDOWS = 16
+MAX_WINDOWS = 16  # bounds the cost of one text
 UNREADABLE = (
     "the model's tokenizer lacks its script or emoji: use a model that has them, such as "
     "--model hf-hub:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 )
-_VOCABULARY_FILE, _TEMPLATE_FILE = "tokenizer.json", "template.json"
+_VOCABULARY_FILE = "tokenizer.json"
+_TEMPLATE_FILE = "template.json"
 
 Cleaning = Literal["lower", "whitespace", "whitespace_underscore", "canonicalize"]
 
 _TEXTS_AT_ONCE = 512  # the library keeps far more of each token than its id
-_REMEMBERED_WORDS = 2**16
+_REMEMBERED_WORDS = 2**16  # a language's common words, in some megabytes
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 
@@ -54,7 +55,8 @@ class Template(Struct, frozen=True):
         ids = np.full((len(windows), self.context), self.padding or 0, np.int32)
         ids[:, : len(self.start)] = self.start
         body = ids[:, len(self.start) :]
-        body[np.arange(body.shape[1]) < sizes[:, None]] = list(chain.from_iterable(windows))
+        is_text = np.arange(body.shape[1]) < sizes[:, None]
+        body[is_text] = list(chain.from_iterable(windows))
         rows = np.arange(len(windows))
         seen = sizes if self.padding is None else np.full_like(sizes, self.room)
         for markers, starts in ((self.end, sizes), (self.tail, seen + len(self.end))):
@@ -100,11 +102,14 @@ class Tokenizer:
         self._prompt_tokens = len(self._ids_of(self._template.prompt.rstrip()))
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
-        parts = map(self._tokens, split(texts, _TEXTS_AT_ONCE) or [[]])
-        return Tokens(*map(np.concatenate, zip(*parts, strict=True)))
+        parts = [self._tokens(part) for part in split(texts, _TEXTS_AT_ONCE) or [[]]]
+        fields = zip(*parts, strict=True)
+        return Tokens(*map(np.concatenate, fields))
 
     def _tokens(self, texts: Sequence[str]) -> Tokens:
-        room, prompt, cleaning = self._template.room, self._template.prompt, self._template.cleaning
+        room = self._template.room
+        prompt = self._template.prompt
+        cleaning = self._template.cleaning
         each_ids = self._ids_of_each([prompt + _clean(text, cleaning) for text in texts])
         windows = [[ids] if len(ids) <= room else self._windows(ids) for ids in each_ids]
         ids, lengths = self._template.around(list(chain.from_iterable(windows)))
@@ -113,7 +118,8 @@ class Tokenizer:
         cut = own_tokens > MAX_WINDOWS * (room - self._prompt_tokens)
         cut |= np.array(list(map(len, texts))) > MAX_CHARACTERS
         unreadable = np.array(list(map(self._is_unreadable, texts, each_ids)), bool)
-        return Tokens(ids, counts, lengths[np.cumsum(counts) - 1], cut, unreadable)
+        last_windows = np.cumsum(counts) - 1
+        return Tokens(ids, counts, lengths[last_windows], cut, unreadable)
 
     def _is_unreadable(self, text: str, ids: list[int]) -> bool:
         """Tell whether a text with unknown tokens has no more known letters than unknown ones.
@@ -141,13 +147,14 @@ class Tokenizer:
 
     def _windows(self, ids: list[int]) -> list[list[int]]:
         """Cut a long text into the fewest windows, of one length so that they count alike."""
-        prompt, ids = ids[: self._prompt_tokens], ids[self._prompt_tokens :]
+        prompt = ids[: self._prompt_tokens]
+        own = ids[self._prompt_tokens :]
         room = self._template.room - len(prompt)
-        kept = min(len(ids), MAX_WINDOWS * room)
+        kept = min(len(own), MAX_WINDOWS * room)
         count = math.ceil(kept / room)
         size = math.ceil(kept / count)
         starts = [(kept - size) * index // (count - 1) for index in range(count)]
-        return [prompt + ids[start : start + size] for start in starts]
+        return [prompt + own[start : start + size] for start in starts]
 
 
 def markers_of(backend: Any) -> tuple[list[int], list[int]]:
@@ -166,7 +173,8 @@ def write_tokenizer(backend: Any, template: Template, folder: Path) -> None:
         pieces = document["model"]["vocab"]
         for token in document["added_tokens"]:
             if token["special"] and token["id"] < len(pieces):
-                token["content"] = pieces[token["id"]][0] = f" {token['content']}"
+                token["content"] = " " + token["content"]
+                pieces[token["id"]][0] = token["content"]
     text = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
     (folder / _VOCABULARY_FILE).write_text(text, encoding="utf-8")
     (folder / _TEMPLATE_FILE).write_bytes(msgspec.json.encode(template))

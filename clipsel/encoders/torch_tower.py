@@ -32,14 +32,15 @@ class TorchTower(Tower):
         self._model = model.to(self._device)
         self.length_step = 8 if model.causal else 1
         self.on_gpu = self._device.type == "cuda"
-        self.batch_pictures, self.batch_tokens = (64, 65536) if self.on_gpu else (16, 1024)
-        self._fitting_rows = 2**31
+        self.batch_pictures = 64 if self.on_gpu else 16
+        self.batch_tokens = 65536 if self.on_gpu else 1024
+        self._fitting_rows = 2**31  # any batch, until one runs out of memory
 
     def run(self, inputs: NDArray[Any]) -> NDArray[np.float32]:
         batch = torch.from_numpy(inputs)
         with _one_at_a_time, torch.inference_mode(), sdpa_kernel(_ATTENTION), _without_tf32():
             features = self._in_pieces(batch, half=self._half)
-            overflowed = np.flatnonzero(~np.isfinite(features).all(1)).tolist()
+            overflowed = np.flatnonzero(~np.isfinite(features).all(axis=1)).tolist()
             if self._half and overflowed:
                 features[overflowed] = self._in_pieces(batch[overflowed], half=False)
         return features
@@ -53,7 +54,8 @@ class TorchTower(Tower):
                 ]
                 return torch.cat(pieces).float().cpu().numpy()
             except torch.OutOfMemoryError as error:
-                if (rows := min(self._fitting_rows, len(batch))) == 1:
+                rows = min(self._fitting_rows, len(batch))
+                if rows == 1:
                     raise UnavailableError(
                         f"{self._device} has no memory for one item: free some, or use --device cpu"
                     ) from error

@@ -25,12 +25,14 @@ from clipsel.items import Indices, Modality, split, unit_rows
 
 GRAPH_FILE = "graph.onnx"
 _LEAST_PICTURES_FOR_PROCESSES = 1024  # fewer are done before those have started
-_IDLE_SECONDS = 60
+_IDLE_SECONDS = 60  # decoding processes outlast the pause between chunks, but not a long one
 
 
 class Tower(ABC):
     on_gpu = False
-    batch_pictures, batch_tokens = 4, 512
+    # On a CPU each core takes its own batches, and small ones spread the work evenly.
+    batch_pictures = 4
+    batch_tokens = 512
     length_step = 1  # above 1, texts are padded with zeros to a multiple of it, to share batches
 
     def __init__(self, folder: Path, *, draft: bool) -> None:
@@ -90,14 +92,18 @@ def encode(
 def _on_threads(
     work: Callable[[Any], Outcomes], batches: Sequence[Any], threads: int
 ) -> Iterator[Outcomes]:
-    alone = len(batches) == 1 or threads == 1
-    yield from map(work, batches) if alone else thread_pool(threads).map(work, batches)
+    if len(batches) == 1 or threads == 1:
+        yield from map(work, batches)
+    else:
+        yield from thread_pool(threads).map(work, batches)
 
 
 def picture_inputs(contents: dict[int, Any], preprocess: Preprocess, draft: bool) -> Inputs:
     from clipsel.decoding.pictures import model_windows
 
-    read, digests, unread = {}, [], {}
+    read = {}
+    digests = []
+    unread = {}
     for place, content in contents.items():
         try:
             digest, picture = read_picture(content)
@@ -118,14 +124,17 @@ def picture_inputs(contents: dict[int, Any], preprocess: Preprocess, draft: bool
 
 def _text_inputs(tower: Tower, texts: Sequence[str], batch_size: int | None) -> Iterator[Inputs]:
     """A batch holds texts of one length, rounded up to a multiple of the tower's step."""
-    tokens, step = tower.tokenizer(texts), tower.length_step
+    tokens = tower.tokenizer(texts)
+    step = tower.length_step
     context = tokens.ids.shape[1]
-    lengths = np.minimum(context, np.ceil(tokens.lengths / step).astype(int) * step)
+    steps = np.ceil(tokens.lengths / step).astype(int)
+    lengths = np.minimum(context, steps * step)
     starts = np.cumsum(tokens.counts) - tokens.counts
     if tokens.unreadable.any():
         unread = dict.fromkeys(np.flatnonzero(tokens.unreadable).tolist(), UNREADABLE)
         yield Inputs([], [], [], counts=np.empty(0, np.intp), windows=np.empty(0), unread=unread)
-    for count, length in sorted(set(zip(tokens.counts.tolist(), lengths.tolist(), strict=True))):
+    shapes = set(zip(tokens.counts.tolist(), lengths.tolist(), strict=True))
+    for count, length in sorted(shapes):
         alike = np.flatnonzero((tokens.counts == count) & (lengths == length) & ~tokens.unreadable)
         rows = batch_size or tower.batch_tokens / length
         for places in split(alike, math.ceil(rows / count)):
@@ -146,13 +155,16 @@ def _run(tower: Tower, inputs: Inputs, most_windows: int | None = None) -> Outco
     if not inputs.places:
         return outcomes
     parts = split(inputs.windows, most_windows or len(inputs.windows))
-    vectors = unit_rows(np.concatenate([tower.run(part) for part in parts]))
+    features = np.concatenate([tower.run(part) for part in parts])  # [W, D]
+    vectors = unit_rows(features)
     if len(vectors) > len(inputs.places):
-        vectors = unit_rows(np.add.reduceat(vectors, np.cumsum(inputs.counts) - inputs.counts))
+        starts = np.cumsum(inputs.counts) - inputs.counts
+        vectors = unit_rows(np.add.reduceat(vectors, starts))  # [N, D]
     device = "cuda" if tower.on_gpu else "cpu"
-    encoded = map(partial(Encoded, device=device), inputs.digests, vectors, inputs.cut)
-    outcomes.update(zip(inputs.places, encoded, strict=True))
-    for row in np.flatnonzero(~np.isfinite(vectors.sum(1))):
+    rows = zip(inputs.places, inputs.digests, vectors, inputs.cut, strict=True)
+    for place, digest, vector, cut in rows:
+        outcomes[place] = Encoded(digest, vector, cut, device)
+    for row in np.flatnonzero(~np.isfinite(vectors.sum(axis=1))):
         outcomes[inputs.places[row]] = "the model gave NaN"
     return outcomes
 
