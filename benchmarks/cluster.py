@@ -8,10 +8,12 @@ from benchmarks.speed import fill, uncached
 from benchmarks.timing import scratch
 from tests.ray_cluster import ADDRESS, two_nodes
 
-FEW, MANY = 100, 500
+FEW = 100
+MANY = 500
 
 with scratch() as name:
-    work, rows = Path(name), []
+    work = Path(name)
+    rows = []
     (work / "driver").mkdir()
     folders = {n: fill(work / "driver" / str(n), Path(sys.argv[1]), n) for n in (FEW, MANY)}
     output = "-o", work / "v.npy"

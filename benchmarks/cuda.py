@@ -24,7 +24,8 @@ from clipsel.hardware import usable_cores
 
 MODELS = ["ViT-B-32-quickgelu", "ViT-B-16-SigLIP2"]
 PEER_BATCHES = {"photos": 64, "phone photos": 16, "texts": 1024}
-SCALED_DOWN, PHONE = (400, 533), (3000, 4000)
+SCALED_DOWN = (400, 533)
+PHONE = (3000, 4000)
 SENTENCES = Path(__file__).parent.parent / "sample_data/sentences"
 
 
@@ -89,7 +90,8 @@ def race(model, kind, sources, counts, work):
 
     ours(model, sources[0], work / "ours.npy")  # prepares the model
     peer(sources[0], "fp32")
-    found, expected = np.load(work / "ours.npy"), np.load(work / "peer.npy")
+    found = np.load(work / "ours.npy")
+    expected = np.load(work / "peer.npy")
     cosines = (found * expected).sum(1)
     assert cosines.mean() >= 0.998 and cosines.min() >= 0.99, cosines
     seconds = {

@@ -38,7 +38,8 @@ def main():
     parser.add_argument("folders", nargs="+", type=Path, help="of .txt classes, a text a line")
     parser.add_argument("--model", default="ViT-B-32/openai")
     parser.add_argument("--splits", type=int, default=20)
-    arguments, rows = parser.parse_args(), []
+    arguments = parser.parse_args()
+    rows = []
     for folder in arguments.folders:
         whole = common.load_classes(folder, model=arguments.model)
         versions = {"first window": stock_classes(folder, whole, arguments.model), "all": whole}

@@ -40,7 +40,8 @@ def main():
     parser.add_argument("models", nargs="+")
     parser.add_argument("--splits", type=int, default=10)
     parser.add_argument("--tf-idf", action="store_true", help="for CSV files of text and label")
-    arguments, rows = parser.parse_args(), []
+    arguments = parser.parse_args()
+    rows = []
     for model in arguments.models:
         classes, test = common.load_splits(arguments.source, model=model)
         row = {"model": model}

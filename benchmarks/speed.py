@@ -67,7 +67,8 @@ def main():
             return uncached("embed", source, "-o", work / "clipsel.npy", "--model", model)
 
         def peer(name, source, settings):
-            script, output = PEERS / f"{name.split()[0]}_script.py", work / f"{name}.npy"
+            script = PEERS / f"{name.split()[0]}_script.py"
+            output = work / f"{name}.npy"
             return run(sys.executable, script, source, output, *settings)
 
         print(f"clipsel's first run, which prepares the model: {ours(one)}")

@@ -60,7 +60,8 @@ def main():
     arguments = parser.parse_args()
     classes = sorted(each for each in arguments.subjects.iterdir() if each.is_dir())
     paths = [path for each in classes for path in sorted(each.iterdir())[: arguments.per_class]]
-    subjects, labels = list(map(square, paths)), np.array([path.parent.name for path in paths])
+    subjects = list(map(square, paths))
+    labels = np.array([path.parent.name for path in paths])
     others = list(map(square, sorted(arguments.others.glob("*/*"))))
     encoder = EmbeddingSpace([], Settings(), RunLog(), embeds=True)
 

@@ -35,11 +35,14 @@ class Handler(BaseHTTPRequestHandler):
         content = file.read_bytes() if file.is_file() else b""
         status, code = (200, "") if file.exists() else (404, "EntryNotFound")
         if not snapshot.is_dir():
-            status, code = 404, "RevisionNotFound"
+            status = 404
+            code = "RevisionNotFound"
         if not (hub.folder / repository).is_dir():
-            status, code = 401, "RepoNotFound"
+            status = 401
+            code = "RepoNotFound"
         if repository in hub.gated:
-            status, code = 401, "GatedRepo"
+            status = 401
+            code = "GatedRepo"
         self.send_response(status)
         self.send_header("X-Error-Code", "" if hub.mirror else code)
         self.send_header("X-Repo-Commit", hub.commit if revision == "main" else "f" * 40)
@@ -63,7 +66,10 @@ def serving(folder, hub_cache):
         ThreadingHTTPServer(("127.0.0.1", 0), Handler) as hub,
         pytest.MonkeyPatch.context() as patch,
     ):
-        hub.folder, hub.requests, hub.gated, hub.commit = folder, [], set(), "1" * 40
+        hub.folder = folder
+        hub.requests = []
+        hub.gated = set()
+        hub.commit = "1" * 40
         hub.mirror = False
         endpoint = f"http://127.0.0.1:{hub.server_port}"
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)

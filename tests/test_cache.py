@@ -23,7 +23,8 @@ DATABASE = Path(".cache/vectors-1.sqlite")
 @pytest.fixture
 def embed(monkeypatch, tiny):
     """Embeds, and also says how many items went through the model."""
-    counts, real = [], tower.encode
+    counts = []
+    real = tower.encode
 
     def counted(engine, modality, contents, *rest):
         counts.append(len(contents))
@@ -50,7 +51,8 @@ def test_only_new_content_is_embedded(embed, folders):
 def test_an_edit_is_noticed_with_the_same_size_and_time(embed, monkeypatch):
     monkeypatch.setattr(cache, "_SETTLED_NANOSECONDS", 0)
     scene(0).save("x.bmp")
-    first, status = embed("x.bmp")[0], os.stat("x.bmp")
+    first = embed("x.bmp")[0]
+    status = os.stat("x.bmp")
     with monkeypatch.context() as patch:
         patch.delattr("hashlib.file_digest")  # an unchanged file is not read again
         assert embed("x.bmp")[1] == 0

@@ -27,7 +27,8 @@ pytestmark = pytest.mark.cluster
 def test_a_worker_fits_on_one_node():
     from clipsel.encoders.cluster import _plan
 
-    large_head, small = {"CPU": 16}, {"CPU": 4, "GPU": 1}
+    large_head = {"CPU": 16}
+    small = {"CPU": 4, "GPU": 1}
     assert _plan([large_head, small], [], "auto") == ("cuda", 2, 1)
     assert _plan([{"CPU": 96, "GPU": 2}, {"CPU": 2, "GPU": 2}], [], "auto") == ("cuda", 1, 4)
     assert _plan([large_head, small], [], "cpu") == ("cpu", 1, 20)
@@ -108,7 +109,8 @@ def assert_like_a_local_run(job):
         "embed", *job, "-o", "local.npz", "--json", env=os.environ | {"CLIPSEL_CACHE_DIR": "local"}
     )
     assert local.code == 0
-    ours, expected = np.load("ray.npz"), np.load("local.npz")
+    ours = np.load("ray.npz")
+    expected = np.load("local.npz")
     assert ours["items"].tolist() == expected["items"].tolist()
     assert len(ours["items"]) == 3001
     assert np.abs(ours["embeddings"] - expected["embeddings"]).max() < 1e-5

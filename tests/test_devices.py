@@ -52,8 +52,10 @@ def test_half_precision_redoes_an_overflow_in_fp32(torch_tower, runtime):
 
 
 def test_running_out_of_memory_halves_the_batch(torch_tower):
-    (tower, _), room = torch_tower("torch", lossy=False), 2
-    expected, real = tower.run(PIXELS), tower._model.modules.encode_image
+    (tower, _) = torch_tower("torch", lossy=False)
+    room = 2
+    expected = tower.run(PIXELS)
+    real = tower._model.modules.encode_image
 
     def cramped(batch):
         if len(batch) > room:
@@ -68,7 +70,8 @@ def test_running_out_of_memory_halves_the_batch(torch_tower):
 
 
 def test_tf32_is_off_during_a_run_and_only_then(torch_tower):
-    (tower, _), seen = torch_tower("torch", lossy=False), []
+    (tower, _) = torch_tower("torch", lossy=False)
+    seen = []
     switch = torch.backends.cudnn.conv
     tower._model.modules.visual.register_forward_hook(lambda *_: seen.append(switch.fp32_precision))
     tower.run(PIXELS)
@@ -131,7 +134,8 @@ def test_auto_leaves_a_gpu_that_cannot_be_used(
     fault, cli, prepared, folders, monkeypatch, fresh_devices
 ):
     """The first fails at any tensor. The second takes one, but no model."""
-    ones, [tiny, _] = torch.ones, prepared  # not its engines, which may be for a GPU
+    ones = torch.ones  # not its engines, which may be for a GPU
+    [tiny, _] = prepared
 
     def fail(*_, **__):
         raise RuntimeError(f"CUDA error: {fault}")

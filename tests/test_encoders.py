@@ -47,7 +47,8 @@ def test_bytes_and_images_embed_like_their_files(tiny, folders, remember):
 
 def test_an_image_is_cached_by_what_it_shows(tiny):
     indexed = scene().quantize()
-    recoloured, turned = indexed.copy(), indexed.copy()
+    recoloured = indexed.copy()
+    turned = indexed.copy()
     recoloured.putpalette(indexed.getpalette()[::-1])
     turned.getexif()[0x0112] = 3
     turned.info["exif"] = turned.getexif().tobytes()
@@ -68,7 +69,8 @@ def test_threads_share_an_encoder_that_loads_once_and_stores_nothing(tiny, folde
     monkeypatch.setattr("clipsel.encoders.cache._SETTLED_NANOSECONDS", 0)
     items = [Item("", "", "image", path=str(path)) for path in sorted(folders[0].iterdir())]
     items += [Item("", "", "text", text=f"text {number}") for number in range(6)]
-    made, real = [], engines.Engine.start
+    made = []
+    real = engines.Engine.start
     monkeypatch.setattr(engines.Engine, "start", lambda *given: made.append(1) or real(*given))
     encoder = encoder_of(tiny, remember=False)
     before = everything_stored()

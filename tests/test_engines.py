@@ -163,14 +163,16 @@ def test_two_cores_get_as_many_batches_as_each_other(count, sizes):
             found.append(len(inputs))
             return np.ones((len(inputs), 2), np.float32)
 
-    found, contents = [], [b"P5 1 1 255 \0"] * count
+    found = []
+    contents = [b"P5 1 1 255 \0"] * count
     preprocess = Preprocess((8, 8), (0, 0, 0), (1, 1, 1), "bicubic", "squash", 0)
     list(tower.encode(Counting(Path(), draft=True), "image", contents, preprocess, threads=2))
     assert sorted(found) == sizes
 
 
 def test_a_long_text_is_the_mean_of_its_windows(prepared):
-    cats, dogs = " ".join(["cat"] * 15), " ".join(["dog"] * 15)  # 22 tokens fit a window
+    cats = " ".join(["cat"] * 15)  # 22 tokens fit a window
+    dogs = " ".join(["dog"] * 15)
     full = "cat " * 22 * 15 + "dog " * 22
     Path("t.txt").write_text("\n".join([f"{cats} {dogs}", cats, full, f"{full} bird"]))
     found = clipsel.embed("t.txt", model=prepared[0], precision="fp32")
@@ -182,7 +184,8 @@ def test_a_long_text_is_the_mean_of_its_windows(prepared):
 
 
 def test_a_long_picture_is_the_mean_of_its_windows(prepared):
-    strip, names = Image.new("RGB", (96, 32)), ["0.png", "1.png", "2.png"]
+    strip = Image.new("RGB", (96, 32))
+    names = ["0.png", "1.png", "2.png"]
     for index, name in enumerate(names):
         scene(index, size=(32, 32)).save(name)
         strip.paste(Image.open(name), (32 * index, 0))
@@ -193,7 +196,8 @@ def test_a_long_picture_is_the_mean_of_its_windows(prepared):
 
 
 def test_threads_last_and_one_item_needs_none(tiny, folders, monkeypatch):
-    threads, real = [], tower._run
+    threads = []
+    real = tower._run
 
     def run(*arguments):
         threads.append(threading.current_thread())

@@ -62,7 +62,8 @@ def test_tiktoken_files_are_found_beside_the_model(hub):
 
 
 def test_a_mirror_that_answers_with_a_bare_404(hub):
-    local, hub.mirror = publish(hub.folder, "roberta"), True
+    local = publish(hub.folder, "roberta")
+    hub.mirror = True
     weights = hub.folder / "org/model/open_clip_model.safetensors"
     torch.save(load_file(weights), weights.with_name("open_clip_pytorch_model.bin"))
     weights.unlink()
@@ -139,7 +140,8 @@ def test_quick_gelu_counts_wherever_it_is_said(
 
 
 def test_one_identity_for_the_same_tensors_in_any_file(tmp_path):
-    name, file = save_model(tmp_path / "m"), Path("m/open_clip_model.safetensors")
+    name = save_model(tmp_path / "m")
+    file = Path("m/open_clip_model.safetensors")
     tensors = load_file(file) | {"count": torch.tensor(3), "half": torch.ones(3).half()}
     tensors = {key: value.clone() for key, value in tensors.items()}
     wrapped = {"epoch": 3, "state_dict": {f"module.{k}": v for k, v in reversed(tensors.items())}}

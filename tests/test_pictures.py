@@ -17,7 +17,8 @@ from clipsel.errors import Unreadable
 from tests.drawing import ring, saved
 from tests.helpers import installed, scene
 
-PLAIN, GREY = scene(), scene().convert("L")
+PLAIN = scene()
+GREY = scene().convert("L")
 TURNS = Image.Transpose
 STORED_AS = {
     2: TURNS.FLIP_LEFT_RIGHT,

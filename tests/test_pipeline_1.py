@@ -40,7 +40,8 @@ def former_fingerprint(name):
 
 def plant(name, modality, content, cut=False):
     Cache().card(name)  # makes the tables
-    space, vector = f"{former_fingerprint(name)[:32]}/{modality}/cpu/auto/1", PLANTED.tobytes()
+    space = f"{former_fingerprint(name)[:32]}/{modality}/cpu/auto/1"
+    vector = PLANTED.tobytes()
     digest = hashlib.sha256(content).digest()
     with closing(sqlite3.connect(".cache/vectors-1.sqlite")) as database, database:
         row = space, digest, vector, cut, zlib.crc32(digest + vector)
@@ -114,7 +115,8 @@ def test_no_vector_of_a_model_that_may_have_loaded_wrongly(
 
 
 def test_what_was_made_from_a_bin_file_goes_with_what_is_made_now(tmp_path, folders):
-    name, file = save_model(tmp_path / "m"), Path("m/open_clip_model.safetensors")
+    name = save_model(tmp_path / "m")
+    file = Path("m/open_clip_model.safetensors")
     torch.save(load_file(file), "m/open_clip_pytorch_model.bin")
     file.unlink()
     plant(name, "image", Path("red/00.png").read_bytes())

@@ -60,7 +60,8 @@ def test_vectors_match_stock_open_clip():
         ground = Image.new("RGB", drawing.size, "white")
         ground.paste(drawing, mask=drawing)
         ground.save(f"plain/{index}.jpg")
-    sentences, name = SAMPLES / "sentences/puppy.txt", "ViT-B-32-quickgelu"
+    sentences = SAMPLES / "sentences/puppy.txt"
+    name = "ViT-B-32-quickgelu"
     expected = np.concatenate(
         [
             stock_vectors(name, sorted(Path("plain").iterdir()), tag="openai"),
@@ -75,7 +76,8 @@ def test_vectors_match_stock_open_clip():
 
 def test_awkward_files_embed_like_their_twins():
     drawing = Image.open(SAMPLES / "queries/pets/kitten_gerald_g._01.png")
-    plain, exif = Image.new("RGB", drawing.size, "white"), Image.Exif()
+    plain = Image.new("RGB", drawing.size, "white")
+    exif = Image.Exif()
     plain.paste(drawing, mask=drawing)
     exif[0x0112] = 6
     plain.save("plain.png")
@@ -111,6 +113,7 @@ def test_downloaded_weights_need_no_request(tmp_path):
 
 
 def test_find_suggests_the_text_model_for_texts_alone(cli):
-    texts, pets = SAMPLES / "sentences", SAMPLES / "queries/pets"
+    texts = SAMPLES / "sentences"
+    pets = SAMPLES / "queries/pets"
     assert "--model text" in cli("find", texts, "--label", "cat").err
     assert "--model text" not in cli("find", pets, "--label", "cat").err

@@ -73,7 +73,8 @@ def embedded(model, texts=TEXTS, **options):
 
 @pytest.mark.parametrize("kind", TOKENIZERS)
 def test_each_kind_on_each_engine(kind, monkeypatch):
-    model, expected = save_sentence_model("m", kind), stock_vectors("m", TEXTS)
+    model = save_sentence_model("m", kind)
+    expected = stock_vectors("m", TEXTS)
     assert np.triu(expected @ expected.T, 1).max() < 0.99  # it tells the texts apart
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert embedded(model).batch.vectors == pytest.approx(expected, abs=1e-4)
@@ -126,7 +127,8 @@ def test_from_the_hub_with_older_weights_and_then_without_it(tmp_path):
     with serving(tmp_path / "hub", tmp_path / "hub-cache") as hub:
         save_sentence_model(folder := hub.folder / "org/model")
         identity = embedded(f"local-dir:{folder}").model.fingerprint
-        expected, weights = stock_vectors(folder, TEXTS), folder / "model.safetensors"
+        expected = stock_vectors(folder, TEXTS)
+        weights = folder / "model.safetensors"
         tensors = {f"bert.{key}": tensor for key, tensor in load_file(weights).items()}
         torch.save(tensors, folder / "pytorch_model.bin")
         weights.unlink()
@@ -159,7 +161,8 @@ def test_other_settings_make_another_model():
     ],
 )
 def test_what_cannot_be_applied_is_refused(cli, file, change, words):
-    model, path = save_sentence_model("m"), Path("m", file)
+    model = save_sentence_model("m")
+    path = Path("m", file)
     before = json.loads(path.read_text())
     path.write_text(json.dumps(before + change if isinstance(change, list) else before | change))
     assert cli("score", SAMPLES / "sentences", "--model", model).refused(words)
@@ -269,7 +272,8 @@ def test_pictures_are_refused(cli, folders):
 
 @pytest.mark.real_model
 def test_the_text_preset():
-    sentences, options = SAMPLES / "sentences", ("--model", "text")
+    sentences = SAMPLES / "sentences"
+    options = ("--model", "text")
     assert installed("embed", sentences / "puppy.txt", *options, "-o", "v.npy").code == 0
     # Stored masks hold this identity.
     assert clipsel.embed(sentences, model="text").model.fingerprint.startswith("c1cc3064fa520b72")

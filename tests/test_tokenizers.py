@@ -48,7 +48,8 @@ def test_ids_are_open_clips_but_a_marker_is_plain_text(family):
     model = load_model(locate(name, Cache()), Cache())
     model.causal = False  # so that its padding shows
     write_tokenizer(*model.tokenizer(), Path())
-    ours, stock = Tokenizer(Path()), open_clip.get_tokenizer(name)
+    ours = Tokenizer(Path())
+    stock = open_clip.get_tokenizer(name)
     letters = st.characters(max_codepoint=0x1F64F, exclude_categories=["Cs", "Cn"])
 
     @given(st.text(letters, max_size=20) | st.text(st.characters(max_codepoint=127), max_size=40))

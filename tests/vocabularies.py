@@ -32,7 +32,8 @@ def save_vocabulary(kind, folder):
         ),
     }[kind]
     options = {"unk_token": "<unk>"} if kind == "unigram" else {}
-    backend, markers = tokenizers.Tokenizer(model), list(dict.fromkeys(MARKERS.values()))
+    backend = tokenizers.Tokenizer(model)
+    markers = list(dict.fromkeys(MARKERS.values()))
     backend.pre_tokenizer = splitter
     lines = [*(SAMPLES / "sentences/kitten.txt").read_text().splitlines(), "< / > _ |"]
     backend.train_from_iterator(lines, trainer(special_tokens=markers, **options))
