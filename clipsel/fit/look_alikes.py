@@ -28,7 +28,7 @@ _COMMON_IN_A_CLASS = 0.6  # higher, as one class of many may be clustered by cha
 # exposures of each magnetic tile have 0.14 to 0.19; clothes, rubbish and news have 0.27 or more.
 _CROWDED = 0.2
 # With this share of the rows in isolated clusters, those are the objects. Crops and mirror images
-# of photos reach 0.74 or more, and the tiles 0.2 to 0.65.
+# of photos mostly reach it, and the tiles have 0.2 to 0.65.
 _MOSTLY_ISOLATED = 2 / 3
 _VIEW_NEIGHBOURS = 2  # farther ones are too often of another object
 _VIEW_SHRINKAGE = 0.1  # toward a sphere: few rows show no variance at all in most directions
@@ -188,7 +188,7 @@ def _objects(rows: Tensor) -> Tensor | None:
 def _whitened(rows: Tensor, changes: Tensor) -> Tensor:
     """Shrink the directions in which `changes` [M, D] are large, and give unit rows [N, D]."""
     scatter = gram_matrix(changes)
-    sphere = scatter.diagonal().mean() * torch.eye(len(scatter))
+    sphere = scatter.diagonal().mean().clamp_min(1e-20) * torch.eye(len(scatter))
     factor = torch.linalg.cholesky(scatter.lerp(sphere, _VIEW_SHRINKAGE))
     return normalize(torch.linalg.solve_triangular(factor.T, rows, upper=True, left=False))
 
