@@ -27,6 +27,8 @@ def trial(rows, labels, tiles, most, seed):
     random = np.random.default_rng(seed)
     count = tiles.max() + 1
     is_new = random.permutation(count)[tiles] < count // 3
+    if set(labels[is_new]) != set(labels[~is_new]):  # the two figures must be of the same classes
+        return None
     train = {}
     for name in np.unique(labels).tolist():
         own = np.flatnonzero(~is_new & (labels == name))
@@ -44,7 +46,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the one with MT_Blowhole and the others")
     parser.add_argument("--examples", type=int, nargs="+", default=[32, 80, 1000])
-    parser.add_argument("--splits", type=int, default=8)
+    parser.add_argument("--splits", type=int, default=24)
     arguments = parser.parse_args()
 
     paths = sorted(arguments.folder.glob("MT_*/Imgs/*.jpg"))
