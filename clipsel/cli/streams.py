@@ -12,7 +12,7 @@ from typing import TextIO
 
 import typer
 
-from clipsel.errors import UnavailableError, cause
+from clipsel.errors import UnavailableError, cause, temporary_space
 from clipsel.files import plain
 from clipsel.items import Skip
 from clipsel.log import Progress
@@ -110,7 +110,9 @@ def answer_whole(ask: Ask, form: str, quiet: bool) -> Comparison:
     with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
 
         def write(answers: list[Answer]) -> None:
-            pickle.dump(rows(answers, first=not spool.tell()), spool)
+            with temporary_space():
+                pickle.dump(rows(answers, first=not spool.tell()), spool)
+                spool.flush()  # or a full disk would show only once the printing has begun
 
         with working(quiet) as progress:
             result = ask(on_answers=write, progress=progress)
