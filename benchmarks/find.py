@@ -23,9 +23,10 @@ from benchmarks.peers.find_script import log_odds
 from benchmarks.timing import CLIPSEL, median, run, scratch
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.words import background_vectors, word_vectors
+from clipsel.finding.answers import Answers, Change
 from clipsel.finding.pile import Pile
-from clipsel.finding.review import Session
 from clipsel.finding.search import PAGE
+from clipsel.finding.session import Session
 from clipsel.items import Item, Origin
 from clipsel.log import RunLog
 from clipsel.settings import Settings
@@ -50,16 +51,17 @@ def session_of(rows, examples, words=None):
     file = tempfile.TemporaryFile()  # noqa: SIM115 (the pile keeps it)
     file.write(rows.tobytes())
     pile = Pile(file, len(rows), examples)
-    items = [Item("", "", "vector")] * len(rows)
-    return Session(items, pile, pile.word_log_odds(*words) if words else 0.0, None)
+    answers = Answers([Item("", "", "vector")] * len(rows), pile, None)
+    return Session(answers, pile.word_log_odds(*words) if words else 0.0)
 
 
 def answered(session, said, pages):
     """Answer more pages of questions. Returns the result, and flags for its matches."""
     for _ in range(pages):
-        session.labels |= {row: "yes" if said[row] else "no" for row in session.questions(PAGE)}
-    found, rows = session.found(None, None, RunLog())
-    return found, np.isin(np.arange(len(said)), rows)
+        rows = session.questions(PAGE)
+        session.answers.ask(rows)
+        session.answers.save({row: Change("", "yes" if said[row] else "no") for row in rows})
+    return session.found(RunLog()), np.isin(np.arange(len(said)), session.matches())
 
 
 def peer(rows, examples, said, strength, pages):
@@ -106,12 +108,12 @@ def trial(rows, truth, examples, words, plain_word, random):
     figures |= honesty("word", *answered(by_word, truth, PAGES), truth)
     found, matched = answered(by_examples, truth, PAGES)
     figures |= honesty("examples", found, matched, truth)
-    gain = f1_score(truth, answered(by_examples, truth, 1)[1]) - f1_score(truth, matched)
-    figures[f"examples: F1 that 20 more answers add, if {found.stage}"] = gain
+    gain = f1_score(truth, answered(by_examples, truth, PAGES)[1]) - f1_score(truth, matched)
+    figures[f"examples: F1 that 60 more answers add, if {found.stage}"] = gain
 
-    by_examples.labels = {}
     careless = truth ^ (random.random(len(truth)) < 0.05)
-    figures["examples: F1, 5% wrong"] = f1_score(truth, answered(by_examples, careless, PAGES)[1])
+    _, matched = answered(session_of(rows, examples), careless, PAGES)
+    figures["examples: F1, 5% wrong"] = f1_score(truth, matched)
     for start, given in {"word": (examples[:0], words), "examples": (examples,)}.items():
         found, _ = answered(session_of(rows[~truth], *given), truth[~truth], 2)
         figures[f"{start}: nothing returned when absent"] = not found.matches
@@ -162,7 +164,8 @@ def made_up_pile(folder, count):
     np.save(paths[1], random.normal(1, size=(EXAMPLES, 512)) + wanted)
     best = clipsel.find(paths[0], examples=paths[1], top=count // 25).matches[:: count // 1500]
     said = {each.item: int(each.item.rpartition(":")[2]) % 50 == 0 for each in best[:60]}
-    paths[2].write_text("item,label\n" + "".join(f"{item},{yes}\n" for item, yes in said.items()))
+    lines = [f"{item},{is_wanted},yes\n" for item, is_wanted in said.items()]
+    paths[2].write_text("item,label,asked\n" + "".join(lines))
     return paths
 
 
@@ -181,10 +184,12 @@ def page_seconds(command):
 
         state = call("state")
         for _ in range(3):
-            start, rows = time.perf_counter(), [each["row"] for each in state["questions"]]
-            state = call("next", {row: "no" if row % 50 else "yes" for row in rows})
+            start = time.perf_counter()
+            rows = [each["row"] for each in state["page"]]
+            call("save", [{"row": r, "seen": "", "label": "no" if r % 50 else "yes"} for r in rows])
+            state = call("next", rows)
             seconds.append(time.perf_counter() - start)
-        call("result", {})
+        call("finish", {})
     return np.median(seconds)
 
 

@@ -31,10 +31,12 @@ class Found:
     stage: Stage
     searched: int
     checked: int  # how many answers there are
+    unused: int  # of those: they teach the ranking, but cannot bear an estimate
     count: Estimate | None  # of the wanted items in the pile
     precision: Estimate | None  # the share of the matches that are wanted
     matches: list[Match]
     skipped: list[Skip]
     truncated: list[str]
     asked: int = 0  # how many rows this run added to the answers file
+    mask_f1: Estimate | None = None  # for the wanted items of another pile like this one
     mask: Mask | None = None

@@ -1,30 +1,72 @@
-"""Small piles with the same bytes on every machine: the released files of labels are for them."""
+"""Made-up piles whose truth is known, and a person who answers questions about them."""
 
+import csv
+import io
+import tempfile
 from pathlib import Path
 
 import numpy as np
 
-TEXTS = ["=1+1", "007", "plain words", "one; two", 'she said "no", twice', "caf\u00e9", "-5;+3"]
+from clipsel.finding.answers import Answers, Change
+from clipsel.finding.pile import Pile
+from clipsel.finding.session import Session
+from clipsel.items import Item
+from clipsel.log import RunLog
+from tests.helpers import unit
 
 
-def write_vectors():
-    """Write pile.npy, whose first 20 of 120 rows are wanted, and the same rows with ids."""
-    rows = np.random.RandomState(0).normal(size=(120, 64)).astype("f4")
-    rows[:20, :8] += 3
+def made_up(seed=0, size=1500, wanted=45, gap=3.6):
+    """A pile's rows, flags for the wanted ones, and 8 examples. A few directions vary widely."""
+    random = np.random.default_rng(seed)
+    layout = np.random.default_rng(99)
+    truth = random.permutation(size) < wanted
+    rows = random.normal(size=(size + 8, 64))
+    rows += random.normal(size=(size + 8, 4)) @ layout.normal(0, 0.6, (4, 64))
+    rows[np.r_[truth, [True] * 8]] += gap * unit(layout.normal(size=64))
+    rows = unit(rows + 3).astype(np.float32)
+    return rows[:size], truth, rows[size:]
+
+
+def stored(rows, truth, examples):
     np.save("pile.npy", rows)
-    np.save("wanted.npy", rows[:3] + 0.5)
-    np.savez("ids.npz", embeddings=rows, id=[f"id-{row}" for row in range(120)])
-    np.save("a.npy", rows[:23])
-    np.save("b.npy", rows[23:])
-    return rows
+    np.save("cans.npy", examples)
+    return truth
 
 
-def write_pictures():
-    Path("photos").mkdir()
-    for number in range(6):
-        pixels = bytes((number * 40 + at * (number + 1)) % 256 for at in range(192))
-        Path(f"photos/{number}.ppm").write_bytes(b"P6 8 8 255\n" + pixels)
+def row_of(name):
+    return int(name.rpartition(":")[2])
 
 
-def write_texts():
-    Path("lines.txt").write_text("\n".join(TEXTS), encoding="utf-8")
+def lines_of(path="a.csv"):
+    return list(csv.DictReader(io.StringIO(Path(path).read_text("utf-8-sig"))))
+
+
+def write_lines(lines, path="a.csv"):
+    with open(path, "w", newline="") as file:
+        writer = csv.DictWriter(file, lines[0])
+        writer.writeheader()
+        writer.writerows(lines)
+
+
+def fill_in(said, words=("no", "yes"), path="a.csv"):
+    lines = lines_of(path)
+    write_lines([line | {"label": words[int(said[row_of(line["item"])])]} for line in lines], path)
+
+
+def answers_in_memory(rows, examples):
+    file = tempfile.TemporaryFile()  # noqa: SIM115 (the pile keeps it)
+    file.write(rows.tobytes())
+    return Answers([Item("", "", "vector")] * len(rows), Pile(file, len(rows), examples), None)
+
+
+def session_of(rows, examples):
+    return Session(answers_in_memory(rows, examples), 0.0)
+
+
+def answered(session, said, pages):
+    """Answer more pages of questions. Returns the result, and flags for its matches."""
+    for _ in range(pages):
+        rows = session.questions(20)
+        session.answers.ask(rows)
+        session.answers.save({row: Change("", "yes" if said[row] else "no") for row in rows})
+    return session.found(RunLog()), np.isin(np.arange(len(said)), session.matches())

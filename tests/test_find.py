@@ -1,6 +1,9 @@
 import csv
 import io
+import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,27 +13,21 @@ from sklearn.metrics import average_precision_score, f1_score
 from threadpoolctl import threadpool_limits
 
 import clipsel
-from benchmarks.find import answered, honesty, peer, session_of
+from clipsel.api.space import EmbeddingSpace
 from clipsel.finding import pile, regression, search
+from clipsel.finding.answers import Change
 from clipsel.render.piles import found_summary
 from tests.helpers import SAMPLES, picture_folder, unit
-
-
-def made_up(seed=0, size=1500, wanted=45, gap=3.6):
-    """A pile's rows, flags for the wanted ones, and 8 examples. A few directions vary widely."""
-    random, layout = np.random.default_rng(seed), np.random.default_rng(99)
-    truth = random.permutation(size) < wanted
-    rows = random.normal(size=(size + 8, 64))
-    rows += random.normal(size=(size + 8, 4)) @ layout.normal(0, 0.6, (4, 64))
-    rows[np.r_[truth, [True] * 8]] += gap * unit(layout.normal(size=64))
-    rows = unit(rows + 3).astype(np.float32)
-    return rows[:size], truth, rows[size:]
-
-
-def stored(rows, truth, examples):
-    np.save("pile.npy", rows)
-    np.save("cans.npy", examples)
-    return truth
+from tests.piles import (
+    answered,
+    fill_in,
+    lines_of,
+    made_up,
+    row_of,
+    session_of,
+    stored,
+    write_lines,
+)
 
 
 @pytest.fixture
@@ -42,20 +39,14 @@ def find(**options):
     return clipsel.find("pile.npy", examples="cans.npy", **options)
 
 
-def row_of(name):
-    return int(name.rpartition(":")[2])
+def list_answers(rows, truth):
+    """Write answers that find did not ask for."""
+    write_lines([{"item": f"pile.npy:{row}", "label": int(truth[row])} for row in rows])
 
 
-def lines_of(path="a.csv"):
-    return list(csv.DictReader(io.StringIO(Path(path).read_text("utf-8-sig"))))
-
-
-def fill_in(said, words=("no", "yes"), path="a.csv"):
-    lines = lines_of(path)
-    with open(path, "w", newline="") as file:
-        writer = csv.DictWriter(file, lines[0])
-        writer.writeheader()
-        writer.writerows(x | {"label": words[int(said[row_of(x["item"])])]} for x in lines)
+def covers(estimate, value):
+    low, high = estimate.interval
+    return low <= round(value, 4) <= high
 
 
 def answer(said, pages=3):
@@ -74,11 +65,13 @@ def test_a_ranking_claims_nothing(cli, truth):
     assert (document["format"], document["searched"]) == ("clipsel.find/1", 1500)
     assert (document["checked"], document["count"], document["precision"]) == (0, None, None)
     matches = document["matches"]
-    assert len(matches) == 20 and {each["probability"] for each in matches} == {None}
+    assert len(matches) == 20
+    assert {each["probability"] for each in matches} == {None}
     assert [each["score"] for each in matches] == sorted(m["score"] for m in matches)[::-1]
     assert sum(truth[row_of(each["item"])] for each in matches) >= 10  # by chance, one
     printed = cli("find", "pile.npy", "-e", "cans.npy").out
-    assert printed.startswith("The best 20 of 1,500 items") and "%" not in printed
+    assert printed.startswith("The best 20 of 1,500 items")
+    assert "%" not in printed
 
 
 def test_the_ranking_beats_the_cosine():
@@ -100,19 +93,94 @@ def test_the_fit_and_its_left_out_scores_are_logistic_regression():
         assert left_out[row] == pytest.approx(model.decision_function(rows[[row]])[0], abs=0.03)
 
 
+def peer_f1(rows, truth, examples):
+    """Logistic regression against 100 rows of the pile, which asks about the least certain."""
+    scaled = (np.r_[rows, examples] - rows.mean(axis=0)) / rows.std(axis=0)
+    labels = dict.fromkeys(range(100), False) | dict.fromkeys(range(len(rows), len(scaled)), True)
+    asked = []
+    for _ in range(4):
+        labels |= {row: truth[row] for row in asked}
+        model = LogisticRegression(C=0.03, class_weight="balanced")
+        model.fit(scaled[list(labels)], list(labels.values()))
+        scores = model.decision_function(scaled[: len(rows)])
+        scores[asked] = np.where(truth[asked], np.inf, -np.inf)
+        asked += np.argsort(np.abs(scores))[:20].tolist()
+    return f1_score(truth, scores > 0)
+
+
 @threadpool_limits.wrap(1)  # so that rounding does not change which questions are asked
 def test_stated_figures_hold_where_the_truth_is_known():
     trials = []
     for seed in range(96):
         rows, truth, examples = made_up(seed, wanted=30 + 5 * (seed % 16), gap=3.2)
-        figures = honesty("", *answered(session_of(rows, examples), truth, 3), truth)
+        found, matched = answered(session_of(rows, examples), truth, 3)
+        right = truth[matched].mean()
         trials.append(
-            figures | {": peer": f1_score(truth, peer(rows, examples, truth, 0.03, 3) > 0)}
+            {
+                "precision covered": covers(found.precision, right),
+                "precision error": abs(found.precision.estimate - right),
+                "count covered": covers(found.count, truth.sum()),
+                "count error": abs(np.log(found.count.estimate / truth.sum())),
+                "lead": f1_score(truth, matched) - peer_f1(rows, truth, examples),
+            }
         )
-    mean = {name[2:]: np.mean([each[name] for each in trials]) for name in trials[0]}
-    assert mean["precision is covered"] >= 0.9 and mean["precision is off by"] < 0.05
-    assert mean["count is covered"] >= 0.9 and mean["F1"] > mean["peer"]
-    assert np.median([each[": count is off by (median)"] for each in trials]) < 1.3
+    columns = {name: [each[name] for each in trials] for name in trials[0]}
+    assert np.mean(columns["precision covered"]) >= 0.9
+    assert np.mean(columns["precision error"]) < 0.05
+    assert np.mean(columns["count covered"]) >= 0.9
+    assert np.median(columns["count error"]) < np.log(1.3)
+    assert np.mean(columns["lead"]) > 0
+
+
+@pytest.mark.parametrize("has_texts", [False, True])
+def test_a_ready_list_teaches_but_bears_no_claim(cli, truth, has_texts):
+    list_answers(np.r_[np.flatnonzero(truth)[:20], np.flatnonzero(~truth)[:40]], truth)
+    if has_texts:
+        write_lines([line | {"text": f"about {line['item']}"} for line in lines_of()])
+    found = find(answers="a.csv")
+    assert (found.stage, found.count, found.precision) == ("ranked", None, None)
+    assert (found.checked, found.unused) == (60, 60)
+    assert "60 answers that find did not ask for" in found_summary(found)[-1]
+
+    found = answer(truth)
+    assert (found.checked, found.unused) == (120, 60)
+    assert covers(found.count, truth.sum())
+    assert covers(found.precision, truth[flags(found, len(truth))].mean())
+
+
+def test_a_random_sample_bears_a_count_in_any_order():
+    truth = stored(*made_up(size=5000, wanted=100, gap=5))
+    sample = np.random.default_rng(0).permutation(5000)[:1000]
+    list_answers(sample, truth)
+    as_given = clipsel.find("pile.npy", answers="a.csv")
+    assert as_given.count.estimate == pytest.approx(100, rel=0.2)
+    list_answers(sorted(sample, key=lambda row: not truth[row]), truth)
+    assert clipsel.find("./pile.npy", answers="a.csv").count == as_given.count
+    assert clipsel.find("pile.npy", answers="a.csv") == as_given
+
+
+def test_questions_without_their_mark_still_bear_the_estimates(truth):
+    marked = answer(truth)
+    write_lines([{name: line[name] for name in ("item", "label", "text")} for line in lines_of()])
+    assert find(answers="a.csv") == marked
+
+
+def test_corrections_alone_do_not_lower_the_estimates():
+    rows, truth, examples = made_up(wanted=150, gap=3)
+    session = session_of(rows, examples)
+    before, matched = answered(session, truth, 2)
+    wrong = np.flatnonzero(matched & ~truth).tolist()
+    session.answers.save({row: Change("", "no") for row in wrong})
+    after, _ = answered(session, truth, 0)
+    assert after.unused == len(wrong) > 0
+    assert after.count.estimate >= 0.9 * before.count.estimate
+
+
+def test_one_known_item_gives_no_count():
+    rows, truth, examples = made_up(wanted=2, gap=12)
+    found, _ = answered(session_of(rows, examples[:1]), truth, 2)
+    assert found.matches
+    assert found.count is None
 
 
 def test_wanted_items_that_look_like_any_other_widen_the_count():
@@ -132,7 +200,7 @@ def test_copies_are_right_or_wrong_together(noise):
     session = session_of(copies.astype(np.float32), examples)
     answered(session, np.tile(truth, 20), 2)
     learnt = session.search()
-    asked = [row % 400 for row in session.labels]
+    asked = [row % 400 for row in session.answers.labels]
     item = next(
         r for r in learnt.best_first if r % 400 not in asked and learnt.probabilities[r] < 0.6
     )
@@ -150,7 +218,11 @@ def test_the_mask_answers_next_weeks_pile(cli):
     rows, truth, _ = made_up(seed=1, gap=5)
     answers = clipsel.compare(rows, mask="m.json").answers
     named = np.array([each.answer == "cans" for each in answers])
-    assert truth[named].mean() > 0.9 and named[truth].mean() > 0.7
+    assert truth[named].mean() > 0.9
+    assert named[truth].mean() > 0.7
+    stated = find(answers="a.csv", output="m.json").mask_f1
+    assert f"an F1 of about {stated.estimate:.0%}" in outcome.out
+    assert covers(stated, f1_score(truth, named))
 
 
 def test_answers_win_and_lead_the_output(cli, truth):
@@ -158,7 +230,8 @@ def test_answers_win_and_lead_the_output(cli, truth):
     said = {each["item"]: each["label"] for each in lines_of()}
     checked = [each for each in found.matches if each.checked]
     assert {each.item for each in checked} == {item for item in said if said[item] == "yes"}
-    assert found.matches[: len(checked)] == checked and found.checked == 60
+    assert found.matches[: len(checked)] == checked
+    assert found.checked == 60
     assert all(0.5 <= each.probability < 1 for each in found.matches[len(checked) :])
     arguments = "find", "pile.npy", "-e", "cans.npy", "--answers", "a.csv"
     first = cli(*arguments).out.splitlines()[0]
@@ -173,9 +246,11 @@ def test_min_precision_moves_the_cut(truth):
     usual = answer(truth)
     strict, loose = (find(answers="a.csv", min_precision=each) for each in (0.99, 0.6))
     assert len(strict.matches) < len(usual.matches) < len(loose.matches)
-    assert strict.precision.estimate >= 0.99 and 0.6 <= loose.precision.estimate < 0.62
+    assert strict.precision.estimate >= 0.99
+    assert 0.6 <= loose.precision.estimate < 0.62
     noes = {each["item"] for each in lines_of() if each["label"] == "no"}
-    assert noes and not noes & {each.item for each in find(answers="a.csv", top=1500).matches}
+    assert noes
+    assert not noes & {each.item for each in find(answers="a.csv", top=1500).matches}
 
 
 def test_nothing_is_asked_twice_nor_is_a_copy():
@@ -186,10 +261,12 @@ def test_nothing_is_asked_twice_nor_is_a_copy():
     find(answers="a.csv", ask=20)  # these wait for their answers while more are asked
     found = answer(said)
     asked = [row_of(each["item"]) for each in lines_of()]
-    assert len({row % 600 for row in asked}) == len(asked) == 80 and max(asked) < 1800
+    assert len({row % 600 for row in asked}) == len(asked) == 80
+    assert max(asked) < 1800
     yes = [row for row in asked if said[row] and row < 600]
     checked = {row_of(each.item) for each in found.matches if each.checked}
-    assert yes and checked >= {*yes, *(row + 600 for row in yes), *range(1800, 1808)}
+    assert yes
+    assert checked >= {*yes, *(row + 600 for row in yes), *range(1800, 1808)}
     assert found.count.interval[0] <= said.sum() <= found.count.interval[1]
 
 
@@ -213,7 +290,8 @@ def test_it_says_when_more_answers_would_add_little():
     truth = stored(*made_up(gap=6))
     assert answer(truth, 1).stage == "cut"
     found = answer(truth, 3)
-    assert found.stage == "settled" and found_summary(found)[-1].endswith("More would add little.")
+    assert found.stage == "settled"
+    assert found_summary(found)[-1].endswith("More would add little.")
     assert (flags(found, len(truth)) == truth).all()
 
 
@@ -245,7 +323,7 @@ def test_answers_that_make_no_sense_are_refused(cli, truth):
     arguments = "find", "pile.npy", "-e", "cans.npy", "--answers", "a.csv", "--ask", 5
     for lines, words in [
         ("pile.npy:3,maybe", ["row 2", "'maybe'", "yes, no or skip"]),
-        ("pile.npy:0,yes\npile.npy:1500,no", ["row 3", "a copy"]),
+        ("pile.npy:0,yes\npile.npy:1500,no", ["pile.npy:1500", "a copy"]),
         ("other.npy:0,yes", ["no item is named"]),
     ]:
         Path("a.csv").write_text(f"item,label\n{lines}\n")
@@ -271,9 +349,14 @@ def test_answers_that_make_no_sense_are_refused(cli, truth):
         ("-e cans.npy --report pile.npy", "input"),
         ("-e cans.npy --json --csv", "stdout"),
         ("--answers a.csv --ask 5", "--label"),
+        ("-e cans.npy --answers a.csv --review --copy-to out", "--csv"),
+        ("-e cans.npy --answers a.csv --ask 5 --report a.csv", "two outputs"),
+        ("-e cans.npy --port 8765", "--review"),
+        ("-e cans.npy --answers a.csv --review --port 70000", "65535"),
     ],
 )
-def test_bad_requests_are_refused(cli, truth, flags, word):
+def test_bad_requests_are_refused(cli, truth, flags, word, monkeypatch):
+    monkeypatch.delattr(EmbeddingSpace, "read")  # a refusal must come before any reading
     assert cli("find", "pile.npy", *flags.split()).refused(word)
     assert not Path("a.csv").exists()
 
@@ -291,7 +374,7 @@ def test_ranking_only_the_best_again_finds_the_same(wanted, monkeypatch):
     session = session_of(rows, examples)
     _, usual = answered(session, truth, 3)
     monkeypatch.setattr(search, "_LEAST_RANKED_AGAIN", len(rows))
-    whole = search.search(session.pile, 0.0, session.answers()).probabilities >= 0.5
+    whole = search.search(session.answers.pile, 0.0, session.search().answers).probabilities >= 0.5
     assert f1_score(whole, usual) > 0.98
 
 
@@ -305,9 +388,11 @@ def test_pictures_are_copied_and_shown(cli, tiny):
     copied = {path.name for path in Path("out").iterdir()}
     assert copied == {Path(each["item"]).name for each in outcome.json["matches"]}
     assert len(copied & {f"{number}.png" for number in range(30, 34)}) >= 3
-    assert "note.txt" in outcome.err and "among pictures" in outcome.err
-    assert Path("r.html").read_text().count("data:image/jpeg") == 4
-    assert "2 files that are no matches" in cli(*arguments, "--top", 2).err
+    assert "note.txt" in outcome.err
+    assert "among pictures" in outcome.err
+    assert Path("r.html").read_text().count("data:image/jpeg") == 4 + 2  # with the examples
+    strays = ", ".join(sorted(Path(each["item"]).name for each in outcome.json["matches"][2:]))
+    assert f"no matches now: {strays}. " in cli(*arguments, "--top", 2).err
     assert cli("find", "red", "-e", "pile/note.txt", "--model", tiny).refused("among texts")
 
 
@@ -318,12 +403,62 @@ def test_the_answers_file_may_lie_in_the_pile(cli, tiny):
     assert len(lines_of("pile/a.csv")) == 4
 
 
+def test_the_answers_file_is_no_table_of_the_pile(cli, tiny):
+    Path("pile").mkdir()
+    for name in "xy":
+        write_lines([{"text": f"{name} number {n}"} for n in range(5)], f"pile/{name}.csv")
+    arguments = "find", "pile", "-l", "red", "--model", tiny, "--answers", "pile/a.csv", "--json"
+    assert [cli(*arguments, "--ask", 3).json["searched"] for _ in range(2)] == [10, 10]
+
+
+def test_answers_outlive_a_moved_pile_and_a_deleted_photo_but_not_another_question(cli, tiny):
+    picture_folder("pile", (30, 30, 220), 8)
+    options = "--model", tiny, "--answers", "a.csv", "--json"
+    cli("find", "pile", "-l", "a can", *options, "--ask", 4)
+    lines = [line | {"label": "yes"} for line in lines_of()]
+    write_lines(lines)
+    Path(lines[0]["item"]).unlink()
+    Path("pile").rename("moved")
+    outcome = cli("find", "moved", "-l", "a can", *options)
+    assert outcome.json["checked"] == 3
+    assert lines[0]["item"] in outcome.err
+    assert cli("find", "moved", "-l", "a box", *options).refused("a can", "another file")
+
+
+def test_every_label_counts(tiny):
+    picture_folder("pile", (30, 30, 220), 8)
+
+    def scores(*labels):
+        return {m.item: m.score for m in clipsel.find("pile", labels=labels, model=tiny).matches}
+
+    assert scores("red", "a box") == pytest.approx(scores("a box", "red"), abs=0.002)
+    assert scores("red", "a box") != pytest.approx(scores("red"), abs=0.002)
+
+
+def test_sources_may_share_their_ids():
+    rows, _, examples = made_up(size=200)
+    np.savez("jan.npz", embeddings=rows[::2], id=range(100))
+    np.savez("feb.npz", embeddings=rows[1::2], id=range(100))
+    clipsel.find("jan.npz", "feb.npz", examples=examples, answers="a.csv", ask=60)
+    write_lines([line | {"label": "no"} for line in lines_of()])
+    assert clipsel.find("jan.npz", "feb.npz", examples=examples, answers="a.csv").checked == 60
+
+
+def test_runs_at_once_count_only_the_rows_that_they_add(truth):
+    arguments = "find pile.npy -e cans.npy --answers a.csv --ask 20 --json"
+    command = [sys.executable, "-m", "clipsel", *arguments.split()]
+    runs = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
+    asked = [json.loads(run.communicate()[0])["asked"] for run in runs]
+    assert sum(asked) == len({line["item"] for line in lines_of()}) == len(lines_of())
+
+
 def test_texts_stay_text(cli, tiny):
     texts = ["=1+1 evil", "\x1b[31m red", "<b>bold</b>", "plain words"]
     Path("lines.txt").write_text("\n".join(texts))
     arguments = "find", "lines.txt", "-l", "words", "--model", tiny
     printed = cli(*arguments, "--answers", "a.csv", "--ask", 4, "--report", "r.html").out
-    assert "plain words" in printed and "\x1b" not in printed
+    assert "plain words" in printed
+    assert "\x1b" not in printed
     assert "'=1+1 evil" in cli(*arguments, "--csv").out
     assert "'=1+1 evil" in [each["text"] for each in lines_of()]
     assert "&lt;b&gt;bold" in Path("r.html").read_text()

@@ -1,13 +1,11 @@
-"""The review page: the real command as a process of its own, and Chromium."""
+"""The review page of find: the real command as a process of its own, and Chromium."""
 
 import io
 import json
 import signal
-import subprocess
-import sys
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,187 +14,298 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import clipsel
+from tests.browsing import CLIPPED, HOSTILE, browser  # noqa: F401
 from tests.helpers import picture_folder
-from tests.test_find import lines_of, made_up, row_of, stored
-from tests.test_report import CLIPPED, HOSTILE, browser  # noqa: F401
+from tests.piles import lines_of, made_up, row_of, stored, write_lines
+from tests.reviewing import (  # noqa: F401
+    click_answer,
+    names,
+    on_disk,
+    press,
+    request,
+    result_of,
+    start,
+    tabs,
+)
 
-PILE = "pile.npy", "-e", "cans.npy"
+# ruff: noqa: F811 (the fixtures are imported)
 
-
-@pytest.fixture
-def start():
-    """Starts a review, and gives its process and address."""
-    processes = []
-
-    def run(*arguments):
-        command = [sys.executable, "-m", "clipsel", "find", *arguments, "--answers", "a.csv"]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        processes.append(subprocess.Popen([*command, "--review", "--json", "-q"], **pipes))
-        line = processes[-1].stderr.readline()
-        assert line.startswith("Open http://127.0.0.1:"), line
-        return processes[-1], line.split()[1]
-
-    yield run
-    for process in processes:
-        process.kill()
-        process.communicate()
+PILE = "find", "pile.npy", "-e", "cans.npy"
 
 
 @pytest.fixture
-def page(browser):  # noqa: F811
-    page, errors = browser.new_page(), []
-    page.on("pageerror", lambda error: errors.append(error))
-    yield page
-    page.close()
-    assert not errors
+def truth():
+    return stored(*made_up())
 
 
 @pytest.fixture
 def photos(tiny):
     picture_folder("pile", (30, 30, 220), 40)
     picture_folder("pile", (220, 30, 30), 10, first=40)
-    return "pile", "-l", "red", "--model", tiny
+    return "find", "pile", "-l", "c1=red things", "--model", tiny
 
 
-def request(address, path="", body=None, **headers):
-    parts = urlsplit(address)
-    connection = HTTPConnection(parts.hostname, parts.port)
-    method, body = ("GET", None) if body is None else ("POST", json.dumps(body))
-    path = path if path.startswith("/") else parts.path + path
-    connection.request(method, path, body, {"Content-Type": "application/json"} | headers)
-    response = connection.getresponse()
-    return response.status, response.read()
+def answer_page(page, truth):
+    press(page, *("y" if truth[row_of(name)] else "n" for name in names(page)))
 
 
-def names(page):
-    expect(page.locator("main .item").first).to_be_visible()
-    return [each.get_attribute("title") for each in page.locator("main .item").all()]
-
-
-def on_disk(page):
-    expect(page.locator("#status")).to_have_text("Saved")
-    return {each["item"]: each["label"] for each in lines_of() if each["label"]}
-
-
-def test_clicks_keys_undo_and_a_reload(start, page, photos):
-    _, address = start(*photos)
-    requests = []
-    page.on("request", lambda each: requests.append(each.url))
-    page.goto(address)
+def test_keys_act_on_what_is_shown(start, tabs, truth):
+    page = tabs(start(*PILE)[1])
     first = names(page)
-    page.locator("main .item").nth(2).click()
-    for key in ("ArrowRight", "n", "y"):
-        page.keyboard.press(key)
-    assert on_disk(page) == {first[2]: "yes", first[3]: "no", first[4]: "yes"}
+    press(page, "y", "u", "n", "s")
+    assert on_disk(page) == {first[0]: "no", first[1]: "skip"}
+
+    page.click("#undo")
+    press(page, " ")
+    expect(page.locator("#name")).to_have_text(f"2 of 20: {first[1]}")
+    press(page, "ArrowRight", "y", "Enter")
+    expect(page.locator("#viewer")).to_be_hidden()
+    assert on_disk(page) == {first[0]: "no", first[2]: "yes"}
+
     page.reload()
     assert names(page) == first
-    expect(page.locator("main figure.yes")).to_have_count(2)
-    page.keyboard.press("u")
-    assert on_disk(page) == {first[2]: "yes", first[3]: "no"}
+    press(page, "u", *"y" * 18, "n")  # one key too many
+    before = dict.fromkeys(first[2:], "yes") | {first[0]: "no"}
+    assert on_disk(page) == before
 
-    page.dblclick("#next")
-    assert on_disk(page) == dict.fromkeys(first, "no") | {first[2]: "yes"}
+    press(page, "Enter")
+    assert on_disk(page) == before | {first[1]: "no"}
     assert not set(names(page)) & set(first)
-    page.keyboard.press(" ")
-    expect(page.locator("dialog img")).to_have_js_property("naturalWidth", 96)
-    page.keyboard.press("Escape")
-    page.click("#undo")
-    assert on_disk(page) == {first[2]: "yes", first[3]: "no"} and names(page) == first
+    press(page, "Enter")
+    expect(page.locator("#question")).to_contain_text("answered nothing")
+    press(page, "Enter")
+    assert len(on_disk(page)) == 20
+    press(page, "u")
+    assert on_disk(page) == before
+    assert names(page) == first
 
-    assert all(url.startswith(address) for url in requests)
-    for width in (360, 1280):
+
+def test_what_is_below_the_screen_is_not_answered(start, tabs, truth):
+    address = start(*PILE)[1]
+    page = tabs(address)
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.reload()
+    names(page)
+    press(page, "y", "Enter")
+    expect(page.locator("#notice")).to_contain_text("This page goes on")
+    assert len(on_disk(page)) == 1
+
+
+def test_looking_answers_nothing(start, tabs, photos):
+    address = start(*photos)[1]
+    page = tabs(address)
+    requests = []
+    page.on("request", lambda each: requests.append(each.url))
+    expect(page.locator("h1")).to_have_text("Which of these match “red things”?")
+    page.locator("main .item").nth(2).dblclick()
+    picture = page.locator("#viewer img")
+    expect(picture).to_have_js_property("naturalWidth", 96)
+    width = picture.bounding_box()["width"]
+    picture.click()
+    assert picture.bounding_box()["width"] == pytest.approx(2 * width, rel=0.03)
+    page.click("#previous")
+    expect(page.locator("#name")).to_contain_text("2 of 20")
+    press(page, "Escape")
+
+    width = page.locator("main figure").first.bounding_box()["width"]
+    page.click("#larger")
+    assert page.locator("main figure").first.bounding_box()["width"] > 1.3 * width
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(20, 24, 30)")
+    page.click("#theme")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+    for width in (1280, 768, 360):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate(CLIPPED) == []
+    assert page.locator("main button").first.bounding_box()["height"] >= 44
+    assert not Path("a.csv").exists()
+    assert all(url.startswith(address) for url in requests)
 
 
-def test_the_page_and_the_command_give_one_result(start, page):
-    truth = stored(*made_up())
-    process, address = start(*PILE)
-    page.goto(address)
-    for last in (False, True):
-        for place, name in enumerate(names(page)):
-            if truth[row_of(name)]:
-                page.locator("main .item").nth(place).click()
-        if not last:
-            page.click("#next")
-        on_disk(page)
-    page.on("dialog", lambda question: question.accept())  # are the others no?
-    page.click("#finish")
-    expect(page.locator("h1")).to_contain_text("Finished")
-    found = json.loads(process.communicate(timeout=60)[0])
-    assert (process.returncode, found["checked"]) == (0, 40)
-    expect(page.locator("#result")).to_contain_text(f"{len(found['matches'])} matches among 1,500")
-    expect(page.locator("#result")).to_contain_text(f"about {found['count']['estimate']} of")
+@pytest.mark.parametrize("programs", [1, 2])
+def test_a_second_tab_or_program_replaces_nothing_unseen(start, tabs, truth, programs):
+    addresses = [start(*PILE)[1] for _ in range(programs)]
+    one, other = tabs(addresses[0]), tabs(addresses[-1])
+    first = names(one)
+    press(other, *["ArrowRight"] * 19, "n")
+    on_disk(other)
+    press(one, *"y" * 15)
+    on_disk(one)
+    press(other, "Enter")
+    expect(other.locator("#notice")).to_contain_text("15 items had another answer")
+    expect(other.locator("main figure.yes")).to_have_count(15)
+    press(other, "u")
+    assert on_disk(other) == dict.fromkeys(first[:15], "yes") | {first[19]: "no"}
 
 
-def test_a_kill_loses_no_answer_and_the_page_says_so(start, page):
-    stored(*made_up())
-    process, address = start(*PILE)
-    page.goto(address)
+def test_a_failed_save_stops_the_page_until_it_is_saved(start, tabs, truth):
+    page = tabs(start(*PILE)[1])
     first = names(page)
-    page.keyboard.press("y")
-    page.click("#skip")
-    assert on_disk(page) == dict.fromkeys(first, "skip") | {first[0]: "yes"}
+    press(page, "y")
+    on_disk(page)
+    Path("a.csv").rename("away.csv")
+    press(page, "y")
+    expect(page.locator("#problem")).to_contain_text("moved or deleted")
+    press(page, "n", "Escape", "Escape", "Enter")
+    expect(page.locator("#failure")).to_be_visible()
+    assert not Path("a.csv").exists()
+    Path("away.csv").rename("a.csv")
+    page.click("#retry")
+    assert on_disk(page) == dict.fromkeys(first[:2], "yes")
+
+
+def test_a_full_disk_loses_no_answer(start, tabs, truth):
+    resource = pytest.importorskip("resource")
+    process, address = start(*PILE)
+    page = tabs(address)
+    first = names(page)
+    limits = resource.prlimit(process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (10, limits[1]))
+    press(page, "y")
+    expect(page.locator("#problem")).to_contain_text("cannot write a.csv")
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, limits)
+    page.click("#retry")
+    assert on_disk(page) == {first[0]: "yes"}
+
+
+def test_changes_in_the_file_count_and_are_shown(start, tabs, truth):
+    process, address = start(*PILE)
+    page = tabs(address)
+    press(page, "y")
+    on_disk(page)
+    in_spreadsheet = lines_of()
+    press(page, "y", "y")
+    on_disk(page)
+    write_lines(in_spreadsheet)
+    press(page, "n")
+    expect(page.locator("#replaced")).to_contain_text("2 saved answers")
+    page.click("#restore")
+    assert len(on_disk(page)) == 4
+    expect(page.locator("#replaced")).to_be_hidden()
+
+    write_lines([line | {"label": line["label"] or "no"} for line in lines_of()])
+    page.click("#finish")
+    assert result_of(process)["checked"] == 20
+
+
+def test_the_result_and_the_answers_can_be_seen_and_corrected(start, tabs, truth):
+    process, address = start(*PILE, "-o", "m.json")
+    page = tabs(address)
+    for _ in range(2):
+        answer_page(page, truth)
+        press(page, "Enter")
+        on_disk(page)
+
+    page.click("#views [value=result]")
+    expect(page.locator("#guide")).to_contain_text("The result so far")
+    matches = clipsel.find("pile.npy", examples="cans.npy", answers="a.csv").matches
+    assert set(names(page)) == {each.item for each in matches}
+    doubtful = names(page)[0]
+    assert doubtful == matches[-1].item
+    click_answer(page, 0, "no")
+    assert on_disk(page)[doubtful] == "no"
+
+    page.click("#views [value=answers]")
+    expect(page.locator("main figure")).to_have_count(41)
+    page.select_option("#filter", "yes")
+    expect(page.locator("main figure.no")).to_have_count(0)
+    corrected = names(page)[0]
+    click_answer(page, 0, "no")
+    assert on_disk(page)[corrected] == "no"
+
+    page.click("#finish")
+    found = result_of(process)
+    assert (found["checked"], found["unused"]) == (41, 1)
+    assert not {doubtful, corrected} & {each["item"] for each in found["matches"]}
+    ending = page.locator("#ending")
+    expect(ending).to_contain_text(f"{len(found['matches'])} matches among 1,500")
+    expect(ending).to_contain_text("Your answers are in a.csv")
+    expect(ending).to_contain_text("clipsel compare NEW_PILE --mask m.json")
+
+
+def test_finish_can_be_cancelled_and_copies_nothing_that_was_passed_over(start, tabs, photos):
+    process, address = start(*photos, "--copy-to", "out")
+    page = tabs(address)
+    first = names(page)
+    press(page, "y")
+    page.click("#finish")
+    page.get_by_role("button", name="Cancel").click()
+    click_answer(page, 1, "yes")
+    assert len(on_disk(page)) == 2
+    page.click("#finish")
+    page.get_by_role("button", name="No to them").click()
+    expect(page.locator("#ending")).to_contain_text("copied to out")
+    assert result_of(process)["checked"] == 20
+    copied = {f"pile/{path.name}" for path in Path("out").iterdir()}
+    assert copied & set(first) == set(first[:2])
+
+
+def test_a_kill_loses_no_answer_and_a_stop_writes_nothing(start, tabs, truth):
+    process, address = start(*PILE)
+    page = tabs(address)
+    first = names(page)
+    press(page, "y")
+    assert on_disk(page) == {first[0]: "yes"}
     process.kill()
     process.wait()
-    page.keyboard.press("y")
-    expect(page.locator("#status")).to_contain_text("Not saved")
-    expect(page.locator("figure.yes")).to_have_count(0)
+    press(page, "y")
+    expect(page.locator("#problem")).to_contain_text("no longer running")
 
-    process, address = start(*PILE)
-    page.goto(address)
-    assert not set(names(page)) & set(first)
+    process, address = start(*PILE, "--report", "r.html")
+    assert names(tabs(address)) == first[1:]
     process.send_signal(signal.SIGTERM)  # as Ctrl-C, which a background job ignores
-    assert json.loads(process.communicate(timeout=60)[0])["checked"] == 1
+    assert process.communicate(timeout=60)[0] == ""
+    assert process.returncode == 130
+    assert not Path("r.html").exists()
 
 
-def test_an_answer_that_cannot_be_saved_is_not_shown(start, page):
-    stored(*made_up())
-    page.goto(start(*PILE)[1])
-    names(page)
-    Path("a.csv").write_text("somebody,else\n1,2\n")
-    page.keyboard.press("y")
-    expect(page.locator("#status")).to_contain_text("Not saved: a.csv is no file of labels")
-    expect(page.locator("figure.yes")).to_have_count(0)
-
-
-def test_waiting_questions_come_first_and_texts_stay_text(cli, start, page, tiny):
-    Path("lines.txt").write_text(f"{HOSTILE}\n{'long' * 40}\n")
-    arguments = "lines.txt", "-l", HOSTILE.replace("=", ":"), "--model", tiny
-    cli("find", *arguments, "--answers", "a.csv", "--ask", 2)
+def test_waiting_questions_come_first_and_texts_stay_text(cli, start, tabs, tiny):
+    texts = [HOSTILE, "long" * 40, "שלום, עולם!", "two\nlines"]
+    write_lines([{"text": text} for text in texts], "texts.csv")
+    arguments = "find", "texts.csv", "-l", HOSTILE.replace("=", ":"), "--model", tiny
+    cli(*arguments, "--answers", "a.csv", "--ask", 4)
+    page = tabs(start(*arguments)[1])
     page.set_viewport_size({"width": 360, "height": 800})
-    page.goto(start(*arguments)[1])
     assert names(page) == [each["item"] for each in lines_of()]
-    assert HOSTILE in page.locator("blockquote").all_inner_texts()
-    assert not page.locator("img").count() and page.evaluate(CLIPPED) == []
+    assert set(page.locator("blockquote").all_inner_texts()) == set(texts)
+    expect(page.get_by_text("שלום")).to_have_css("direction", "rtl")
+    page.get_by_text("lines").dblclick()
+    assert not on_disk(page)
+    assert not page.locator("img").count()
+    assert page.evaluate(CLIPPED) == []
 
 
-def test_the_server_gives_only_the_pile_and_only_to_its_address(start, photos):
-    _, address = start(*photos)
-    status, jpeg = request(address, "item/49")
-    assert status == 200 and Image.open(io.BytesIO(jpeg)).format == "JPEG"
-    for path in ("item/50", "item/-1", "item/../../a.csv", "base.html", "/", "/state", "/x/state"):
+def test_the_server_gives_only_the_pile_and_only_to_its_address(cli, start, photos):
+    with socket.create_server(("127.0.0.1", 0)) as own:
+        port = own.getsockname()[1]
+        outcome = cli(*photos, "--answers", "a.csv", "--review", "--port", port)
+        assert outcome.refused(f"--port {port}", code=3)
+    _, address = start(*photos, "--port", port)
+    assert urlsplit(address).port == port
+    _, jpeg = request(address, "tile/49")
+    assert Image.open(io.BytesIO(jpeg)).format == "JPEG"
+    for path in ("tile/50", "tile/-1", "tile/../../a.csv", "base.html", "/", "/state", "/x/state"):
         assert request(address, path)[0] == 404, path
     assert request(address, "state", Host="localhost:9000")[0] == 200  # a forwarded port
     assert request(address, "state", Host="example.test")[0] == 400
-    row = json.loads(request(address, "state")[1])["questions"][0]["row"]
-    assert request(address, "answer", {row: "yes"}, **{"Content-Type": "text/plain"})[0] == 415
-    for body in ({row: "perhaps"}, {row: ["yes"]}, {"999": "yes"}, ["yes"]):
-        assert request(address, "answer", body)[0] == 409
+    change = {"row": 0, "seen": "", "label": "yes"}
+    assert request(address, "save", [change], **{"Content-Type": "text/plain"})[0] == 415
+    for wrong in ({"label": "perhaps"}, {"label": ["yes"]}, {"row": 50}, {"row": -1}):
+        assert request(address, "save", [change | wrong])[0] == 409
     assert not Path("a.csv").exists()
     assert urlsplit(start(*photos)[1]).path != urlsplit(address).path
 
 
-def test_python_returns_at_finish_and_logs_no_address(caplog):
-    stored(*made_up())
+def test_python_returns_at_finish_and_logs_no_address(caplog, truth):
     caplog.set_level("INFO")
 
     def visit(address):
-        row = json.loads(request(address, "state")[1])["questions"][0]["row"]
-        request(address, "answer", {row: "yes"})
-        request(address, "result", {})
+        row = json.loads(request(address, "state")[1])["page"][0]["row"]
+        request(address, "save", [{"row": row, "seen": "", "label": "yes"}])
+        request(address, "finish", {})
 
     with ThreadPoolExecutor() as visitor:
         opened = partial(visitor.submit, visit)
         found = clipsel.find("pile.npy", examples="cans.npy", answers="a.csv", review=opened)
-    assert found.checked == 1 and "/state" not in caplog.text
+    assert found.checked == 1
+    assert "/state" not in caplog.text

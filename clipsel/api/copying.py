@@ -17,6 +17,7 @@ from clipsel.mask import file_name_of
 Likeness = tuple[str, str, int]  # of files that may be one: the stem, the suffix and the size
 
 _STEM_BYTES = 200  # leaves room for a number in a name of 255 bytes
+_NAMED_STRAYS = 10  # a line or two
 
 _notes = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class Copier:
         self._has_files = False
         self._no_file = ""  # the name of the first item that is no file
         self._twice: list[str] = []  # the files that stand under two answers
+        self._placed: set[Path] = set()  # the copies of this run's items, new or already there
         for path in (*self._root.glob("*"), *self._root.glob("*/*")):
             if path.is_file() and path.parent not in self._sources:
                 self._remember(path)
@@ -69,6 +71,22 @@ class Copier:
                 self._twice[0],
             )
 
+    def note_strays(self) -> list[str]:
+        """Name the files in the folder itself that this run did not put there. Return the note."""
+        files = (path for path in self._root.glob("*") if path.is_file())
+        strays = sorted(path.name for path in files if path not in self._placed)
+        if not strays:
+            return []
+        names = ", ".join(strays[:_NAMED_STRAYS])
+        if len(strays) > _NAMED_STRAYS:
+            names += f" and {len(strays) - _NAMED_STRAYS:,} more"
+        note = (
+            f"{self._given} also holds {len(strays):,} file(s) that are no matches now: {names}. "
+            "clipsel deletes nothing, so delete them, or give --copy-to a new folder."
+        )
+        _notes.warning("%s", note)
+        return [note]
+
     def _refuse_source(self, folder: Path) -> None:
         for place in (folder, *folder.parents):
             if place in self._sources:
@@ -89,10 +107,12 @@ class Copier:
         return folder
 
     def _copy(self, source: Path, folder: Path) -> None:
-        holders = self._holders(source)
-        if holders - {folder}:
+        copies = self._copies_of(source)
+        in_folder = {path for path in copies if path.parent == folder}
+        if copies - in_folder:
             self._twice.append(source.name)
-        if folder in holders:
+        if in_folder:
+            self._placed |= in_folder
             return
         with draft_in(folder) as draft:
             shutil.copy2(source, draft)
@@ -103,6 +123,7 @@ class Copier:
                 number = self._numbers[first] + 1
                 target = folder / f"{_short(source.stem)}-{number}{source.suffix}"
         self._remember(target)
+        self._placed.add(target)
 
     def _remember(self, path: Path) -> None:
         size = path.stat().st_size
@@ -110,11 +131,11 @@ class Copier:
         for stem in {_short(path.stem), _short(unnumbered)}:
             self._unhashed[stem, path.suffix, size].append(path)
 
-    def _holders(self, source: Path) -> set[Path]:
-        """Find the folders that already hold this file, under its name or that with a number."""
+    def _copies_of(self, source: Path) -> set[Path]:
+        """Find this file's earlier copies, under its name or that with a number."""
         likeness = _short(source.stem), source.suffix, source.stat().st_size
         for path in self._unhashed.pop(likeness, ()):
-            self._hashed[likeness].setdefault(_digest(path), set()).add(path.parent)
+            self._hashed[likeness].setdefault(_digest(path), set()).add(path)
         known = self._hashed.get(likeness)
         return known.get(_digest(source), set()) if known else set()
 

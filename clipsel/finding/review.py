@@ -1,194 +1,157 @@
-"""Takes a person's answers: through the answers file, and in a page on this machine."""
+"""What the review page shows, and what it may change, for yes or no and for any list of names."""
 
-import secrets
-import sys
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from importlib.resources import files
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
-from clipsel.decoding.pictures import thumbnail
-from clipsel.errors import ClipselError, Unreadable
-from clipsel.explaining.vocabulary import text_of
 from clipsel.files import plain
-from clipsel.finding.pile import Floats, Pile
-from clipsel.finding.search import PAGE, Search, search
-from clipsel.items import Indices, Item
-from clipsel.log import RunLog
-from clipsel.pile_results import Found, Match
-from clipsel.render.piles import found_summary
-from clipsel.sources.label_files import LabelFile
+from clipsel.finding.answers import Answers, Change
+from clipsel.finding.search import PAGE
+from clipsel.finding.session import shown_text
+from clipsel.items import Item
 
-_SPELLINGS = {
-    "yes": ("yes", "y", "true", "1", "1.0"),
-    "no": ("no", "n", "false", "0", "0.0"),
-    "skip": ("skip", "?"),
-    "": ("",),
-}
-_LABELS = {word: label for label, words in _SPELLINGS.items() for word in words}
-_INVITATION = """Open {address}
-From another machine, first run: ssh -L {port}:127.0.0.1:{port} THIS_HOST
-Each answer is saved at once. Press Finish there, or Ctrl-C here, for the result."""
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; img-src 'self' data:; script-src 'self'; "
-    "connect-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'",
-    "Referrer-Policy": "no-referrer",
-    "Cache-Control": "no-store",
-    "X-Content-Type-Options": "nosniff",
-}
+Document = dict[str, Any]
+
+_GALLERY_TILES = 60  # at a time: whole rows of 2 to 6 tiles, which load in a moment
 
 
-class Session:
-    """A pile with its labels {row: yes, no, skip or blank}, which are always those on disk."""
+class Guess(NamedTuple):
+    """What the result says of one item."""
 
-    def __init__(
-        self, items: Sequence[Item], pile: Pile, words: Floats | float, file: LabelFile | None
-    ) -> None:
-        self.items, self.pile, self._words, self._file = items, pile, words, file
-        self.labels = self._read(file) if file else {}
-        self._fitted: tuple[dict[int, bool], Search] | None = None
-        self._fitting = threading.Lock()
-
-    def answers(self) -> dict[int, bool]:
-        return {row: each == "yes" for row, each in self.labels.items() if each in ("yes", "no")}
-
-    def search(self) -> Search:
-        with self._fitting:
-            answers = self.answers()
-            if self._fitted is None or self._fitted[0] != answers:
-                self._fitted = answers, search(self.pile, self._words, answers)
-            return self._fitted[1]
-
-    def questions(self, count: int) -> list[int]:
-        return self.search().questions(count, self.labels.keys() - self.answers().keys())
-
-    def save(self, labels: Mapping[int, str], *, overwrite: bool) -> None:
-        if self._file and labels:
-            items, vectors = [self.items[row] for row in labels], self.pile.take(list(labels))
-            self._file.add(items, list(labels.values()), vectors, overwrite=overwrite)
-            self.labels = self.labels | dict(labels)  # a new one, as other threads read the old
-
-    def found(self, top: int | None, precision: float | None, log: RunLog) -> tuple[Found, Indices]:
-        """Return the result so far, and the rows of its matches."""
-        search = self.search()
-        stage, rows = search.stage, search.best_first[: top or PAGE]
-        claims = stage != "ranked"
-        if claims and top is None:
-            rows = rows[:0] if stage == "absent" else search.above_cut(precision)
-        scores, chances = search.scores[rows].round(3), search.probabilities[rows].round(4)
-        columns = (each.tolist() for each in (rows, scores, chances, search.checked[rows]))
-        matches = [
-            Match(self.items[row].name, score, p if claims else None, checked, self.text(row))
-            for row, score, p, checked in zip(*columns, strict=True)
-        ]
-        count = search.count() if claims else None
-        right = search.precision(rows) if claims and matches else None
-        sizes = len(self.items), len(self.answers())
-        return Found(stage, *sizes, count, right, matches, log.skipped, log.truncated), rows
-
-    def text(self, row: int) -> str | None:
-        return (text_of(self.items[row]) or None) if self.items[row].modality == "text" else None
-
-    def _read(self, file: LabelFile) -> dict[int, str]:
-        names = file.names
-        rows = [row for row, item in enumerate(self.items) if item.name in names]
-        matched = file.match([self.items[row] for row in rows], self.pile.take(rows))
-        labels, first_answers = {}, dict[int, str]()
-        for place, line in matched.items():
-            if (label := _LABELS.get(line.label.casefold())) is None:
-                raise file.error(line, f"'{line.label}' is no answer. Write yes, no or skip")
-            original = self.pile.original[rows[place]]
-            if label in ("yes", "no") and first_answers.setdefault(original, label) != label:
-                raise file.error(line, "a copy of this item has the other answer. Change one")
-            labels[rows[place]] = label
-        return labels
+    label: str
+    probability: float | None
 
 
-def serve(session: Session, wanted: str, result: Callable[[], Found], tell: object) -> None:
-    """Show the page until Finish or Ctrl-C. Its address goes to `tell` if that is a function."""
-    import flask
-    from werkzeug.serving import WSGIRequestHandler, make_server
+class Hint(NamedTuple):
+    """What helps to name an item."""
 
-    app, root = flask.Flask(__name__, static_folder=None), f"/{secrets.token_urlsafe(24)}/"
-    app.config.update(TRUSTED_HOSTS=["127.0.0.1", "localhost"], MAX_CONTENT_LENGTH=2**16)
+    kin: Sequence[int] = ()  # a few rows of its kind
+    words: Sequence[str] = ()
 
-    def next_page() -> list[int]:
-        waiting = [row for row, label in session.labels.items() if not label]
-        return waiting[:PAGE] or session.questions(PAGE)
 
-    page, changing = next_page(), threading.Lock()
-    history: list[tuple[list[int], dict[int, str]]] = []  # a page, and its labels before a change
+class Subject(Protocol):
+    """What a review is about: a search, or a sorting."""
 
-    @app.get(root + "state")
-    def state() -> dict[str, Any]:
-        questions = [
-            {"row": row, "name": plain(item.name), "label": session.labels.get(row, "")}
-            | {"text": session.text(row), "picture": item.picture_source is not None}
-            for row, item in ((row, session.items[row]) for row in page)
-        ]
-        return {"wanted": wanted, "questions": questions, "undoable": bool(history)}
+    answers: Answers
+    heading: str
+    examples: Sequence[Item]  # shown under the heading
+    takes_names: bool  # a label is any name, and not yes or no
 
-    @app.after_request
-    def guarded(response: flask.Response) -> flask.Response:
-        response.headers.update(_HEADERS)
-        return response
+    def names(self) -> list[str]: ...
 
-    @app.errorhandler(ClipselError)
-    def refused(error: ClipselError) -> tuple[str, int, dict[str, str]]:
-        return str(error), 409, {"Content-Type": "text/plain; charset=utf-8"}
+    def questions(self, count: int) -> list[int]: ...
 
-    @app.get(root, defaults={"kind": "html"})
-    @app.get(root + "review.js", defaults={"kind": "js"})
-    def asset(kind: str) -> flask.Response:
-        text = files("clipsel.render").joinpath(f"templates/review.{kind}").read_bytes()
-        return flask.Response(text, mimetype="text/html" if kind == "html" else "text/javascript")
+    def hints(self, rows: Sequence[int]) -> list[Hint]: ...
 
-    @app.get(root + "item/<int:row>")
-    def picture(row: int) -> flask.Response:
-        source = session.items[row].picture_source if row < len(session.items) else None
-        try:
-            side = 1600 if "large" in flask.request.args else 400
-            jpeg = flask.abort(404) if source is None else thumbnail(source, side)
-        except Unreadable:
-            flask.abort(404)
-        return flask.Response(jpeg, mimetype="image/jpeg")
+    def results(self, label: str) -> Sequence[int]:
+        """List the rows that get this label, or any for '', the least certain first."""
 
-    @app.post(root + "<any(answer, next, undo):action>")
-    def change(action: str) -> dict[str, Any]:
-        nonlocal page
-        given, shown = flask.request.get_json(), {str(row): row for row in page}
-        with changing:
-            if not isinstance(given, dict) or not all(
-                row in shown and label in list(_SPELLINGS) for row, label in given.items()
-            ):
-                raise ClipselError("this page is out of date: load it again")
-            if action != "undo":
-                labels = {shown[row]: label for row, label in given.items()}
-                before = {row: session.labels.get(row, "") for row in labels}
-                session.save(labels, overwrite=True)
-                history.append((page, before))
-                page = next_page() if action == "next" else page
-            elif history:
-                session.save(history[-1][1], overwrite=True)
-                page = history.pop()[0]
-            return state()
+    def guesses(self, rows: Sequence[int]) -> list[Guess]: ...
 
-    @app.route(root + "result", methods=["GET", "POST"])
-    def sentences() -> flask.Response:
-        response = flask.jsonify(found_summary(result()))
-        if flask.request.method == "POST":  # the press of Finish
-            response.call_on_close(server.shutdown)
-        return response
+    def doubts(self, rows: Sequence[int]) -> Sequence[float]:
+        """Say how much the other items speak against each of these rows' own answers."""
 
-    class Quiet(WSGIRequestHandler):
-        def log(self, *_: Any) -> None:
-            """Log nothing, as each address holds the token."""
+    def summary(self) -> list[str]: ...
 
-    server = make_server("127.0.0.1", 0, app, threaded=True, request_handler=Quiet)
-    address = f"http://127.0.0.1:{server.port}{root}"
-    if callable(tell):
-        tell(address)
-    else:
-        print(_INVITATION.format(address=address, port=server.port), file=sys.stderr, flush=True)
-    server.serve_forever(poll_interval=0.05)
-    changing.acquire()  # waits for a save that is under way, and lets no other begin
+    def obstacle(self) -> str:
+        """Say which output could not be written yet, if any."""
+
+
+class Review:
+    """One review, which several tabs may show at once."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._answers = subject.answers
+        # A fit can take seconds, and must not hold a save up.
+        self.saving = threading.Lock()
+        self.fitting = threading.Lock()
+        self._posed: set[int] = set()
+        self._turn_page()
+
+    def item(self, row: int) -> Item | None:
+        """Return an item of the pile, or after those an example."""
+        items = self._answers.items
+        if row < len(items):
+            return items[row]
+        examples = self._subject.examples
+        return examples[row - len(items)] if row - len(items) < len(examples) else None
+
+    def state(self) -> Document:
+        with self.saving:
+            self._answers.refresh()
+            labels = self._answers.labels
+            replaced = list(self._answers.replaced.items())
+        size = len(self._answers.items)
+        return {
+            "heading": self._subject.heading,
+            "examples": [self._card(size + place) for place in range(len(self._subject.examples))],
+            "takesNames": self._subject.takes_names,
+            "names": self._subject.names(),
+            "size": size,
+            "page": self._cards,
+            "labels": {str(row): label for row, label in labels.items() if label},
+            "replaced": [{"row": row, "label": label} for row, label in replaced],
+        }
+
+    def save(self, changes: dict[int, Change]) -> Document:
+        """Save labels. The rest of their page is saved as waiting, so a later run resumes it."""
+        page = self._page
+        with self.saving:
+            questions = self._posed.intersection(changes)
+            self._answers.ask(page if questions.intersection(page) else sorted(questions))
+            conflicts = self._answers.save(changes)
+        return self.state() | {"conflicts": conflicts}
+
+    def next(self, seen: list[int]) -> Document:
+        """Turn the page, unless another tab has already done so."""
+        with self.fitting:
+            if seen == self._page:
+                self._turn_page()
+        return self.state()
+
+    def accept_replacements(self) -> Document:
+        with self.saving:
+            self._answers.replaced = {}
+        return self.state()
+
+    def summary(self) -> Document:
+        with self.fitting:
+            return {"sentences": self._subject.summary(), "obstacle": self._subject.obstacle()}
+
+    def gallery(self, *, of_answers: bool, label: str, start: int) -> Document:
+        """Give a part of the result, or of the person's own answers, the least certain first."""
+        with self.fitting:
+            rows = self._answered(label) if of_answers else self._subject.results(label)
+            shown = [int(row) for row in rows[start : start + _GALLERY_TILES]]
+            guesses = self._subject.guesses(shown)
+        cards = [self._card(row) for row in shown]
+        for card, guess in zip(cards, guesses, strict=True):
+            card["guess"] = guess._asdict()
+        return {"cards": cards, "total": len(rows), "step": _GALLERY_TILES}
+
+    def _answered(self, label: str) -> list[int]:
+        labels = self._answers.labels
+        rows = [row for row, own in labels.items() if own and label in ("", own)]
+        doubts = dict(zip(rows, self._subject.doubts(rows), strict=True))
+        return sorted(rows, key=lambda row: -doubts[row])
+
+    def _turn_page(self) -> None:
+        page = self._answers.waiting[:PAGE] or self._subject.questions(PAGE)
+        cards = [self._card(row) for row in page]
+        for card, hint in zip(cards, self._subject.hints(page), strict=True):
+            card["kin"] = [self._card(row) for row in hint.kin]
+            card["words"] = list(hint.words)
+        self._posed = self._posed.union(page)
+        self._page = page
+        self._cards = cards
+
+    def _card(self, row: int) -> Document:
+        item = self.item(row)
+        assert item is not None
+        return {
+            "row": row,
+            "name": plain(item.name),
+            "text": shown_text(item),
+            "picture": item.picture_source is not None,
+        }

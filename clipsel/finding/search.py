@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from clipsel.finding.curves import UNLIKELY, Curves, fit_curves
+from clipsel.finding.answers import Origin
+from clipsel.finding.curves import UNLIKELY, Curves, Sample, crowds_the_top, fit_curves
 from clipsel.finding.pile import Floats, Pile, spread
 from clipsel.finding.regression import kernel, logistic_fit
 from clipsel.items import Flags, Indices
@@ -26,10 +27,18 @@ _LIKELY = 1 - UNLIKELY
 _LIKELY_WEIGHT = 0.2  # against an answer's, so that guesses cannot outvote the person
 _CANDIDATES = 300  # doubtful items to choose questions from; the time is their square
 
-_LEAST_ANSWERS = 10  # for a cut: with fewer, it would mostly be the prior's
+LEAST_ANSWERS = 10  # for a cut: with fewer, it would mostly be the prior's
 _LEAST_WANTED = 5  # known items for a count: fewer do not show how much the wanted ones vary
 _LEAST_NOES = 30  # for an absence: more than a page, as the first may follow misleading words
+_SETTLED_PAGES = 3  # that are looked ahead: about as many as a search takes in all
+_SETTLED_SHARE = 0.05  # of the matches; or one item, if that is more
+_QUANTILES = (0.01, 0.5, 0.99)  # wider than the 90% that is promised, as the curves are a model
 _DRAWS = 2000  # for an interval: 20 of them lie beyond each end
+
+
+class Said(NamedTuple):
+    is_wanted: bool
+    origin: Origin
 
 
 class _Lesson(NamedTuple):
@@ -46,6 +55,7 @@ class _Ranking(NamedTuple):
     ranks: Indices  # [rows]: the places in that order
     curves: Curves
     chances: Floats  # [rows]: by rank alone, whatever a row's own answer is
+    bearing: list[int]  # the answered rows on which the curves rest
 
 
 @dataclass(frozen=True)
@@ -53,7 +63,7 @@ class Search:
     """What words, examples and answers say about each item of a pile."""
 
     pile: Pile
-    answers: Mapping[int, bool]  # by each item's first exact copy
+    answers: Mapping[int, Said]  # by each item's first exact copy
     known: Floats  # [rows]: 1 for a yes or an example, 0 for a no, or else NaN
     is_new: Flags  # [rows]: no near-copy of a known row
     ranking: _Ranking
@@ -79,17 +89,14 @@ class Search:
 
     @property
     def stage(self) -> Stage:
-        said = self.answers.values()
+        said = [self.answers[row].is_wanted for row in self.ranking.bearing]
         is_complete = self.checked.all()
-        least = _LEAST_ANSWERS if any(said) else _LEAST_NOES
+        least = LEAST_ANSWERS if any(said) else _LEAST_NOES
         if not is_complete and (len(said) < least or all(said)):
             return "ranked"
         if not self.probabilities[self.checked].any():
             return "absent"
-        # Settled: on the next page, fewer than two answers are expected to differ from the cut.
-        chances = self.ranking.chances[np.isnan(self.known)]
-        doubts = np.minimum(chances, 1 - chances)
-        return "settled" if is_complete or np.sort(doubts)[-PAGE:].sum() < 2 else "cut"
+        return "settled" if is_complete or self._is_settled() else "cut"
 
     def above_cut(self, min_precision: float | None) -> Indices:
         """Return the items that are more likely wanted than not, or the most at this precision."""
@@ -103,15 +110,28 @@ class Search:
         """Estimate how many items are wanted, once enough are known to show what they are like."""
         if np.nansum(self.known) < _LEAST_WANTED and not self.checked.all():
             return None
-        low, middle, high = self._wanted_among(np.arange(self.pile.size))
+        wanted = self._wanted_among(np.arange(self.pile.size))
+        low, middle, high = (round(each) for each in np.quantile(wanted, _QUANTILES))
         return Estimate(middle, (low, high))
 
     def precision(self, items: Indices) -> Estimate:
         mean = float(self.probabilities[items].mean())
-        fewest, _, most = self._wanted_among(items)
+        fewest, _, most = np.quantile(self._wanted_among(items), _QUANTILES).round().tolist()
         low = min(fewest / len(items), mean)
         high = max(most / len(items), mean)
         return Estimate(round(mean, 4), (round(low, 4), round(high, 4)))
+
+    def f1(self, is_named: Flags) -> Estimate:
+        """Estimate the F1 of a rule that names these items [items] as wanted."""
+        right = self._wanted_among(np.flatnonzero(is_named))
+        missed = self._wanted_among(np.flatnonzero(~is_named))
+        draws = 2 * right / (is_named.sum() + right + missed).clip(min=1)
+        low, middle, high = np.quantile(draws, _QUANTILES).round(4).tolist()
+        return Estimate(middle, (low, high))
+
+    def chance_by_rank(self, item: int) -> float:
+        """Say how likely an item is wanted, by all but its own answer."""
+        return float(self.ranking.chances[self.pile.original[item]])
 
     def questions(self, count: int, asked: Collection[int] = ()) -> list[int]:
         """Choose items to ask about: no copy of an example, an answered or an `asked` item."""
@@ -125,19 +145,26 @@ class Search:
         # Until an answer is yes, the best matches show whether the thing is there at all.
         if len(self.pile.examples) and not self.answers:
             doubts[: 1 + count // (PAGE + 1)] = 10
-        elif not any(self.answers.values()):
+        elif not any(said.is_wanted for said in self.answers.values()):
             doubts = 1 / (1 + np.arange(len(rows)) / count) ** 2
         candidates = np.argsort(-doubts, kind="stable")[: _CANDIDATES + 2 * count]
         directions = self.pile.directions(rows[candidates])
         picks = doubtful_and_varied(directions, doubts[candidates], count)
         return [int(rows[candidates[place]]) for place, _ in picks]
 
+    def _is_settled(self) -> bool:
+        """Tell whether the next pages are expected to correct only a small part of the result."""
+        chances = self.ranking.chances[np.isnan(self.known)]
+        doubts = np.minimum(chances, 1 - chances)
+        corrections = np.sort(doubts)[-_SETTLED_PAGES * PAGE :].sum()
+        return bool(corrections < max(1, _SETTLED_SHARE * len(self.above_cut(None))))
+
     def _of_items(self, values: Floats) -> Floats:
         """Give each item of the pile the value of its first exact copy."""
         return values[self.pile.original[: self.pile.size]]
 
-    def _wanted_among(self, items: Indices) -> list[int]:
-        """Return the 1%, 50% and 99% points of how many of these items are wanted."""
+    def _wanted_among(self, items: Indices) -> Floats:
+        """Draw how many of these items are wanted. Each call draws the same curves."""
         checked = items[self.checked[items]]
         unchecked = items[~self.checked[items]]
         rows, copies = np.unique(self.pile.original[unchecked], return_counts=True)
@@ -156,20 +183,20 @@ class Search:
         random = np.random.default_rng(0)
         drawn = random.binomial(independent.astype(int), curves.draw(_DRAWS, random))
         wanted = drawn @ (sizes / independent.clip(min=1)) + self.probabilities[checked].sum()
-        return [round(each) for each in np.quantile(wanted, [0.01, 0.5, 0.99])]
+        return np.asarray(wanted)
 
 
-def search(pile: Pile, words: Floats | float, answers: Mapping[int, bool]) -> Search:
-    """Rank a pile by its examples, the log-odds that words add, and answers {row: is wanted}."""
-    answers = {int(pile.original[row]): wanted for row, wanted in answers.items()}
+def search(pile: Pile, words: Floats | float, answers: Mapping[int, Said]) -> Search:
+    """Rank a pile by its examples, the log-odds that words add, and answers by row."""
+    answers = {int(pile.original[row]): answers[row] for row in sorted(answers)}
     prior = np.full(len(pile.original), _BASE_LOG_ODDS) + words
     known = np.full(len(pile.original), np.nan)
     known[pile.examples] = 1
-    known[list(answers)] = list(answers.values())
+    known[list(answers)] = [said.is_wanted for said in answers.values()]
     is_new = ~pile.near_copies(np.flatnonzero(~np.isnan(known)))
 
     examples = spread(pile.examples, _MOST_EXAMPLES)
-    rows = np.union1d(examples, np.array(list(answers)[-_MOST_ANSWERS:], np.intp))
+    rows = np.union1d(examples, _answers_to_fit(answers))
     lesson = _Lesson(rows, known[rows], np.ones(len(rows)))
     first = _ranked(pile, _scored(pile, prior, prior, lesson), answers, examples)
 
@@ -179,6 +206,15 @@ def search(pile: Pile, words: Floats | float, answers: Mapping[int, bool]) -> Se
     best = np.sort(first.order[: max(_LEAST_RANKED_AGAIN, 5 * possible)])
     scores = _scored(pile, prior, first.scores, lesson, among=best)
     return Search(pile, answers, known, is_new, _ranked(pile, scores, answers, examples))
+
+
+def _answers_to_fit(answers: Mapping[int, Said]) -> Indices:
+    """Of too many answers, keep as many of the rarer kind as of the other, or all of them."""
+    rows = np.array(list(answers), np.intp)
+    is_yes = np.array([said.is_wanted for said in answers.values()], bool)
+    rarer, commoner = sorted([rows[is_yes], rows[~is_yes]], key=len)
+    rarer = spread(rarer, _MOST_ANSWERS // 2)
+    return np.concatenate([rarer, spread(commoner, _MOST_ANSWERS - len(rarer))])
 
 
 def _with_guesses(lesson: _Lesson, new: Indices, chances: Floats) -> _Lesson:
@@ -209,16 +245,40 @@ def _scored(
     fresh = prior[part] + np.concatenate(gains)
     scores = earlier + np.mean(fresh - earlier[part])
     scores[part] = fresh
-    scores[lesson.rows] = left_out  # so that no answer vouches for its own rank
+    # No answer may vouch for its own rank. Rows outside the part stay on its neighbours' scale.
+    is_fresh = np.isin(lesson.rows, lesson.rows if among is None else among)
+    scores[lesson.rows[is_fresh]] = left_out[is_fresh]
     return scores
 
 
-def _ranked(pile: Pile, scores: Floats, answers: Mapping[int, bool], examples: Indices) -> _Ranking:
+def _ranked(pile: Pile, scores: Floats, answers: Mapping[int, Said], examples: Indices) -> _Ranking:
     """Order the pile by its scores, and turn the ranks into probabilities."""
     order = pile.distinct[np.argsort(-scores[pile.distinct], kind="stable")]
     ranks = np.zeros(len(scores), np.intp)
     ranks[order] = np.arange(len(order))
+
+    def sample_of(rows: list[int]) -> Sample:
+        return Sample(ranks[rows], np.array([answers[row].is_wanted for row in rows], bool))
+
+    def chosen(*origins: Origin) -> list[int]:
+        return [row for row, said in answers.items() if said.origin in origins]
+
+    asked = chosen("asked")
+    listed = chosen("keyed", "listed")
+    if not _looks_random(sample_of(listed), len(order)):
+        # Questions without a mark show by their noes, which come close to the wanted items.
+        keyed_noes = [row for row in chosen("keyed") if not answers[row].is_wanted]
+        if crowds_the_top(ranks[keyed_noes], len(order)):
+            asked = chosen("asked", "keyed")
+        # It was not the ranking that found the others, so they show what it misses, as examples do.
+        yeses = [row for row in set(listed) - set(asked) if answers[row].is_wanted]
+        examples = np.union1d(examples, np.array(yeses, np.intp))
+        listed = []
     example_ranks = np.searchsorted(-scores[order], -scores[examples])
-    is_yes = np.array(list(answers.values()), bool)
-    curves = fit_curves(len(order), ranks[list(answers)], is_yes, example_ranks)
-    return _Ranking(scores, order, ranks, curves, curves.mean_at(ranks))
+    curves = fit_curves(len(order), sample_of(asked), sample_of(listed), example_ranks)
+    return _Ranking(scores, order, ranks, curves, curves.mean_at(ranks), asked + listed)
+
+
+def _looks_random(listed: Sample, size: int) -> bool:
+    """Tell whether a list has enough yeses, and may have been drawn blindly from the whole pile."""
+    return listed.is_yes.sum() >= _LEAST_WANTED and not crowds_the_top(listed.ranks, size)

@@ -59,10 +59,6 @@ class LabelFile:
         cells = sorted({row.question for row in self.rows} - {""})
         return list(dict.fromkeys(each for cell in cells for each in cell.split(_WORDINGS_GAP)))
 
-    @property
-    def names(self) -> set[str]:
-        return {name for row in self.rows for name in row.names}
-
     def check(self, dataset: Dataset) -> None:
         """Refuse now what `match` would refuse once the data set is embedded."""
 
@@ -107,16 +103,11 @@ class LabelFile:
         vectors: Vectors | None = None,
         *,
         columns: Mapping[str, Sequence[object]] | None = None,
-        overwrite: bool = False,
     ) -> list[int]:
         """Add a row for each item that has none, and return the places of those items.
 
         `columns` has further cells for the new rows.
         """
-        if overwrite:
-            now = self._rows_of(items, vectors)
-            self.save(items, labels, [_label_in(own) for own in now], vectors)
-            return []
         columns = columns or {}
         keys = written_keys(items, vectors)
         with locked(self.path):
@@ -277,10 +268,6 @@ class LabelFile:
     def _write(self, more_columns: Collection[str]) -> None:
         self._sheet.write(["item", "label", *more_columns, "text"])
         self._read()
-
-
-def _label_in(rows: list[LabelRow]) -> str:
-    return next((row.label for row in rows if row.label), "")
 
 
 def _lookup(items: Sequence[Item], vectors: GivenVectors) -> Lookup:
