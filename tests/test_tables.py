@@ -108,7 +108,7 @@ def test_quotes_in_a_tsv_that_has_no_quoting_swallow_nothing():
         ("t.jsonl", b'{"text": "a", "label": 1}\n\n[1]', "line 3 of t.jsonl is not one JSON"),
         (
             "t.jsonl",
-            b'{"text": "a", "label": [1, 2]}',
+            b'{"text": "a", "label": [[1], [2]]}',
             "'label' in t.jsonl holds several",
         ),
     ],
@@ -307,7 +307,8 @@ def test_columns_of_0_and_1_are_one_label_only_if_no_row_has_two(cli):
     write("t.csv", "text, cat, dog\na, 1, 0\nb, 0, 1\nc, 0, 0\n")
     assert rows(queries("t.csv")) == [("a", "cat"), ("b", "dog"), ("c", "")]
     write("t.csv", "text, cat, dog\na, 1, 0\nb, 0, 1\nc, 1, 1\n")
-    assert cli("score", "t.csv").refused("--label-column")
+    assert cli("score", "t.csv", "--tags", "").refused("--label-column")
+    assert cli("explain", "t.csv").refused("are tags")
     assert rows(examples("t.csv", label_column="dog")[0]) == [("a", "0"), ("b", "1"), ("c", "1")]
 
 

@@ -23,6 +23,7 @@ from clipsel.sources.places import HELD_OUT
 from clipsel.sources.records import Part, typed_item
 from clipsel.sources.roles import Roles
 from clipsel.sources.tables import in_chunks
+from clipsel.tag_labels import written_tags
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -58,6 +59,13 @@ class Dataset:
         if self.settings.label_from_name is not None or self.corrections:
             named = [label for label in named if label in found]
         return [label for label in dict.fromkeys([*named, *found]) if label]
+
+    @cached_property
+    def has_tags(self) -> bool:
+        """Whether the labels are lists of tags. `classes` are then the distinct labels."""
+        if self.settings.tags is not None:
+            return bool(self.settings.tags)
+        return any(written_tags(label) is not None for label in self.classes)
 
     @cached_property
     def used_parts(self) -> list[Part]:

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from msgspec import structs
+
 from clipsel.errors import InputError, Unreadable
 from clipsel.files import printable_path, reading
 from clipsel.sources import line_lists, vector_files
@@ -38,6 +40,17 @@ def find_parts(given: Sequence[Any], roles: Roles, *, live: bool) -> tuple[str, 
     sources = _sources(given)
     if roles.labelled:
         _refuse_repeats(sources)
+    parts = _parts_of(sources, roles, live=live)
+    # Tables that are named as classes stay classes, whatever flags their rows carry.
+    names = {part.label for part in parts if part.table.hot and part.table.hot.are_tags}
+    if roles.labelled and len(names - {""}) > 1 and not roles.settings.tags:
+        as_classes = replace(roles, settings=structs.replace(roles.settings, tags=""))
+        parts = _parts_of(sources, as_classes, live=live)
+    name = ", ".join(source.path or source.name for source in sources)
+    return name, _with_places(parts)
+
+
+def _parts_of(sources: list[_Source], roles: Roles, *, live: bool) -> list[Part]:
     blank = Part(table_of("", {"paths": []}), roles.settings)
     paths = [source.path for source in sources if source.path]
     files = {path: _open_file(path, blank, roles) for path in paths if not os.path.isdir(path)}
@@ -55,8 +68,7 @@ def find_parts(given: Sequence[Any], roles: Roles, *, live: bool) -> tuple[str, 
         else:
             opened = list(_open(source.data, source.name, base, roles, live=live))
         parts += [_with_class(part, source, roles) for part in opened]
-    name = ", ".join(source.path or source.name for source in sources)
-    return name, _with_places(parts)
+    return parts
 
 
 def is_picture_object(data: Any) -> bool:

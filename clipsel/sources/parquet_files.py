@@ -17,8 +17,9 @@ from clipsel.errors import InputError
 from clipsel.files import printable_path
 from clipsel.settings import Settings
 from clipsel.sources.chunks import Cells, column, filled
-from clipsel.sources.roles import Roles, cannot_tell
+from clipsel.sources.roles import Roles, cannot_tell, listed
 from clipsel.sources.tables import Columns, Table, chunk_rows
+from clipsel.sources.tag_cells import HotColumns, with_lists_as_labels
 from clipsel.sources.vector_files import origin_of
 
 _OWN_NAMES = {
@@ -32,6 +33,7 @@ _OWN_NAMES = {
 _KEY_PREFIX = b"clipsel."
 _READ_BUFFER = 2**20  # without one, a whole row group is read at once
 _PICTURE_ROWS = 64  # in a chunk: each may be megabytes
+_HEAD_ROWS = 1000  # they show what a column holds
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -42,7 +44,8 @@ def open_parquet(path: str, roles: Roles, source: str) -> Table:
         left_out = () if content else ("embeddings", "pictures")
         wanted = {role: name for role, name in found.items() if role not in left_out}
         step = _PICTURE_ROWS if "pictures" in wanted else chunk_rows(width)
-        for batch in _batches(path, set(wanted.values()) - set(constants), step):
+        names = set(wanted.values()).union(spare if hot else ()) - set(constants)
+        for batch in _batches(path, names, step):
             columns: dict[str, Cells] = {}
             if not content:
                 columns["embeddings"] = np.empty((len(batch), 0))  # it gives the number of rows
@@ -55,10 +58,12 @@ def open_parquet(path: str, roles: Roles, source: str) -> Table:
                     columns[role] = _matrix(path, batch[name], width)
                 elif role == "pictures":
                     columns.update(_pictures(batch[name]))
+                elif role == "labels":
+                    columns[role] = _labels(batch[name], class_names, name, path)
                 else:
                     columns[role] = _cells(batch[name])
-            if class_names:  # -1 stands for no label
-                columns["labels"] = column(map(class_names.get, columns["labels"].tolist()))
+            if hot:
+                columns["labels"] = column(map(hot.label, _rows(batch, spare)))
             yield columns
 
     with pq.ParquetFile(path) as file:
@@ -69,6 +74,8 @@ def open_parquet(path: str, roles: Roles, source: str) -> Table:
     header = [*schema.names, *constants]
     found = _assign(path, schema, header, identity, roles)
     class_names = _class_names(schema, found.get("labels"))
+    spare = [name for name in schema.names if name not in ("id", *found.values())]
+    hot = None if "labels" in found else _tag_columns(path, schema, spare, roles)
     shown = printable_path(path)
     width = 0
     origin = None
@@ -77,9 +84,34 @@ def open_parquet(path: str, roles: Roles, source: str) -> Table:
         width = len(first_rows[0][0].as_py() or ())
         origin = origin_of(shown, (count, width), identity)
     folder = os.path.dirname(path)
+    named = found | {"labels": listed(spare)} if hot else found
     return Table(
-        shown, found, read, count=count, header=header, path=path, folder=folder, origin=origin
+        shown, named, read, count, header=header, path=path, folder=folder, origin=origin, hot=hot
     )
+
+
+def _tag_columns(path: str, schema: Any, spare: list[str], roles: Roles) -> HotColumns | None:
+    """Find out whether the spare columns are tags, each as a column of 0 and 1."""
+    if not spare or not all(pa.types.is_primitive(schema.field(name).type) for name in spare):
+        return None
+    head = next(_batches(path, spare, size=_HEAD_ROWS), None)
+    hot = HotColumns.among(spare, _rows(head, spare), roles.settings.tags) if head else None
+    return hot if hot and hot.are_tags else None
+
+
+def _rows(batch: Any, names: list[str]) -> Iterator[tuple[Any, ...]]:
+    return zip(*(batch[name].to_pylist() for name in names), strict=True)
+
+
+def _labels(values: Any, class_names: dict[int, str], name: str, path: str) -> Cells:
+    """Read labels or lists of tags, under a ClassLabel's names. There, -1 stands for no label."""
+    if not pa.types.is_nested(values.type):
+        cells = _cells(values)
+        return column(map(class_names.get, cells.tolist())) if class_names else cells
+    lists = values.to_pylist()
+    if class_names:
+        lists = [tags and [class_names.get(tag, tag) for tag in tags] for tags in lists]
+    return with_lists_as_labels(column(lists), name, path)
 
 
 def with_metadata(table: Table, path: str, roles: Roles) -> Table:
@@ -140,7 +172,8 @@ def _assign(
     for role, name in found.items():
         if role == "embeddings" and name not in lists:
             raise InputError(f"column '{name}' of {path} does not hold lists of numbers")
-        if role not in ("embeddings", "pictures") and name in nested:
+        holds_tags = role == "labels" and name in lists
+        if role not in ("embeddings", "pictures") and name in nested and not holds_tags:
             raise InputError(f"column '{name}' of {path} holds several values in a row, not one")
     return found
 
@@ -169,10 +202,13 @@ def _partitions(path: str, source: str) -> Iterator[tuple[str, str | None]]:
 
 def _class_names(schema: Any, label_column: str | None) -> dict[int, str]:
     """Return the names of a Hugging Face ClassLabel, whose cells are numbers."""
-    with suppress(KeyError, TypeError, ValueError):
-        if pa.types.is_integer(schema.field(label_column).type):
-            features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
-            return dict(enumerate(features[label_column]["names"]))
+    with suppress(KeyError, TypeError, ValueError, AttributeError):
+        kind = schema.field(label_column).type
+        if pa.types.is_integer(getattr(kind, "value_type", kind)):
+            feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][label_column]
+            if isinstance(feature, list):  # a list of labels is written in either of two ways
+                [feature] = feature
+            return dict(enumerate(feature.get("feature", feature)["names"]))
     return {}
 
 

@@ -23,6 +23,7 @@ from clipsel.sources.keys import Record, records_of
 from clipsel.sources.places import HELD_OUT, Place, label_of, split_in
 from clipsel.sources.roles import Roles
 from clipsel.sources.tables import Columns, Table, length
+from clipsel.sources.tag_cells import split_label
 
 _IS_ADDRESS = "an address, which is never fetched: download it first"
 _ENDING = re.compile(r"\.[a-zA-Z][a-zA-Z0-9]{0,6}(:\d+)?$")  # a suffix, and a row's number
@@ -41,6 +42,7 @@ class Part:
     omitted: Sequence[Omission] = ()
     excluded: int = 0  # files that --include left out
     places: Mapping[str, Place] = field(default_factory=dict)  # of the files that it lists
+    empty_is_no_tag: bool = False  # a row with an empty label has no tag, and is not unlabelled
 
     @property
     def skipped(self) -> list[Skip]:
@@ -163,6 +165,19 @@ class Part:
         return filled("text" if "texts" in roles else of_bare_vectors, length(columns))
 
     def _labels(self, columns: Columns, names: Cells) -> Cells:
+        labels = self._written_labels(columns, names)
+        separator = self.settings.tags or ""
+        if not separator and not self.empty_is_no_tag:
+            return labels
+        # With a separator, an empty cell is how a column says that an item has no tag.
+        is_column = "labels" in columns and self.settings.label_from_name is None
+
+        def as_tags(label: str) -> str:
+            return split_label(label, separator) if label or is_column else ""
+
+        return _mapped(as_tags, strings(labels))
+
+    def _written_labels(self, columns: Columns, names: Cells) -> Cells:
         if self.settings.label_from_name is not None:
             return _from_names(names, self.settings.label_from_name)
         if "labels" in columns and not self.is_class:

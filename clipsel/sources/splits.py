@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -27,8 +26,9 @@ from clipsel.sources.places import HELD_OUT, TRAIN, VALIDATION, split_in
 from clipsel.sources.records import Part
 from clipsel.sources.roles import Roles, cannot_tell, listed, plain_name
 from clipsel.sources.tables import Table
+from clipsel.sources.tag_cells import check_joined, refuse_marks
+from clipsel.tag_labels import NO_TAG, tags_of
 
-_GAP = re.compile(r"[\s,;|+]+")  # between the labels of a mixture
 _LEAST_WORD = 3  # letters and symbols such as a and A, or C and C., may well be two classes
 
 _notes = logging.getLogger(__name__)
@@ -39,9 +39,12 @@ def open_examples(
     settings: Settings,
     test: Given | None = None,
     relabel: Sequence[StrPath] | StrPath | None = None,
+    *,
+    takes_tags: bool = False,
 ) -> tuple[Dataset, Dataset | None]:
     """Open the labelled items to fit on, and those to test on, if there are any."""
-    sources = _Labelled(given, settings)
+    sources = _Labelled(given, settings, tagged=None if takes_tags else False)
+    sources.check_labels(may_refuse=True)
     held_out = sources.held_out
     training = sources.training(has_test=test is not None)
     if not training.classes and sources.splits:
@@ -50,7 +53,7 @@ def open_examples(
     if test is not None:
         if held_out and held_out not in _splits_of(training.strata):
             _notes.warning("The %s split of %s is left out.", held_out, sources.name)
-        sides.append(open_labelled([test], settings))
+        sides.append(open_labelled([test], settings, tagged=sources.has_tags))
     elif held_out and not sources.named_split:
         if held_out == VALIDATION:
             _notes.warning("%s has no labelled test split: testing on validation.", sources.name)
@@ -60,6 +63,8 @@ def open_examples(
     if paths:
         sides = _corrected(sides, [LabelFile(path) for path in paths])
     training = sides[0]
+    if sources.has_tags:
+        return training, sides[1] if len(sides) > 1 else None
     if len(training.classes) < 2:
         raise sources.too_few_classes(training.classes)
     if len(sides) == 1:
@@ -70,9 +75,10 @@ def open_examples(
     return training, testing
 
 
-def open_labelled(given: Sequence[Given], settings: Settings) -> Dataset:
+def open_labelled(given: Sequence[Given], settings: Settings, *, tagged: bool = False) -> Dataset:
     """Open the labelled items to judge a mask on: the held-out split, where there are splits."""
-    sources = _Labelled(given, settings)
+    sources = _Labelled(given, settings, tagged=tagged)
+    sources.check_labels(may_refuse=False)  # the mask says what its classes are
     if sources.splits and not (sources.held_out or sources.named_split):
         raise sources.lack_of_split("labelled test or validation split", "judge")
     judged = sources.testing() if sources.held_out else sources.training()
@@ -106,10 +112,23 @@ def summarise_reading(
 class _Labelled:
     """Labelled sources with all their splits. Labels that cannot be meant are refused at once."""
 
-    def __init__(self, given: Sequence[Given], settings: Settings) -> None:
+    def __init__(self, given: Sequence[Given], settings: Settings, *, tagged: bool | None) -> None:
+        """`tagged` says whether the labels are to be tags. With None, they say that themselves."""
         self.name, self._parts = find_parts(given, Roles(settings, labelled=True), live=False)
         self._settings = settings
         self._whole = Dataset(self.name, self._parts, settings, skipped=[])
+        self.has_tags = bool(tagged) or self._whole.has_tags
+        if self.has_tags and tagged is False:
+            raise InputError(
+                f"the labels of {self.name} are tags, and only classes will do here: use clipsel "
+                "score to make a mask of tags, or give --tags '' to take each label for a class"
+            )
+        if self.has_tags:  # a split in which no row happens to have two tags looks one-hot
+            self._parts = [
+                replace(part, empty_is_no_tag=True) if part.table.hot else part
+                for part in self._parts
+            ]
+            self._whole = replace(self._whole, parts=self._parts)
         self.splits = _splits_of(self._whole.strata)
         self._labels = _labels_by_split(self._whole.strata)
         self.held_out = next((split for split in HELD_OUT if self._labels[split]), "")
@@ -126,7 +145,14 @@ class _Labelled:
                 _notes.warning(
                     "The %s split of %s has no labels, and is left out.", split, self.name
                 )
-        _note_doubts(list(dict.fromkeys(map(plain_label, classes))))
+
+    def check_labels(self, *, may_refuse: bool) -> None:
+        classes = list(dict.fromkeys(map(plain_label, self._whole.classes)))
+        _note_spellings(_names_in(self._whole, classes), "tags" if self.has_tags else "classes")
+        if self.has_tags:
+            refuse_marks(classes, self.name)
+        if self._settings.tags is None and not self._whole.has_tags:
+            check_joined(classes, may_refuse=may_refuse)
 
     def training(self, *, has_test: bool = False) -> Dataset:
         """Keep the rows that are known to be for training, and list the splits that are not known.
@@ -238,7 +264,7 @@ def _labels_by_split(kinds: Iterable[Kind]) -> dict[str, set[str]]:
     known = labels[TRAIN] | labels[""]
     for split in HELD_OUT:  # a lone label such as -1 or images only fills the place
         if known and len(labels[split]) == 1:
-            labels[split] &= known
+            labels[split] &= known - {NO_TAG}
     return labels
 
 
@@ -257,19 +283,19 @@ def _spelled_alike(sides: list[Dataset]) -> list[Dataset]:
     return [replace(side, spellings={**side.spellings, **spellings}) for side in sides]
 
 
-def _note_doubts(classes: list[str]) -> None:
-    """Point out labels that are spelled alike, and those that look like several."""
-
-    def is_mixture(label: str) -> bool:
-        return any(piece != label and piece in words for piece in _GAP.split(label))
-
-    words = {each: plain_name(unicodedata.normalize("NFKC", each)).rstrip(".") for each in classes}
+def _note_spellings(names: list[str], kind: str) -> None:
+    """Point out classes or tags that are spelled alike."""
+    words = {each: plain_name(unicodedata.normalize("NFKC", each)).rstrip(".") for each in names}
     uses = Counter(word for word in words.values() if len(word) >= _LEAST_WORD)
     if alike := [label for label, word in words.items() if uses[word] > 1]:
-        _notes.warning("These are separate classes, though spelled alike: %s.", listed(alike))
-    mixed = [f"'{label}'" for label in classes if is_mixture(label)]
-    if len(mixed) > 1 and 3 * len(mixed) >= len(classes):  # a few, such as hot dog, are just names
-        _notes.warning("Each mixture of labels is a class of its own: %s.", listed(mixed))
+        _notes.warning("These are separate %s, though spelled alike: %s.", kind, listed(alike))
+
+
+def _names_in(dataset: Dataset, labels: Iterable[str]) -> list[str]:
+    """List the classes or the tags that these labels of a data set name."""
+    if not dataset.has_tags:
+        return list(labels)
+    return sorted({tag for label in labels for tag in tags_of(label, dataset.settings.tags)})
 
 
 def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
@@ -294,8 +320,10 @@ def _corrected(sides: list[Dataset], files: list[LabelFile]) -> list[Dataset]:
             if corrections[part].setdefault(number, label) != label:
                 raise file.error(row, f"an earlier file gives '{row.item}' another label")
             labels.append(label)
-        if unknown := sorted(set(labels) - classes):
-            _notes.warning("%s brings new classes: %s.", file.path, listed(unknown))
+        known = {"", *_names_in(sides[0], classes)}
+        if unknown := sorted(set(_names_in(sides[0], labels)) - known):
+            kind = "tags" if sides[0].has_tags else "classes"
+            _notes.warning("%s brings new %s: %s.", file.path, kind, listed(unknown))
         if "" in labels:
             _notes.warning("%s leaves out %d item(s).", file.path, labels.count(""))
     return [replace(side, corrections=corrections) for side in sides]

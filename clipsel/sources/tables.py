@@ -13,6 +13,7 @@ from clipsel.sources.chunks import Cells, column, strings
 from clipsel.sources.folders import ADDRESS
 from clipsel.sources.locating import Locator
 from clipsel.sources.roles import Roles
+from clipsel.sources.tag_cells import HotColumns
 
 # Enough rows that numpy's calls cost little, and few enough that memory does not grow with a file.
 CHUNK_ROWS = 8192  # of texts or paths
@@ -39,6 +40,7 @@ class Table:
     folder: str | None = None  # what its paths count from, if they were written and not found
     origin: Origin | None = None  # of its vectors, if it holds any
     live: bool = False  # it can be read once, as it arrives
+    hot: HotColumns | None = None  # the columns of 0 and 1 that give its labels
 
     def __post_init__(self) -> None:
         self._version = _version_of(self.path)

@@ -18,12 +18,11 @@ from clipsel.sources.chunks import column
 from clipsel.sources.line_lists import lists_paths, open_paths
 from clipsel.sources.roles import Roles, listed, plain_name
 from clipsel.sources.tables import Columns, Table, in_chunks
+from clipsel.sources.tag_cells import HotColumns, with_lists_as_labels
 
 _HEAD_ROWS = 50  # room for a title and notes above the header
 _HEAD_RECORDS = 1000  # they show the keys, as a writer may leave out those with no value
 _MAX_CELL = 2**24  # characters: it holds a book, and still stops at an unclosed quote
-_ONES = ("1", "1.0", "True")
-_ZEROS = ("0", "0.0", "False")
 _ESCAPED_QUOTES = (
     'It has quotes written as \\", as Spark does: '
     "there, write it with .option('escape', '\"'), or as Parquet"
@@ -205,30 +204,33 @@ def _json_records(path: str, encoding: str) -> Iterator[tuple[int, dict[str, Any
 def _table(
     path: str, header: list[str], rows: Callable[[], Rows], roles: Roles, first_row: int
 ) -> Table:
-    def hot_column(row: list[Any]) -> str | None:
-        """Name the spare column with a 1, or give '' for none; but None unless the rest hold 0."""
-        marked = [at for at in spare if str(row[at]).strip() not in _ZEROS]
-        if len(marked) == 1 and str(row[marked[0]]).strip() in _ONES:
-            return header[marked[0]]
-        return None if marked else ""
+    def spare_cells(row: list[Any]) -> list[Any]:
+        return [row[at] for at in spare]
 
     def read(_: bool) -> Iterator[Columns]:
         for some in in_chunks(rows()):
             columns = {role: column([row[at] for _, row in some]) for role, at in places.items()}
             for role, cells in columns.items():
-                if not {list, dict}.isdisjoint(map(type, cells)):
+                if {list, dict}.isdisjoint(map(type, cells)):
+                    continue
+                if role != "labels":
                     raise InputError(f"'{found[role]}' in {path} holds several values, not one")
-            if is_one_hot:
-                columns["labels"] = column(hot_column(row) for _, row in some)
+                columns[role] = with_lists_as_labels(cells, found[role], path)
+            if hot:
+                columns["labels"] = column(hot.label(spare_cells(row)) for _, row in some)
             columns["numbers"] = np.array([number for number, _ in some]) - first_row
             yield columns
 
     found = roles.of_items(path, header)
     places = {role: header.index(name) for role, name in found.items()}
     spare = [at for at, name in enumerate(header) if name not in ("", "id", *found.values())]
-    hot_columns = (hot_column(row) for _, row in islice(rows(), _HEAD_RECORDS))
-    is_one_hot = "labels" not in found and len(spare) > 1 and None not in hot_columns
-    if is_one_hot:
-        found["labels"] = listed(header[at] for at in spare)
+    hot = None
+    if "labels" not in found:
+        head = (spare_cells(row) for _, row in islice(rows(), _HEAD_RECORDS))
+        hot = HotColumns.among(spare_cells(header), head, roles.settings.tags)
+    if hot:
+        found["labels"] = listed(spare_cells(header))
     folder = os.path.dirname(path)
-    return Table(printable_path(path), found, read, header=header, path=path, folder=folder)
+    return Table(
+        printable_path(path), found, read, header=header, path=path, folder=folder, hot=hot
+    )
