@@ -1,0 +1,1 @@
+"""What score, compare, evaluate and load do with tags."""
