@@ -91,7 +91,7 @@ def _sample(assessment: Assessment, pair: Sequence[str]) -> _PairSample:
     rows: list[int] = []
     fold_of: list[int] = []
     for (fold, (held_out, _)), label in product(enumerate(folds), numbers):
-        of_class = held_out[labels[held_out] == label].numpy()
+        of_class = held_out[examples.labels[held_out] == label].numpy()
         drawn = random.permutation(of_class)[:most].tolist()
         rows += drawn
         fold_of += [fold] * len(drawn)
