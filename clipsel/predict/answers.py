@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import astuple
 
-from clipsel.errors import InputError
+from clipsel.errors import InputError, temporary_space
 from clipsel.items import Batch, Flags, Indices, Item, Modality, Vectors
 from clipsel.predict.census import Census, ShareEstimate
 from clipsel.predict.predictor import Predictor
@@ -261,7 +261,9 @@ class Answerer:
                     in_memory.append(scored)
                 else:
                     # Tuples pickle several times as fast as items do.
-                    pickle.dump((list(map(astuple, scored.items)), *scored[1:]), spool)
+                    with temporary_space():
+                        pickle.dump((list(map(astuple, scored.items)), *scored[1:]), spool)
+                        spool.flush()
                     spooled += 1
                 rows += len(scored.items)
 
