@@ -10,7 +10,8 @@ from PIL import Image
 
 from benchmarks.common import print_table
 from benchmarks.timing import CLIPSEL, run, scratch
-from clipsel.encoders.cache import Cache, CachedEncoder
+from clipsel.encoders.cache import Cache
+from clipsel.encoders.cached_encoder import CachedEncoder
 from clipsel.encoders.encoder import Encoded, digest_of
 from clipsel.items import unit_rows
 from clipsel.settings import DEFAULT_MODEL, Settings

@@ -260,14 +260,12 @@ def test_scores_gate_fails_on_a_class_that_its_test_lacks():
 @pytest.mark.parametrize("command", ["evaluate", "score"])
 def test_no_gate_passes_on_what_it_could_not_read(cli, tiny, folders, command):
     assert cli("score", *folders, "--model", tiny, "-o", "m.json").code == 0
-    picture_folder("reference", (220, 30, 30), 12, first=20)
     picture_folder("test/red", (220, 30, 30), 12)
     picture_folder("test/blue", (30, 30, 220))
     Path("test/README.md").write_text("harmless")
     arguments = {
         "evaluate": ["test", "-m", "m.json", "--min-recall", 0],
         "score": [*folders, "--test", "test", "--model", tiny, "--min-accuracy", 0],
-        "drift": ["reference", "test/red", "--model", tiny],
     }[command]
     assert cli(command, *arguments).code == 0
     Path("test/red/00.png").write_text("version https://git-lfs.github.com/spec/v1")

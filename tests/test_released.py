@@ -9,6 +9,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import clipsel
 from tests.helpers import ROOT, SAMPLES
@@ -79,8 +80,11 @@ def test_cache_1_spares_the_model_its_work(tmp_path, monkeypatch):
     shutil.copy(RELEASED / "vectors-1.sqlite", tmp_path / ".cache")
     monkeypatch.delattr("clipsel.encoders.engines.LocalEncoder.tower")
     assert clipsel.cache_info().vectors == 68
-    found = clipsel.embed(*sorted((SAMPLES / "sentences").iterdir()), SAMPLES / "pets")
-    assert found.count == 68
+    # Of a wide picture that cache holds only the centre, so those are embedded again.
+    sizes = {path: Image.open(path).size for path in sorted((SAMPLES / "pets").glob("*/*"))}
+    pets = [path for path, size in sizes.items() if max(size) / min(size) <= 1.55]
+    found = clipsel.embed(*sorted((SAMPLES / "sentences").iterdir()), *pets)
+    assert found.count == 65
     assert found.model == clipsel.Mask.load(RELEASED / "mask-1.json").model
     assert np.array_equal(
         found.batch.vectors[:48], np.load(RELEASED / "vectors-1.npz")["embeddings"]
