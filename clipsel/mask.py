@@ -17,6 +17,7 @@ from clipsel.items import Modality, ModelId, Origin, plain_numbers
 from clipsel.selection import AnySelection, Array, LinearSelection, Number
 
 FORMAT = "clipsel.mask/2"
+TAGS_FORMAT = "clipsel.mask/3"  # tag_mask.py reads it
 _LARGEST_NUMBER = 1e16  # a sum of products of two such numbers fits float32
 
 # Format 1 holds a class's mean distance but not its spread, so the radius is a generous guess.
@@ -138,7 +139,10 @@ class Mask(Struct, frozen=True, kw_only=True):
     @classmethod
     def load(cls, path: StrPath) -> Self:
         """Read a mask of this or any earlier release."""
-        text = read_document(Path(path), "mask")
+        return cls.parse(read_document(Path(path), "mask"), path)
+
+    @classmethod
+    def parse(cls, text: str, path: StrPath) -> Self:
         try:
             found = msgspec.json.decode(text, type=_Header).format
             if found == "clipsel.mask/1":
@@ -150,6 +154,8 @@ class Mask(Struct, frozen=True, kw_only=True):
                 f"mask {path} is damaged or not a mask ({cause(error)}): "
                 "make it again with clipsel score"
             ) from error
+        if found == TAGS_FORMAT:
+            raise InputError(f"{path} is a mask of tags, which only compare and evaluate take")
         if re.fullmatch(r"clipsel\.mask/\d+", found):
             raise InputError(f"mask {path} is from a newer release ({found}): upgrade clipsel")
         raise InputError(f"{path} is '{found}', not a mask: give the file that score -o wrote")

@@ -119,7 +119,9 @@ class Settings(Struct, frozen=True):
         Annotated[float, Meta(ge=-2, le=2)] | None, "The least separation under the mask."
     ] = None
     min_precision: Annotated[
-        _Words, "The least share of a class's answers that is right.", "[CLASS=]X"
+        _Words,
+        "The least share of a class's answers that is right. score moves each tag's cut to it.",
+        "[CLASS=]X",
     ] = None
     min_recall: Annotated[_Words, "The least share of a class that is found.", "[CLASS=]X"] = None
     max_drop: Annotated[
@@ -203,6 +205,7 @@ class ScoreOptions(FitOptions, EmbedOptions, total=False):
     shares: Mapping[str, float] | Sequence[str] | str | None
     min_accuracy: float | None
     min_separation: float | None
+    min_precision: Mapping[str, float] | Sequence[str] | str | float | None
 
 
 class CompareOptions(_AnswerOptions, FitOptions, ReadingOptions, total=False):

@@ -9,7 +9,7 @@ import torch
 from pytest import approx
 
 import clipsel
-from clipsel.fit.selector import _Search, tune
+from clipsel.fit.selector import Search, tune
 from clipsel.fit.validation import fit_folds
 from clipsel.predict.statistics import wilson_interval
 from clipsel.results import Shorter
@@ -72,7 +72,7 @@ def test_the_verdict_finds_skill_only_where_a_printed_interval_does():
 def test_a_size_is_judged_against_the_best_so_far(monkeypatch):
     """Each halving here costs less than the tolerance, and two together cost more."""
     accuracies = {512: 0.8, 256: 0.9, 128: 0.8993, 64: 0.8986, 32: 0.8979, 16: 0.8972}
-    monkeypatch.setattr(_Search, "_smooth_accuracy", lambda _, plan: accuracies[plan.size])
+    monkeypatch.setattr(Search, "_smooth_accuracy", lambda _, plan: accuracies[plan.size])
     tuning = tune(examples_of(clouds(5, 8, width=512)), Settings())
     assert (tuning.plans[0].size, tuning.shorter) == (128, Shorter(64, 0.0014))
 

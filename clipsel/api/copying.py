@@ -56,6 +56,17 @@ class Copier:
             except OSError as error:
                 raise UnavailableError(f"cannot copy {item.name}: {cause(error)}") from error
 
+    def copy_to_each(self, item: Item, answers: Sequence[str]) -> None:
+        """Copy an item that has several answers at once into the folder of each."""
+        known = len(self._twice)
+        self.copy([item] * len(answers), answers)
+        del self._twice[known:]
+        if item.path is not None:
+            source = Path(item.path)
+            folders = {path.parent for path in self._copies_of(source)}
+            if folders.difference(map(self._folder_for, answers)):
+                self._twice.append(source.name)
+
     def finish(self) -> None:
         """Say what was not copied, and what an earlier run has left under another answer."""
         if self._no_file and not self._has_files:

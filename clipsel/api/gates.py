@@ -23,15 +23,15 @@ def class_limits(settings: Settings, classes: Sequence[str]) -> dict[str, dict[s
 def on_examples(overall: Overall, settings: Settings) -> list[str]:
     """Judge the cross-validated figures of one modality."""
     accuracy = overall.gated_accuracy(settings.rule)
-    failed = _under("accuracy", accuracy, settings.min_accuracy)
-    failed += _under("separation", overall.after.separation, settings.min_separation)
+    failed = under("accuracy", accuracy, settings.min_accuracy)
+    failed += under("separation", overall.after.separation, settings.min_separation)
     return [f"{overall.modality} {sentence}" for sentence in failed]
 
 
 def on_test(result: Evaluation, skipped: Sequence[Skip], settings: Settings) -> list[str]:
     """Judge a mask's answers to labelled items, of which these were skipped."""
     classes = [each.label for each in result.classes]
-    failed = _under("accuracy", result.accuracy, settings.min_accuracy)
+    failed = under("accuracy", result.accuracy, settings.min_accuracy)
     guards_all = settings.min_accuracy is not None or settings.max_drop is not None
     guarded = set(classes) if guards_all else set()
     for figure, limits in class_limits(settings, classes).items():
@@ -39,7 +39,7 @@ def on_test(result: Evaluation, skipped: Sequence[Skip], settings: Settings) -> 
         for each in result.classes:
             if each.count:
                 value = getattr(each, figure) or 0
-                failed += _under(figure, value, limits.get(each.label), f" of '{each.label}'")
+                failed += under(figure, value, limits.get(each.label), f" of '{each.label}'")
     if settings.max_drop is not None and result.baseline is not None:
         failed += _on_baseline(result.baseline, settings.max_drop)
     if not guarded:
@@ -81,7 +81,7 @@ def _on_baseline(baseline: Baseline, most: float) -> list[str]:
     return failed
 
 
-def _under(figure: str, value: float, least: float | None, whose: str = "") -> list[str]:
+def under(figure: str, value: float, least: float | None, whose: str = "") -> list[str]:
     if least is None or value >= least:
         return []
     return [f"{figure} {value:g}{whose} is under --min-{figure} {least:g}"]

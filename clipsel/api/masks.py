@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, Unpack
 import numpy as np
 
 from clipsel.api.space import EmbeddingSpace
+from clipsel.api.tags.requests import load_any_mask
 from clipsel.errors import InputError
 from clipsel.files import StrPath, printable_path
 from clipsel.items import Batch, Item, Modality, unit_rows
@@ -20,16 +21,20 @@ from clipsel.sources.dataset import Dataset
 from clipsel.sources.folders import modality_by_name
 from clipsel.sources.layout import is_picture_object
 from clipsel.sources.records import typed_item
+from clipsel.tag_mask import TagMask
 
-GivenMask: TypeAlias = Mask | StrPath
+GivenMask: TypeAlias = Mask | TagMask | StrPath
 
 
 def mask_file(mask: GivenMask | None) -> StrPath | None:
-    return None if isinstance(mask, Mask) else mask
+    return None if isinstance(mask, Mask | TagMask) else mask
 
 
 def load_mask(given: GivenMask) -> Mask:
-    return given if isinstance(given, Mask) else Mask.load(given)
+    mask = load_any_mask(given)
+    if isinstance(mask, TagMask):
+        raise InputError("a mask of tags cannot be used here: give a mask of classes")
+    return mask
 
 
 def predictors_of(mask: Mask) -> Predictors:
@@ -45,11 +50,14 @@ class Classifier:
     """A mask with its model. Threads may share it, and it writes nothing about items to disk."""
 
     def __init__(self, mask: Mask, settings: Settings) -> None:
+        self._open(mask, settings)
+        self._answerer = Answerer(predictors_of(mask), settings, mask.shares, sees_batch=False)
+        self.shares = self._answerer.named_shares()  # None: probabilities take the classes as even
+
+    def _open(self, mask: Mask | TagMask, settings: Settings) -> None:
         self.mask = mask
         self.classes = mask.classes
         self._settings = settings
-        self._answerer = Answerer(predictors_of(mask), settings, mask.shares, sees_batch=False)
-        self.shares = self._answerer.named_shares()  # None: probabilities take the classes as even
         self._space = EmbeddingSpace(
             [mask.origin], settings, RunLog(), embeds=False, remember=False
         )
@@ -75,8 +83,14 @@ class Classifier:
             vectors[stored] = self._unit([given[place] for place in stored])
         if unembedded:
             vectors[unembedded] = self._embedded([queries[place] for place in unembedded])
-        scored = self._answerer.score(Batch(queries, vectors), with_cosines=True)
+        return self._answers(Batch(queries, vectors))
+
+    def _answers(self, batch: Batch) -> list[Answer]:
+        scored = self._answerer.score(batch, with_cosines=True)
         return self._answerer.answers(self._answerer.decide(scored))
+
+    def _check(self, item: Item) -> None:
+        self._answerer.predictor_of(item)
 
     def _item(self, place: int, given: Any) -> Item:
         if isinstance(given, str | os.PathLike):
@@ -106,7 +120,7 @@ class Classifier:
 
     def _embedded(self, items: list[Item]) -> np.ndarray:
         for item in items:
-            self._answerer.predictor_of(item)  # a refusal comes before the model is loaded
+            self._check(item)  # a refusal comes before the model is loaded
         log = RunLog()
         batches = list(self._space.embed(items, log))
         if log.skipped:
@@ -125,7 +139,12 @@ def load(mask: GivenMask, **options: Unpack[LoadOptions]) -> Classifier:
         A Classifier. It loads the model for its first picture or text, and then keeps it.
     """
     settings = resolve_settings(options, LoadOptions)
-    return Classifier(load_mask(mask), settings)
+    mask = load_any_mask(mask)
+    if isinstance(mask, TagMask):
+        from clipsel.api.tags.classifier import TagClassifier  # it builds on this module
+
+        return TagClassifier(mask, settings)
+    return Classifier(mask, settings)
 
 
 def _as_list(items: Any) -> list[Any]:

@@ -73,13 +73,13 @@ def tune(
 
     A tuning `for_folds` is itself repeated, and also plans the same rule on all dimensions.
     """
-    _check_size(examples, settings)
+    check_size(examples, settings)
     width = examples.width
     is_per_pair = settings.shared is False
     repeats = 1 if for_folds else examples.repeats
     splits = _splits(examples, settings, repeats)
-    search = _Search(splits)
-    sizes = _sizes(2 if is_per_pair else len(examples.classes), width, settings)
+    search = Search(splits)
+    sizes = sizes_to_try(2 if is_per_pair else len(examples.classes), width, settings)
     best = search.best_rule(_rules(examples, settings), sizes[0])
 
     plans = []
@@ -110,7 +110,7 @@ def tune(
 
 
 def _held_out_answers(
-    examples: Examples, splits: Sequence["_Split"], selections: list[list[AnySelection]]
+    examples: Examples, splits: Sequence["Split"], selections: list[list[AnySelection]]
 ) -> dict[str, HeldOutAnswers]:
     """Answer the rows that were held out with their whole groups, by either rule."""
     scores: dict[Rule, list[Vectors]] = {"fitted": [], "cosine": []}
@@ -129,7 +129,7 @@ def _held_out_answers(
     }
 
 
-def _sizes(classes: int, width: int, settings: Settings) -> list[int]:
+def sizes_to_try(classes: int, width: int, settings: Settings) -> list[int]:
     """List the sizes to try, the longest first."""
     if settings.k != "auto" or settings.threshold is not None:
         return [0 if settings.k == "auto" else settings.k]
@@ -228,7 +228,7 @@ class Fitter:
         return self._orders[plan.word_weight][:length]
 
 
-class _Split(NamedTuple):
+class Split(NamedTuple):
     """A training set, and the rows that it holds out."""
 
     fitter: Fitter
@@ -242,7 +242,7 @@ class _Split(NamedTuple):
         return type(self)(self.fitter.of_pair(pair), self.rows[in_pair], labels, self.whole_groups)
 
 
-def _splits(examples: Examples, settings: Settings, repeats: int) -> list[_Split]:
+def _splits(examples: Examples, settings: Settings, repeats: int) -> list[Split]:
     """Hold out folds until there are enough rows.
 
     Groups of look-alikes may be scenes or kinds, and the mask must serve both. So it is chosen on
@@ -262,14 +262,14 @@ def _splits(examples: Examples, settings: Settings, repeats: int) -> list[_Split
             fitter = Fitter(view.subset(~held_out).training, settings)
             rows = view.rows[held_out].numpy()
             labels = view.labels[held_out].numpy()
-            splits.append(_Split(fitter, rows, labels, view is examples))
+            splits.append(Split(fitter, rows, labels, view is examples))
     return splits
 
 
-class _Search:
+class Search:
     """Judges plans by their answers to the held-out rows of some splits."""
 
-    def __init__(self, splits: Sequence[_Split]) -> None:
+    def __init__(self, splits: Sequence[Split]) -> None:
         training = splits[0].fitter.training
         self._splits = splits
         self._classes = len(training.classes)
@@ -366,12 +366,12 @@ class _Search:
         return self._cache[plan]
 
 
-def _cosines(split: _Split, plan: Plan) -> Vectors:  # [n, C]
+def _cosines(split: Split, plan: Plan) -> Vectors:  # [n, C]
     keep = kept_as_mask([split.fitter.kept(plan).tolist()], split.rows.shape[1])
     return masked_cosines(split.rows, split.fitter.training.moments.means.numpy(), keep)
 
 
-def _check_size(examples: Examples, settings: Settings) -> None:
+def check_size(examples: Examples, settings: Settings) -> None:
     width = examples.width
     k = _LONGEST_PAIR_MASK if settings.k == "auto" else settings.k
     if settings.k != "auto" and k > width:

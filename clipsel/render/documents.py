@@ -7,7 +7,9 @@ from typing import Any
 import msgspec
 
 from clipsel.files import csv_text, guarded
+from clipsel.render import tags
 from clipsel.results import Answer, Comparison, Score
+from clipsel.tag_results import TagAnswer, TagScore
 
 _C1_CONTROL = re.compile(rb"\xc2([\x80-\x9f])")  # JSON allows these raw; terminals act on them
 _ONLY_IN_PYTHON = "mask", "mask_path", "batch", "answers"
@@ -25,8 +27,8 @@ def document(command: str, result: Any) -> bytes:
     """Encode a command's result under the name of its format."""
     fields = msgspec.structs.asdict(result) if isinstance(result, msgspec.Struct) else vars(result)
     shown: dict[str, Any] = {"format": f"clipsel.{command}/1"}
-    if isinstance(result, Score):
-        shown |= {"mask": result.mask_path, "model": result.mask.model}
+    if isinstance(result, Score | TagScore):
+        shown |= {"mask": result.mask_path, "model": result.mask.model, "tags": None}
     shown |= {name: value for name, value in fields.items() if name not in _ONLY_IN_PYTHON}
     if isinstance(result, Comparison):
         shown["unanswered"] = len(result.unanswered)
@@ -43,7 +45,9 @@ def json_rows(answers: list[Answer], *, first: bool) -> bytes:
     return listed if first else b"," + listed
 
 
-def csv_rows(answers: list[Answer], *, first: bool) -> bytes:
+def csv_rows(answers: list[Any], *, first: bool) -> bytes:
+    if isinstance(answers[0], TagAnswer):
+        return tags.csv_rows(answers, first=first)
     classes = list(answers[0].before) if len(answers[0].before) <= _MOST_COSINE_CLASSES else []
     cosines = [guarded(f"{when}:{name}") for when in ("before", "after") for name in classes]
     rows: list[list[Any]] = [_ANSWER_COLUMNS.split() + cosines] if first else []

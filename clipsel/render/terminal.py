@@ -8,9 +8,9 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from clipsel import results
+from clipsel import results, tag_results
 from clipsel.files import plain
-from clipsel.render import wording
+from clipsel.render import tags, wording
 from clipsel.results import UNDECIDED, UNRELATED
 
 Rows = list[list[str]]  # a table, with its header first
@@ -34,6 +34,9 @@ def text(result: Any) -> str:
         results.Drift: _drift,
         results.Export: _export,
         results.CacheInfo: _cache,
+        tag_results.TagScore: tags.score_parts,
+        tag_results.TagComparison: tags.comparison_parts,
+        tag_results.TagEvaluation: tags.evaluation_parts,
     }
     return "".join(map(printed, shows[type(result)](result)))
 
@@ -78,8 +81,10 @@ def _modality(result: results.Score, overall: results.Overall) -> Parts:
     yield _dimensions(top, metric, pairs[0].classes)
 
 
-def table_rows(answers: list[results.Answer], *, first: bool) -> str:
+def table_rows(answers: list[Any], *, first: bool) -> str:
     """Pad the lines by hand: a rich table would hold every row, and takes a millisecond on each."""
+    if isinstance(answers[0], tag_results.TagAnswer):
+        return tags.table_rows(answers, first=first)
     names = answers[0].before or {name for a in answers for name in (a.nearest, a.runner_up)}
     width = max(cell_len(plain(name)) for name in [*names, UNDECIDED, UNRELATED])
     headers = _padded("answer", width), "probability", _padded("or else", width + 7), "item"

@@ -94,7 +94,12 @@ def basis_notes(overall: results.Overall, rule: Rule) -> list[str]:
 def actions(result: results.Score) -> list[str]:
     """List what a user could act on, the most pressing first."""
     conflicts = [" = ".join(names) for each in result.overall for names in each.conflicts]
-    lines = [f"In more than one class: {some(conflicts[:1], len(conflicts))}"] if conflicts else []
+    lines = []
+    if conflicts:
+        lines.append(
+            f"In more than one class: {some(conflicts[:1], len(conflicts))}. If an item can have "
+            "several labels, --tags '|' reads them as tags."
+        )
     lines += shares_advice(result)
     for shortcut in (each.shortcuts[0] for each in result.overall if each.shortcuts):
         lines.append(f"{shortcut_question(shortcut)} clipsel explain looks further.")

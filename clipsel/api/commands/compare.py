@@ -8,8 +8,10 @@ from typing import NamedTuple, Unpack
 from clipsel.api import gates
 from clipsel.api.copying import Copier
 from clipsel.api.examples import as_sources, can_hold_out, read_examples, usable
-from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predictors_of
+from clipsel.api.masks import GivenMask, answerable, mask_file, predictors_of
 from clipsel.api.space import EmbeddingSpace
+from clipsel.api.tags.compare import compare_tags
+from clipsel.api.tags.requests import load_any_mask
 from clipsel.api.words import (
     background_vectors,
     given_labels,
@@ -30,6 +32,7 @@ from clipsel.results import Answer, Basis, Comparison
 from clipsel.settings import CompareOptions, FitOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Dataset, Given, open_items
 from clipsel.sources.splits import open_examples
+from clipsel.tag_mask import TagMask
 
 
 @lists_options
@@ -81,8 +84,11 @@ def compare(
     check_outputs({"report": report}, chain(inputs, asked.files(), example_files))
     copier = None if copy_to is None else Copier(copy_to, [*queries, *examples])
 
+    mask = None if mask is None else load_any_mask(mask)
+    if isinstance(mask, TagMask):
+        return compare_tags(asked, mask, copier, report, on_answers, on_unanswered, progress)
     if mask is not None:
-        grounds = _from_mask(load_mask(mask), asked, settings, progress)
+        grounds = _from_mask(mask, asked, settings, progress)
     elif taught is not None:
         grounds = _from_examples(taught, labels, asked, settings, progress)
     else:

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from clipsel.api import gates
 from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predictors_of
 from clipsel.api.space import EmbeddingSpace
+from clipsel.api.tags.evaluate import evaluate_tags
+from clipsel.api.tags.requests import load_any_mask
 from clipsel.errors import InputError
 from clipsel.files import StrPath, check_outputs
 from clipsel.items import MODALITIES
@@ -21,6 +23,7 @@ from clipsel.results import DIGITS, Baseline, ClassResult, Evaluation
 from clipsel.settings import EvaluateOptions, Settings, lists_options, resolve_settings
 from clipsel.sources.dataset import Dataset, Given
 from clipsel.sources.splits import open_labelled, summarise_reading
+from clipsel.tag_mask import TagMask
 
 
 @lists_options
@@ -47,10 +50,12 @@ def evaluate(
     settings = resolve_settings(options, EvaluateOptions)
     if settings.max_drop is not None and baseline is None:
         raise InputError("--max-drop is measured from another mask: name it with --baseline")
-    dataset = open_labelled(sources, settings)
     inputs = [settings.config, mask_file(mask), mask_file(baseline)]
+    mask = load_any_mask(mask)
+    if isinstance(mask, TagMask):
+        return evaluate_tags(sources, mask, baseline, report, inputs, settings, progress)
+    dataset = open_labelled(sources, settings)
     check_outputs({"report": report}, chain(inputs, dataset.files()))
-    mask = load_mask(mask)
     baseline = None if baseline is None else load_mask(baseline)
     gates.class_limits(settings, mask.classes)  # a bad one is refused before the slow work
 

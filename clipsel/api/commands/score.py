@@ -13,6 +13,7 @@ from clipsel.api.examples import read_examples, usable
 from clipsel.api.leaks import Leaks
 from clipsel.api.masks import answerable, predictors_of
 from clipsel.api.space import EmbeddingSpace
+from clipsel.api.tags.requests import for_scoring_classes
 from clipsel.api.words import given_labels, words_by_class
 from clipsel.files import Kind, StrPath, check_outputs, printable_path
 from clipsel.items import Batch
@@ -32,6 +33,7 @@ from clipsel.settings import (
 from clipsel.sources.dataset import Dataset, Given
 from clipsel.sources.label_files import LabelFile
 from clipsel.sources.splits import open_examples, summarise_reading
+from clipsel.tag_results import TagScore
 
 if TYPE_CHECKING:
     from clipsel.fit.examples import Examples
@@ -52,7 +54,7 @@ def score(
     report: StrPath | None = None,
     progress: Progress | None = None,
     **options: Unpack[ScoreOptions],
-) -> Score:
+) -> Score | TagScore:
     """Score every dimension, select a mask, and measure it on held-out examples.
 
     Args:
@@ -69,9 +71,16 @@ def score(
 
     Returns:
         A Score, with the `mask` and its figures. Nothing is raised for its `failed_gates`.
+        If the labels are tags, a TagScore.
     """
     settings = resolve_settings(options, ScoreOptions)
-    training, testing = open_examples(sources, settings, test, relabel)
+    training, testing = open_examples(sources, settings, test, relabel, takes_tags=True)
+    if training.has_tags:
+        from clipsel.api.tags.score import Outputs, score_tags
+
+        named = Outputs(output, suspects, report, save)
+        return score_tags(training, testing, labels, named, progress)
+    settings = for_scoring_classes(settings, options)
     if save and output is None:
         output = default_mask_path(training.classes)
     inputs = chain(training.files(), testing.files() if testing else ())
