@@ -11,6 +11,8 @@ from playwright.sync_api import expect
 
 from tests.piles import lines_of
 
+expect.set_options(timeout=60_000)  # only a bound, which a busy machine must not reach
+
 
 @pytest.fixture
 def start():

@@ -153,7 +153,16 @@ class Search:
         return [int(rows[candidates[place]]) for place, _ in picks]
 
     def _is_settled(self) -> bool:
-        """Tell whether the next pages are expected to correct only a small part of the result."""
+        """Tell whether the next pages are expected to correct only a small part of the result.
+
+        The curves cannot foresee wanted items of a new kind, so the questions must also have run
+        dry: two pages of noes rank below the last yes.
+        """
+        rows = np.array(self.ranking.bearing, np.intp)
+        ranks = self.ranking.ranks[rows]
+        last_yes = ranks[self.known[rows] == 1].max(initial=0)
+        if (ranks > last_yes).sum() < 2 * PAGE:
+            return False
         chances = self.ranking.chances[np.isnan(self.known)]
         doubts = np.minimum(chances, 1 - chances)
         corrections = np.sort(doubts)[-_SETTLED_PAGES * PAGE :].sum()

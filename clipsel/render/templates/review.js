@@ -229,10 +229,8 @@ async function change(pairs) {
 
 function answer(place, label) {
   if (isTurning) return;
-  const card = screen.cards[place];
   current = place;
-  change([[card.row, label]]);
-  if (!viewer.open) grid.children[place].focus({ preventScroll: true });
+  change([[screen.cards[place].row, label]]);
   draw();
 }
 

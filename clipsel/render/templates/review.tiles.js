@@ -38,7 +38,10 @@ function standing({ label, probability }) {
 function controls(card, answer) {
   function button(label, text) {
     const made = element("button", { value: label, tabIndex: -1, dir: "auto" }, text); // keys do the same
-    made.onclick = (event) => event.detail < 2 && answer(label); // a double click only looks
+    made.onclick = (event) => {
+      made.closest("figure").focus({ preventScroll: true }); // or Space would press it again
+      if (event.detail < 2) answer(label); // a double click that opens the large view may end here
+    };
     return made;
   }
   const unsure = Object.assign(button(UNSURE, "?"), { title: "Unsure", ariaLabel: "Unsure" });
