@@ -35,6 +35,7 @@ class Item(Struct, frozen=True, gc=False):
     picture: Any = None  # a picture that is no file: its bytes, or a PIL image
     group: str | None = None  # known to be related to the other items of this group
     split: str | None = None  # an export keeps it
+    lines: str | None = None  # a text that had line breaks, with those, for a person to read
 
     @property
     def picture_source(self) -> Any:

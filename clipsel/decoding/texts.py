@@ -45,6 +45,19 @@ def read_text(path: str, encoding: str = ENCODING) -> str:
     return text
 
 
+def with_line_breaks(text: str) -> str | None:
+    """Tidy each line by itself, for a person to read. Give None for a text of one line."""
+    if "\n" not in text:
+        return None
+    lines = text[:MAX_CHARACTERS].encode(errors="replace").decode().strip().splitlines()
+    return "\n".join(map(tidy, lines))
+
+
+def read_with_line_breaks(path: str, encoding: str = ENCODING) -> str | None:
+    with _opened(path, encoding) as file:
+        return with_line_breaks(file.read(MAX_CHARACTERS))
+
+
 def read_lines(path: str, encoding: str = ENCODING) -> Iterator[tuple[int, str]]:
     """Yield each non-empty line, with its number from 1."""
     with _opened(path, encoding) as file:

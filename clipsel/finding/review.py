@@ -2,8 +2,11 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
+from clipsel.decoding.texts import read_with_line_breaks
+from clipsel.errors import Unreadable
 from clipsel.files import plain
 from clipsel.finding.answers import Answers, Change
 from clipsel.finding.search import PAGE
@@ -152,6 +155,14 @@ class Review:
         return {
             "row": row,
             "name": plain(item.name),
-            "text": shown_text(item),
+            "text": _text_to_read(item),
             "picture": item.picture_source is not None,
         }
+
+
+def _text_to_read(item: Item) -> str | None:
+    lines = item.lines
+    if item.modality == "text" and item.text is None and item.path:
+        with suppress(Unreadable):
+            lines = read_with_line_breaks(item.path)
+    return lines or shown_text(item)
