@@ -60,6 +60,7 @@ def mask_trial(rows, truth, examples, later_wanted, later_others):
         "the search's F1, unchecked": f1_score(truth[unchecked], matched[unchecked]),
         "the mask's F1, next pile": f1,
         "its stated F1": found.mask_f1.estimate,
+        "that is off by": abs(found.mask_f1.estimate - f1),
         "that is covered": covers(found.mask_f1, f1),
     }
 

@@ -196,13 +196,14 @@ def test_the_result_and_the_answers_can_be_seen_and_corrected(start, tabs, truth
         press(page, "Enter")
         on_disk(page)
 
+    questions = names(page)
     page.click("#views [value=result]")
     expect(page.locator("#guide")).to_contain_text("The result so far")
     matches = clipsel.find("pile.npy", examples="cans.npy", answers="a.csv").matches
     assert set(names(page)) == {each.item for each in matches}
-    doubtful = names(page)[0]
-    assert doubtful == matches[-1].item
-    click_answer(page, 0, "no")
+    assert names(page)[0] == matches[-1].item
+    place, doubtful = next(each for each in enumerate(names(page)) if each[1] not in questions)
+    click_answer(page, place, "no")
     assert on_disk(page)[doubtful] == "no"
 
     page.click("#views [value=answers]")
@@ -262,12 +263,14 @@ def test_a_kill_loses_no_answer_and_a_stop_writes_nothing(start, tabs, truth):
 def test_waiting_questions_come_first_and_texts_stay_text(cli, start, tabs, tiny):
     texts = [HOSTILE, "long" * 40, "שלום, עולם!", "two\nlines"]
     write_lines([{"text": text} for text in texts], "texts.csv")
-    arguments = "find", "texts.csv", "-l", HOSTILE.replace("=", ":"), "--model", tiny
-    cli(*arguments, "--answers", "a.csv", "--ask", 4)
+    Path("notes").mkdir()
+    Path("notes/file.txt").write_text("a whole\nfile")
+    arguments = "find", "texts.csv", "notes", "-l", HOSTILE.replace("=", ":"), "--model", tiny
+    cli(*arguments, "--answers", "a.csv", "--ask", 5)
     page = tabs(start(*arguments)[1])
     page.set_viewport_size({"width": 360, "height": 800})
     assert names(page) == [each["item"] for each in lines_of()]
-    assert set(page.locator("blockquote").all_inner_texts()) == set(texts)
+    assert set(page.locator("blockquote").all_inner_texts()) == {*texts, "a whole\nfile"}
     expect(page.get_by_text("שלום")).to_have_css("direction", "rtl")
     page.get_by_text("lines").dblclick()
     assert not on_disk(page)

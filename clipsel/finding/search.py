@@ -125,7 +125,10 @@ class Search:
         """Estimate the F1 of a rule that names these items [items] as wanted."""
         right = self._wanted_among(np.flatnonzero(is_named))
         missed = self._wanted_among(np.flatnonzero(~is_named))
-        draws = 2 * right / (is_named.sum() + right + missed).clip(min=1)
+        errors = is_named.sum() - right + missed
+        # These items are only a sample, too, of those that the rule will meet.
+        overlaps = np.random.default_rng(0).beta(right + 0.5, errors.clip(min=0) + 0.5)
+        draws = 2 * overlaps / (1 + overlaps)
         low, middle, high = np.quantile(draws, _QUANTILES).round(4).tolist()
         return Estimate(middle, (low, high))
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from clipsel.finding.answers import Answers
 from clipsel.finding.review import Guess, Hint
 from clipsel.finding.session import Session
@@ -36,9 +38,10 @@ class SearchSubject:
         """Before there is a cut, the best matches come first, as nothing is certain yet."""
         search = self.session.search()
         matches = self.session.matches()
-        unchecked = matches[~search.checked[matches]].tolist()
-        rows: list[int] = unchecked if search.stage == "ranked" else unchecked[::-1]
-        return rows + matches[search.checked[matches]].tolist()
+        if search.stage != "ranked":
+            matches = matches[::-1]
+        rows: list[int] = matches[np.argsort(search.checked[matches], kind="stable")].tolist()
+        return rows
 
     def guesses(self, rows: Sequence[int]) -> list[Guess]:
         search = self.session.search()
