@@ -16,11 +16,11 @@ from clipsel.items import Batch, SeenKeys, group_numbers
 from clipsel.predict.tag_card import marks_of
 from clipsel.settings import LEAST_EXAMPLES, MAX_CLASSES
 
-# A fold's mask lacks a fold's examples, and so understates the final one. Each fold holds a copy
-# of the others' rows, so a large set, which loses less by it, has fewer.
+# A fold's mask lacks a fold's examples, and so understates the final one. But each fold is a fit
+# of every tag, so a large set, which loses less by it, has fewer.
 _MOST_FOLDS = 8
-_FOLDS_OF_LARGE_SET = 4
-_LARGE_SET_VALUES = 2**22  # rows x dimensions
+_FOLDS_OF_LARGE_SET = 5
+_LARGE_SET_VALUES = 2**21  # rows x dimensions
 
 
 @dataclass(frozen=True)

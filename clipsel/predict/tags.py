@@ -16,7 +16,7 @@ from clipsel.tag_results import TagAnswer
 
 # A tag that the vectors hardly show has its best F1 when it is given to a crowd. That would gain
 # the tag little, and bury the right answers of the other tags.
-LEAST_CUT = 1 / 8
+LEAST_CUT = 0.15
 NEVER = 1.0  # no probability is above this cut
 
 
