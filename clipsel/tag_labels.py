@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -25,6 +26,8 @@ def listed_tags(value: Any) -> list[str] | None:
     """Read a list of names or numbers, or Label Studio's choices. Anything else gives None."""
     if isinstance(value, dict) and value.keys() == {"choices"}:
         value = value["choices"]
+    if isinstance(value, tuple | set) and all(type(each) is str for each in value):
+        value = sorted(value)  # but numbers such as (2, 3) may well name one class
     if not isinstance(value, list) or not all(type(each) in (str, int, float) for each in value):
         return None
     return [str(each) for each in value]
@@ -33,7 +36,7 @@ def listed_tags(value: Any) -> list[str] | None:
 @lru_cache(_REMEMBERED_LABELS)
 def written_tags(label: str) -> tuple[str, ...] | None:
     """Read a label that is such a list, as JSON, Python or numpy write it."""
-    if not label.startswith(("[", "{")):
+    if not label.startswith(("[", "{", "(")):
         return None
     if _NUMPY_ARRAY.fullmatch(label):
         label = _NUMPY_ENTRY.sub(r"\1,", label)
@@ -51,4 +54,4 @@ def tags_of(label: str, separator: str | None = None) -> frozenset[str]:
     tags = written_tags(label)
     if tags is None:
         tags = tuple(label.split(separator)) if separator else (label,)
-    return frozenset(tag.strip() for tag in tags) - {""}
+    return frozenset(unicodedata.normalize("NFC", tag.strip()) for tag in tags) - {""}

@@ -17,7 +17,7 @@ Parts = Iterator[str | tuple[str, str] | Rows]  # a tuple is a line and its styl
 _MOST_TABLE_TAGS = 30  # about a screen
 _NAMED_TAGS = 10  # about two lines
 _SHOWN_ERRORS = 5
-_TAGS_COLUMN = 36  # room for two tags with their probabilities
+_WIDEST_COLUMN = 60  # of tags with their probabilities: it leaves room for the item
 
 
 def listed(tags: Iterable[str]) -> str:
@@ -175,7 +175,8 @@ def table_rows(answers: Sequence[TagAnswer], *, first: bool) -> str:
     cells = [(with_chances(each), wording.named(each.item, each.text)) for each in answers]
     if first:
         cells.insert(0, ("tags", "item"))
-    return "".join(f"{plain(tags):<{_TAGS_COLUMN}}  {plain(item)}\n" for tags, item in cells)
+    width = min(_WIDEST_COLUMN, max(len(tags) for tags, _ in cells))
+    return "".join(f"{plain(tags):<{width}}  {plain(item)}\n" for tags, item in cells)
 
 
 def csv_rows(answers: Sequence[TagAnswer], *, first: bool) -> bytes:
