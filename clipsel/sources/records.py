@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from clipsel.decoding.texts import read_text, tidy
+from clipsel.decoding.texts import read_text, read_with_line_breaks, tidy, with_line_breaks
 from clipsel.errors import InputError, Unreadable, cause
 from clipsel.files import printable_path
 from clipsel.items import MODALITIES, Indices, Item, Skip, Vectors, unit_rows
@@ -103,7 +103,9 @@ class Part:
         try:
             if item.text is not None:
                 text = _valid_text(item.text)
-                return item if text == item.text else replace(item, text=text)
+                if text == item.text:
+                    return item
+                return replace(item, text=text, lines=with_line_breaks(item.text))
             if item.picture is not None or item.path is None:
                 return replace(item, path=None)
             if not item.path:
@@ -111,7 +113,9 @@ class Part:
             if self.table.folder is not None and (fault := folders.fault_of(item.path)):
                 raise Unreadable(_IS_ADDRESS if ADDRESS.match(item.path) else fault)
             if self.settings.encoding and item.modality == "text":  # the encoder reads UTF-8
-                return replace(item, text=read_text(item.path, Roles(self.settings).encoding))
+                encoding = Roles(self.settings).encoding
+                lines = read_with_line_breaks(item.path, encoding)
+                return replace(item, text=read_text(item.path, encoding), lines=lines)
         except Unreadable as error:
             return Skip(item.name, str(error), item.label)
         return item
