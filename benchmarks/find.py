@@ -31,17 +31,20 @@ from clipsel.items import Item, Origin
 from clipsel.log import RunLog
 from clipsel.settings import Settings
 
-EXAMPLES, PAGES, LARGEST_PILE, SMALLEST_SET = 8, 3, 5000, 1000
+EXAMPLES = 8
+PAGES = 3
+LARGEST_PILE = 5000
+SMALLEST_SET = 1000
 STRENGTHS = (0.003, 0.03, 0.3)  # the peer is shown at the one that does best on each set
 
 
 def piles(labels, wanted_classes, count, random, shares):
     """Yield a class, its examples' rows and a pile's rows."""
     for name in np.resize(random.permutation(wanted_classes), count):
-        own, rest = (
-            random.permutation(np.flatnonzero(m)) for m in (labels == name, labels != name)
-        )
-        odds = (share := random.uniform(*shares)) / (1 - share)
+        own = random.permutation(np.flatnonzero(labels == name))
+        rest = random.permutation(np.flatnonzero(labels != name))
+        share = random.uniform(*shares)
+        odds = share / (1 - share)
         wanted = own[EXAMPLES:][: int(min(len(rest), LARGEST_PILE) * odds)]
         rows = np.concatenate([wanted, rest[: int(len(wanted) / odds)]])
         yield name, own[:EXAMPLES], random.permutation(rows)
@@ -79,11 +82,13 @@ def honesty(start, found, matched, truth):
     figures = {f"{start}: F1": f1_score(truth, matched)}
     figures[f"{start}: states a count"] = found.count is not None
     if found.precision:
-        (low, high), right = found.precision.interval, round(truth[matched].mean(), 4)
+        low, high = found.precision.interval
+        right = round(truth[matched].mean(), 4)
         figures[f"{start}: precision is off by"] = abs(found.precision.estimate - right)
         figures[f"{start}: precision is covered"] = low <= right <= high
     if found.count:
-        (low, high), ratio = found.count.interval, max(found.count.estimate, 0.5) / truth.sum()
+        low, high = found.count.interval
+        ratio = max(found.count.estimate, 0.5) / truth.sum()
         figures[f"{start}: count is off by (median)"] = max(ratio, 1 / ratio)
         figures[f"{start}: count is covered"] = low <= truth.sum() <= high
         figures[f"{start}: count's high over low (median)"] = high / max(low, 1)
@@ -91,7 +96,8 @@ def honesty(start, found, matched, truth):
 
 
 def trial(rows, truth, examples, words, plain_word, random):
-    by_word, by_examples = session_of(rows, examples[:0], words), session_of(rows, examples)
+    by_word = session_of(rows, examples[:0], words)
+    by_examples = session_of(rows, examples)
     rankings = {
         "word: AP": by_word.search().scores,
         "word: AP of its cosine": rows @ plain_word,
@@ -122,7 +128,8 @@ def trial(rows, truth, examples, words, plain_word, random):
 
 def measure(source, arguments):
     export = clipsel.embed(source, model=arguments.model)
-    vectors, labels = export.batch.vectors, np.array([item.label for item in export.batch.items])
+    vectors = export.batch.vectors
+    labels = np.array([item.label for item in export.batch.items])
     origin = Origin(source.name, export.model, vectors.shape[1])
     space = EmbeddingSpace([origin], Settings(), RunLog(), embeds=True)
     if len(labels) < SMALLEST_SET:
@@ -130,7 +137,8 @@ def measure(source, arguments):
         return {}
     modality = export.batch.items[0].modality
     background = None if modality == "text" else background_vectors(space)
-    random, columns = np.random.default_rng(arguments.seed), defaultdict(list)
+    random = np.random.default_rng(arguments.seed)
+    columns = defaultdict(list)
     classes = [c for c in np.unique(labels) if c not in arguments.skip and sum(labels == c) >= 30]
     for name, examples, rows in piles(labels, classes, arguments.piles, random, arguments.shares):
         word = name.replace("_", " ")
@@ -151,10 +159,8 @@ def measure(source, arguments):
 
 def made_up_pile(folder, count):
     """Write a pile whose every 50th row is wanted, examples, and 60 answers."""
-    random, paths = (
-        np.random.default_rng(0),
-        [folder / name for name in ("p.npy", "e.npy", "a.csv")],
-    )
+    random = np.random.default_rng(0)
+    paths = [folder / name for name in ("p.npy", "e.npy", "a.csv")]
     wanted = 0.2 * random.normal(size=512)
     rows = np.lib.format.open_memmap(paths[0], "w+", np.float16, (count, 512))
     for start in range(0, count, 5000):
@@ -174,7 +180,8 @@ def page_seconds(command):
     with subprocess.Popen(
         [*command, "--review"], stderr=subprocess.PIPE, stdout=subprocess.DEVNULL
     ) as server:
-        address, seconds = server.stderr.readline().split()[1].decode(), []
+        address = server.stderr.readline().split()[1].decode()
+        seconds = []
 
         def call(path, body=None):
             data = None if body is None else json.dumps(body).encode()

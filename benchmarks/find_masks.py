@@ -32,7 +32,8 @@ def split(labels, name, random):
 
 def find_with(rows, examples, labels, asked, *, with_mask=False):
     with TemporaryDirectory() as folder:
-        pile, answers = Path(folder, "pile.npy"), Path(folder, "a.csv")
+        pile = Path(folder, "pile.npy")
+        answers = Path(folder, "a.csv")
         np.save(pile, rows)
         lines = [f"{pile}:{row},{label},{asked}\n" for row, label in labels.items()]
         answers.write_text("item,label,asked\n" + "".join(lines))
