@@ -57,7 +57,7 @@ def fit_pile_mask(
     for fold in range(_FOLDS):
         partial = fitted([rows[folds[rows] != fold] for rows in kept], same_size)
         answerer = Answerer(predictors_of(partial), same_size, partial.shares, sees_batch=False)
-        for rows, vectors in pile.blocks(pile.distinct[folds[pile.distinct] == fold]):
+        for places, vectors in pile.blocks(pile.distinct[folds[pile.distinct] == fold]):
             batch = Batch([Item("", "", modality)] * len(vectors), vectors)
-            said[rows] = answerer.decide(answerer.score(batch)).said
+            said[places] = answerer.decide(answerer.score(batch)).said
     return PileMask(mask, said[pile.original[: pile.size]])

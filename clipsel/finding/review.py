@@ -128,9 +128,11 @@ class Review:
             rows = self._answered(label) if of_answers else self._subject.results(label)
             shown = [int(row) for row in rows[start : start + _GALLERY_TILES]]
             guesses = self._subject.guesses(shown)
+            hints = self._subject.hints(shown)
         cards = [self._card(row) for row in shown]
-        for card, guess in zip(cards, guesses, strict=True):
+        for card, guess, hint in zip(cards, guesses, hints, strict=True):
             card["guess"] = guess._asdict()
+            card["words"] = list(hint.words)
         return {"cards": cards, "total": len(rows), "step": _GALLERY_TILES}
 
     def _answered(self, label: str) -> list[int]:

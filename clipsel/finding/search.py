@@ -85,7 +85,7 @@ class Search:
         """The known wanted items, then the others by score. An item with a no is left out."""
         known = self._of_items(self.known)
         order = np.lexsort([-self.scores, known != 1])
-        return order[known[order] != 0]
+        return np.asarray(order[known[order] != 0])
 
     @property
     def stage(self) -> Stage:
@@ -255,7 +255,7 @@ def _scored(
     gains = [kernel(cosines) @ factors for cosines in pile.cosines(directions, among)]
     part = slice(None) if among is None else among
     fresh = prior[part] + np.concatenate(gains)
-    scores = earlier + np.mean(fresh - earlier[part])
+    scores: Floats = earlier + np.mean(fresh - earlier[part])
     scores[part] = fresh
     # No answer may vouch for its own rank. Rows outside the part stay on its neighbours' scale.
     is_fresh = np.isin(lesson.rows, lesson.rows if among is None else among)

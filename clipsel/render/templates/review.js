@@ -297,7 +297,12 @@ const nextPage = () => turnPage(store.state.takesNames ? UNSURE : "no").catch(co
 async function rename(name) {
   const field = element("input", { value: name, ariaLabel: "New name", dir: "auto", maxLength: 200 });
   field.setAttribute("list", "known");
-  field.onkeydown = (event) => event.key == "Enter" && (event.preventDefault(), $("#question").close("rename"));
+  field.onkeydown = (event) => {
+    if (event.key != "Enter" || event.isComposing) return;
+    event.preventDefault();
+    event.stopPropagation(); // once the dialog is closed, the page would take the key
+    $("#question").close("rename");
+  };
   const content = [...paragraphs(["Give a new name, or one in use to merge the two."]), element("p", {}, field)];
   const decision = ask(content, [["rename", "Rename"]], "Cancel");
   field.focus();
