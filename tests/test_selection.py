@@ -145,8 +145,11 @@ def test_the_order_adds_most_distance_to_the_confused_pairs(monkeypatch, reweigh
         kept = max(
             ([*kept, d] for d in range(24) if d not in kept), key=lambda k: weights @ distances(k)
         )
-    given = (torch.tensor(each).float() for each in (means - means.mean(0), covariance))
-    assert ranking.conditional_order(*given, torch.zeros(24), 12).tolist() == kept
+    offsets = torch.tensor(means - means.mean(0)).float()
+    assert (
+        ranking.conditional_order(offsets, np.float32(covariance), torch.zeros(24), 12).tolist()
+        == kept
+    )
 
 
 def test_conditional_selection_does_not_keep_one_signal_twice():

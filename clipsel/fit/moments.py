@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from clipsel.moments import Moments as Moments
+from clipsel.moments import Moments
 
 _BANDS = 8  # they hold 9/16 of the matrix; narrower ones would save little more
 _LEAST_BANDED_ROWS = 256  # with fewer rows, mirroring costs more than it saves
@@ -60,9 +60,12 @@ class ClassMoments:
     def counts(self) -> Tensor:  # [C]
         return self.classes.count[:, 0].float().clamp_min(1)
 
+    def squares(self) -> Tensor:  # [D]
+        return self.scatter.diagonal()
+
     def variance(self) -> Tensor:  # [D]
         """Give the variance within the classes, shrunk toward the mean of all dimensions."""
-        variance = self.scatter.diagonal() / self.freedom
+        variance = self.squares() / self.freedom
         # Classes of one row show no variance within them, so that between them stands in.
         typical = variance.mean() if variance.any() else self.means.var(0).mean()
         return variance.lerp(typical.clamp_min(1e-12), self.shrinkage(_VARIANCE_PRIOR_ROWS))

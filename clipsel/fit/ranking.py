@@ -1,5 +1,7 @@
 """Ranks the dimensions: one by one by their RDD, or by what each adds to those already kept."""
 
+from typing import Protocol
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,6 +16,14 @@ _PAIRS_AT_ONCE = 250  # bounds the memory of their [P, D] tables
 _LEAST_VARIANCE_SHARE = 1e-4
 _LOUD = 10  # times a dimension's even share of a unit row; one of ViT-B/32's has over 250
 _REWEIGHTINGS = 4  # each time that the mask doubles; each costs classes² x dimensions
+
+
+class CovarianceRows(Protocol):
+    """A covariance [D, D] of which an order reads only the diagonal and a few rows."""
+
+    def diagonal(self) -> np.ndarray: ...
+
+    def __getitem__(self, dimension: int, /) -> np.ndarray: ...
 
 
 def all_pairs(classes: int) -> Tensor:  # [P, 2]
@@ -56,7 +66,9 @@ def completed(order: Tensor, scores: Tensor) -> Tensor:
     return torch.cat([order, others])
 
 
-def conditional_order(offsets: Tensor, covariance: Tensor, centre: Tensor, length: int) -> Tensor:
+def conditional_order(
+    offsets: Tensor, within: CovarianceRows, centre: Tensor, length: int
+) -> Tensor:
     """Keep the dimension with the highest RDD, regress it out of the others, and score again.
 
     With one pooled spread, RDD rises with difference² / variance. That is summed over the pairs
@@ -66,7 +78,6 @@ def conditional_order(offsets: Tensor, covariance: Tensor, centre: Tensor, lengt
     `offsets` [C, D] are the class means less their `centre` [D]. The order is [length].
     """
     # The steps are small, and numpy takes a third of torch's time to start one.
-    within = covariance.numpy()
     variance = within.diagonal().copy()  # [D]: what the kept dimensions leave of each
     least_variance = _LEAST_VARIANCE_SHARE * variance
     # A dimension that is large in every row drowns the others in a cosine, so it must add more.
@@ -125,7 +136,7 @@ class _WeightedGaps:
         interval = max(1, 2 ** step.bit_length() // (2 * _REWEIGHTINGS))
         if step % interval == 0:
             self._weigh(step)
-        return self._squared
+        return np.asarray(self._squared)
 
     def _weigh(self, step: int) -> None:
         recent = slice(self._weighed_at, step)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from clipsel.fit.moments import ClassMoments, gram_matrix, ranks_within, submatrix, sum_by_label
+from clipsel.fit.ranking import CovarianceRows
 from clipsel.items import Modality
 from clipsel.selection import (
     DiscriminantSelection,
@@ -68,13 +69,19 @@ class TrainingSet:
     def covariance(self) -> Tensor:  # [D, D]
         return self.moments.covariance(self.shrinkage)
 
+    def covariance_of(self, kept: Tensor) -> Tensor:  # [K, K]
+        return submatrix(self.covariance, kept)
+
+    def covariance_rows(self) -> CovarianceRows:
+        return self.covariance.numpy()
+
     def solve(self, targets: Tensor, kept: Tensor) -> Tensor:
         """Multiply the kept columns of targets [C, D] by the inverse of their covariance."""
         moments = self.moments
         targets = targets[:, kept]
         has_all_rows = len(self.rows) - len(self.classes) == moments.freedom
         if not has_all_rows or 2 * len(self.rows) > len(kept):
-            return _solve(submatrix(self.covariance, kept), targets)
+            return _solve(self.covariance_of(kept), targets)
         # Few rows of many dimensions: by Woodbury's identity, an [N, N] system will do.
         unit = (self.shrinkage * moments.variance()[kept]).sqrt()
         share = ((1 - self.shrinkage) / moments.freedom) ** 0.5

@@ -223,7 +223,7 @@ class Fitter:
         if len(self._orders.get(plan.word_weight, ())) < length:
             offsets = self.training.offsets(plan.word_weight)
             centre = self.training.moments.means.mean(0)
-            order = conditional_order(offsets, self.training.covariance, centre, length)
+            order = conditional_order(offsets, self.training.covariance_rows(), centre, length)
             self._orders[plan.word_weight] = order
         return self._orders[plan.word_weight][:length]
 
