@@ -23,6 +23,7 @@ from clipsel.encoders.encoder import (
     local_folder,
 )
 from clipsel.encoders.engines import LocalEncoder, locate
+from clipsel.encoders.inner_layers import layer_count, stopping_at
 from clipsel.errors import ClipselError, InputError, Unreadable
 from clipsel.hardware import resolve_device
 from clipsel.items import Batch, Item, Modality, ModelId, Origin, Skip, Vectors
@@ -71,6 +72,8 @@ class EmbeddingSpace:
         self.settings = settings
         self.log = log
         self._remember = remember
+        self._depth = 0  # of the inner layers that pictures give in place of the embedding
+        self._shallower: dict[int, EmbeddingSpace] = {}
         self._opening = threading.Lock()
 
     @classmethod
@@ -96,6 +99,20 @@ class EmbeddingSpace:
         if None in models and not self.settings.model:
             return None
         return next(filter(None, models), None)
+
+    @property
+    def card(self) -> ModelCard:
+        return _find_card(self.origins, self.settings, self.log)
+
+    def stopping_at(self, depth: int) -> "EmbeddingSpace":
+        """Give the same run, with pictures read by the model's inner layers up to this one."""
+        if depth not in self._shallower:
+            space = EmbeddingSpace(
+                self.origins, self.settings, self.log, embeds=False, remember=self._remember
+            )
+            space._depth = depth
+            self._shallower[depth] = space
+        return self._shallower[depth]
 
     def read(self, dataset: Dataset) -> Iterator[Batch]:
         """Yield all items that can be read, in their order. Stored vectors need no encoder."""
@@ -155,7 +172,11 @@ class EmbeddingSpace:
 
     @cached_property
     def _encoder(self) -> tuple[Encoder, ModelCard]:
-        card = _find_card(self.origins, self.settings, self.log)
+        card = self.card
+        if self._depth > layer_count(card):
+            raise InputError(f"the mask reads {self._depth} layers, which {card.id.name} lacks")
+        if self._depth:
+            card = stopping_at(card, self._depth)
         encoder: Encoder
         if self.settings.ray:
             from clipsel.encoders.cluster import RayEncoder

@@ -15,5 +15,5 @@ class Preprocess(Struct, frozen=True):
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
     interpolation: Literal["bicubic", "bilinear", "random"]
-    resize_mode: Literal["shortest", "longest", "squash"]
+    resize_mode: Literal["shortest", "longest", "squash", "whole"]  # the last: even a long one
     fill_color: int

@@ -32,7 +32,7 @@ def is_wide(full: Size, preprocess: Preprocess) -> bool:
 
 
 def is_long(full: Size, preprocess: Preprocess) -> bool:
-    return _length(full, preprocess) > _LONG
+    return preprocess.resize_mode != "whole" and _length(full, preprocess) > _LONG
 
 
 def windows_of(picture: Image.Image, full: Size, preprocess: Preprocess, draft: bool) -> Windows:
@@ -84,7 +84,7 @@ def _fitted(picture: Image.Image, full: Size, preprocess: Preprocess, draft: boo
     """Resize as open_clip does, with its centre crop or padding."""
     target = np.array(preprocess.size[::-1])
     ratios = np.array(full) / target
-    if preprocess.resize_mode == "squash":
+    if preprocess.resize_mode in ("squash", "whole"):
         size = target
     elif preprocess.resize_mode == "shortest" and target[0] == target[1]:
         size = target * full // min(full)

@@ -51,7 +51,8 @@ class CachedEncoder:
         return self._key(self._card.id.fingerprint, modality, device, _PIPELINE)
 
     def _key(self, fingerprint: str, modality: Modality, device: str, pipeline: int) -> str:
-        return f"{fingerprint[:32]}/{modality}/{device}/{self._settings.precision}/{pipeline}"
+        side = self._card.side(modality)
+        return f"{fingerprint[:32]}/{side}/{device}/{self._settings.precision}/{pipeline}"
 
     def _digests(self, contents: Sequence[Content]) -> list[bytes | OSError]:
         paths = [str(each) for each in contents if isinstance(each, Path)]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from clipsel.decoding import RAW, RAW_SUFFIXES, Preprocess
 from clipsel.decoding.texts import read_text
@@ -36,10 +37,23 @@ class ModelCard(Struct, frozen=True):
     tokenizer_folder: str | None = None  # these two stand in for the hub on a Ray worker
     text_model_folder: str | None = None
     reader: int = 0  # of a sentence model: the SENTENCE_READER that made this card
+    inner_layers: tuple[int, ...] = ()  # if any, pictures give these in place of the embedding
+    channels: int = 0  # of each of those
 
     @property
     def width(self) -> int:
-        return int(self.architecture["embed_dim"])
+        return 2 * self.channels * len(self.inner_layers) or int(self.architecture["embed_dim"])
+
+    @property
+    def view(self) -> Preprocess | None:
+        """Say how pictures are shown to the model. Inner layers see all of one, as a square."""
+        if self.preprocess and self.inner_layers:
+            return replace(self.preprocess, resize_mode="whole")
+        return self.preprocess
+
+    def side(self, modality: Modality) -> str:
+        """Name what the model makes of this modality, for the cache's keys and folders."""
+        return "_".join([modality, *map(str, self.inner_layers)])
 
     @property
     def folder_prefix(self) -> str:

@@ -13,10 +13,12 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from clipsel.encoders import runtimes, tower
 from clipsel.encoders.cache import Cache
 from clipsel.encoders.encoder import HUB_PREFIX, LOCAL_PREFIX, Content, ModelCard, Outcomes
+from clipsel.encoders.inner_layers import InnerLayers
 from clipsel.encoders.runtimes import Engine
 from clipsel.encoders.tower import Tower
 from clipsel.errors import UnavailableError, cause
@@ -57,7 +59,7 @@ def with_weights(card: ModelCard, cache: Cache) -> ModelCard:
     found = card if os.path.exists(card.weights) else locate(card.id.name, cache)
     if found.id != card.id:
         raise UnavailableError(f"the weights of {card.id.name} have changed: run this again")
-    return found
+    return replace(found, inner_layers=card.inner_layers, channels=card.channels)
 
 
 def load_model(card: ModelCard, cache: Cache) -> Any:
@@ -72,7 +74,10 @@ def load_model(card: ModelCard, cache: Cache) -> Any:
             return SentenceModel(card)
         from clipsel.encoders.open_clip_models import OpenClipModel
 
-        return OpenClipModel(card)
+        model = OpenClipModel(card)
+        if card.inner_layers:
+            return InnerLayers(model.network("image").stopping_at(card.inner_layers))
+        return model
 
 
 class _Manifest(Struct, frozen=True):
@@ -104,7 +109,7 @@ class LocalEncoder:
         cores = min(self._threads or usable_cores(), _MOST_CORES_FOR_ONE)
         with self._opening:
             opened = self.tower(modality, cores if len(contents) == 1 else 1)
-        preprocess = self._card.preprocess
+        preprocess = self._card.view
         batch_size = self._settings.batch_size
         yield from tower.encode(opened, modality, contents, preprocess, batch_size, self._threads)
 
@@ -143,13 +148,15 @@ class LocalEncoder:
         threads = self._threads or usable_cores()
         opened = engine.start(folder, self._device, self._loaded_model, cores, threads)
         if self._device != "cpu":  # a GPU shows only at work whether it has the room
-            list(tower.encode(opened, modality, [_SAMPLES[modality]], self._card.preprocess))
+            list(tower.encode(opened, modality, [_SAMPLES[modality]], self._card.view))
         return opened
 
     def _prepared_anywhere(self, modality: Modality) -> tuple[Path, Engine]:
         kind = self._device.partition(":")[0]
         precision = self._settings.precision
-        name = f"{self._card.folder_prefix}-{modality}-{kind}-{precision}-{_VERSION}"
+        name = (
+            f"{self._card.folder_prefix}-{self._card.side(modality)}-{kind}-{precision}-{_VERSION}"
+        )
         tried = runtimes.FASTEST_FIRST[kind]
         if precision == "fp32":
             tried = [engine for engine in tried if not engine.lossy]

@@ -44,9 +44,10 @@ def write_graph(network: Network, path: Path, *, quantised: bool, openvino: bool
             given = helper.make_tensor_value_info("input", onnx.TensorProto.INT64, [None] * 2)
             tokens = _words(graph, network.embedding, network.positions)
         tokens = graph.norm(tokens, network.first_norm)
-        result = _transformer(graph, tokens, network)
+        run_blocks = _inner_features if network.inner_layers else _transformer
+        result = run_blocks(graph, tokens, network)
         result = graph.norm(result, network.last_norm)
-        if network.pooling != "token":
+        if network.pooling != "token" and not network.inner_layers:
             result = graph.op("Slice", result, [network.pooled_token], [_TO_THE_END], [1])
             result = graph.op(f"Reduce{network.pooling.title()}", result, [1], keepdims=0)
         if network.projection:
@@ -209,6 +210,26 @@ def _transformer(graph: _Graph, tokens: str, network: Network) -> str:
         x = blocks.attention(x, block, pooled=pooled, exact=sensitive)
         x = blocks.mlp(x, block, exact=sensitive)
     return x if network.pooling == "token" else graph.op("Reshape", x, blocks.shape)
+
+
+def _inner_features(graph: _Graph, tokens: str, network: Network) -> str:
+    """Give each channel's mean and spread over the patches, for each inner layer in turn."""
+    op = graph.op
+    blocks = _Blocks(graph, network, tokens)
+    no_weights = np.ones(blocks.width, np.float32)
+    x = op("Reshape", tokens, [-1, blocks.width])
+    features = []
+    for number, block in enumerate(map(_simplified, network.blocks), 1):
+        x = blocks.attention(x, block, pooled=False, exact=False)
+        x = blocks.mlp(x, block, exact=False)
+        if number in network.inner_layers:
+            normed = op("Reshape", op("LayerNormalization", x, no_weights), blocks.shape)
+            patches = op("Slice", normed, [network.class_tokens], [_TO_THE_END], [1])
+            mean = op("ReduceMean", patches, [1])  # [B, 1, W]
+            offsets = op("Sub", patches, mean)
+            variance = op("ReduceMean", op("Mul", offsets, offsets), [1])
+            features += [mean, op("Sqrt", variance)]
+    return op("Flatten", op("Concat", *features, axis=1))
 
 
 class _Blocks:

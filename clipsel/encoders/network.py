@@ -83,11 +83,25 @@ class Network:
     pooling: Literal["token", "mean", "max"] = "token"
     post_norm: bool = False  # as in BERT, a layer is added to its norm's output, not to its input
     attention_bias: Tensor | None = None  # [1, heads, L, L]
+    inner_layers: tuple[int, ...] = ()  # if any, these give the features; the first is 1
+
+    def stopping_at(self, layers: tuple[int, ...]) -> "Network":
+        """Give these layers of a picture network in place of its embedding, and stop there."""
+        blocks = self.blocks[: layers[-1]]
+        return replace(self, blocks=blocks, last_norm=None, projection=None, inner_layers=layers)
+
+    @property
+    def class_tokens(self) -> int:
+        assert isinstance(self.embedding, Patches)
+        down, across = self.embedding.grid
+        return len(self.positions) - down * across
 
     def features(self, batch: Tensor, *, half: bool) -> Tensor:
         """Turn pixels [B, height, width, 3] or token ids [B, L] into one row for each item."""
         dtype = torch.float16 if half else torch.float32
         x = _norm(self._embed(batch, dtype), self.first_norm)
+        if self.inner_layers:
+            return self._inner_features(x)
         *blocks, last = self.blocks
         for block in blocks:
             x = self._mlp(self._attention(x, block), block)  # [B, L, W]
@@ -123,6 +137,17 @@ class Network:
                 block.activation = "silu"
         return network
 
+    def _inner_features(self, x: Tensor) -> Tensor:
+        """Give each channel's mean and spread over the patches, for each inner layer in turn."""
+        features = []
+        for number, block in enumerate(self.blocks, 1):
+            x = self._mlp(self._attention(x, block), block)
+            if number in self.inner_layers:
+                patches = x[:, self.class_tokens :].float()
+                patches = functional.layer_norm(patches, patches.shape[-1:])
+                features += [patches.mean(dim=1), patches.std(dim=1, correction=0)]
+        return torch.cat(features, dim=1)
+
     def _embed(self, batch: Tensor, dtype: torch.dtype) -> Tensor:
         patches = self.embedding
         if not isinstance(patches, Patches):
@@ -134,8 +159,7 @@ class Network:
         x = x.transpose(2, 3).reshape(len(batch), down * across, -1)  # [B, patches, pixels]
         x = (x.to(dtype) - patches.mean) / patches.std
         x = functional.linear(x, patches.projection.to(dtype))
-        class_tokens = len(self.positions) - down * across
-        return functional.pad(x, (0, 0, class_tokens, 0)) + self.positions
+        return functional.pad(x, (0, 0, self.class_tokens, 0)) + self.positions
 
     def _attention(self, x: Tensor, block: Block) -> Tensor:
         normed = _norm(x, block.attention_norm)
@@ -163,6 +187,8 @@ class Network:
         hidden = _linear(normed, block.up)
         if block.activation == "silu":
             hidden = functional.silu(hidden, inplace=True)
+        elif block.activation == "quick_gelu":
+            hidden = hidden * torch.sigmoid(QUICK_GELU_SLOPE * hidden)
         else:
             approximation = {"gelu": "none", "gelu_tanh": "tanh"}[block.activation]
             hidden = functional.gelu(hidden, approximate=approximation)
@@ -195,7 +221,8 @@ def weights_digest(tensors: dict[str, Tensor]) -> bytes:
 
 def _by_head(x: Tensor, heads: int) -> Tensor:
     """Turn [B, L, W] into [B, heads, L, W / heads]."""
-    return x.unflatten(2, (heads, -1)).transpose(1, 2)
+    split: Tensor = x.unflatten(2, (heads, -1))
+    return split.transpose(1, 2)
 
 
 def _linear(x: Tensor, layer: Linear) -> Tensor:

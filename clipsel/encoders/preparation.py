@@ -22,10 +22,12 @@ from clipsel.encoders.tokenizer import Tokenizer, write_tokenizer
 from clipsel.encoders.tower import GRAPH_FILE, encode
 from clipsel.errors import cause
 from clipsel.hardware import is_gpu_failure
-from clipsel.items import Modality, Vectors
+from clipsel.items import Modality, Vectors, unit_rows
 
 _LOSSY_MEAN_COSINE = 0.998  # the agreement that the docs promise for int8 and float16
 _LOSSY_LEAST_COSINE = 0.99  # and for the worst probe
+# For inner layers, whose cosines are taken without what all pictures share, and so are lower.
+_CENTRED_MEAN_COSINE = 0.995
 _EXACT_LEAST_COSINE = 0.99999  # room for float32's rounding alone
 
 _REFERENCE = Engine("torch", lossy=False)
@@ -74,17 +76,25 @@ def prepare(
     def vectors(engine: Engine) -> Vectors:
         tower = engine.start(folder, device, lambda: model)
         found = np.full((len(contents), card.width), np.nan, np.float32)
-        for outcomes in encode(tower, modality, contents, card.preprocess):
+        for outcomes in encode(tower, modality, contents, card.view):
             for place, outcome in outcomes.items():
                 found[place] = getattr(outcome, "vector", np.nan)
         return found
+
+    def cosines_to_reference(engine: Engine) -> Vectors:
+        found = vectors(engine)
+        expected = vectors(_REFERENCE)
+        if card.inner_layers:  # most of their length is the same for all pictures
+            centre = expected.mean(axis=0)
+            found = unit_rows(found - centre)
+            expected = unit_rows(expected - centre)
+        return np.asarray((found * expected).sum(axis=1))
 
     for engine in tried:
         try:
             if engine.runtime != "torch":
                 _write(engine, model.network(modality), folder)
-            cosines = (vectors(engine) * vectors(_REFERENCE)).sum(axis=1)
-            if _agrees(cosines, engine):
+            if _agrees(cosines_to_reference(engine), engine, card):
                 return engine
         except Exception as error:  # an unknown architecture may fail anywhere, in any way
             if isinstance(error, OSError | MemoryError) or is_gpu_failure(error):
@@ -107,10 +117,11 @@ def _write(engine: Engine, network: Network, folder: Path) -> None:
         compile_graph(folder)
 
 
-def _agrees(cosines: Vectors, engine: Engine) -> bool:
+def _agrees(cosines: Vectors, engine: Engine, card: ModelCard) -> bool:
     _log.debug("%s: mean cosine %.6f, least %.6f", engine, cosines.mean(), cosines.min())
     if engine.lossy:
-        return bool(cosines.mean() >= _LOSSY_MEAN_COSINE and cosines.min() >= _LOSSY_LEAST_COSINE)
+        least_mean = _CENTRED_MEAN_COSINE if card.inner_layers else _LOSSY_MEAN_COSINE
+        return bool(cosines.mean() >= least_mean and cosines.min() >= _LOSSY_LEAST_COSINE)
     return bool(cosines.min() >= _EXACT_LEAST_COSINE)
 
 
