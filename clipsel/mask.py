@@ -13,12 +13,13 @@ from msgspec import Meta, Struct
 
 from clipsel.errors import InputError, cause
 from clipsel.files import StrPath, read_document, replacing
-from clipsel.items import Modality, ModelId, Origin, plain_numbers
+from clipsel.items import Modality, ModelId, Origin, Vectors, plain_numbers, unit_rows
 from clipsel.selection import AnySelection, Array, LinearSelection, Number
 
 FORMAT = "clipsel.mask/2"
 TAGS_FORMAT = "clipsel.mask/3"  # tag_mask.py reads it
 _LARGEST_NUMBER = 1e16  # a sum of products of two such numbers fits float32
+_LAYER_CONSTANT = 2.0  # two rows then have a cosine of 0.8, as CLIP's do, which the radii expect
 
 # Format 1 holds a class's mean distance but not its spread, so the radius is a generous guess.
 _FORMAT_1_RADIUS_MARGIN = 0.21
@@ -67,12 +68,46 @@ class Summary(Struct, frozen=True):
     held_out: dict[str, HeldOutAnswers] = {}  # by the rule that answers: fitted or cosine
 
 
+class Layers(Struct, frozen=True, kw_only=True):
+    """A second selection, among the model's inner layers. It answers pictures."""
+
+    depth: Annotated[int, Meta(ge=1)]  # the model stops after this many layers
+    centre: Array  # [F]: of the examples' features
+    spread: Array  # [F]
+    selection: AnySelection
+    examples: Summary
+
+    def __post_init__(self) -> None:
+        if self.centre.ndim != 1 or self.centre.shape != self.spread.shape:
+            raise ValueError("its layers need a centre and a spread of one length")
+        if not (self.spread > 0).all():
+            raise ValueError("the spread of its layers must be over 0")
+
+    @property
+    def width(self) -> int:
+        return len(self.centre) + 1
+
+    def rows(self, features: Vectors) -> Vectors:
+        return layer_rows(features, self.centre, self.spread)
+
+
+def layer_rows(features: Vectors, centre: Array, spread: Array) -> Vectors:
+    """Standardise inner layers' features [N, F], and make unit rows [N, F + 1] of them.
+
+    The last dimension is a constant. With it, scaling to unit length keeps a picture that is far
+    from all examples far from them.
+    """
+    standard = (features - centre) / (spread * len(centre) ** 0.5)
+    return unit_rows(np.pad(standard, [(0, 0), (0, 1)], constant_values=_LAYER_CONSTANT))
+
+
 class Mask(Struct, frozen=True, kw_only=True):
     """The dimensions that answer one question, with their rule. `clipsel.score` makes one.
 
     For each modality, `selections` holds one selection for all the classes, or one for each pair.
     `examples` has each class's count, mean and radius. `model` is None for bare vectors.
     `shares` says how common each class is, where that was given or learnt from a pile.
+    `layers` holds a second selection, where the model's inner layers answer pictures better.
     """
 
     format: str = FORMAT
@@ -83,6 +118,7 @@ class Mask(Struct, frozen=True, kw_only=True):
     selections: list[AnySelection]
     examples: dict[Modality, Summary]
     shares: dict[str, Annotated[float, Meta(gt=0, lt=1)]] | None = None
+    layers: Layers | None = None
 
     def __post_init__(self) -> None:
         classes = set(self.classes)
@@ -109,6 +145,20 @@ class Mask(Struct, frozen=True, kw_only=True):
             kept = selection.dimensions
             if not kept or len(set(kept)) < len(kept) or min(kept) < 0 or max(kept) >= self.width:
                 raise ValueError(f"dimensions must be distinct and in 0..{self.width - 1}")
+        self.of_layers()  # which checks itself
+
+    def of_layers(self) -> Self | None:
+        """Give the selection among the inner layers as a mask of its own, on their rows."""
+        if self.layers is None:
+            return None
+        return type(self)(
+            model=None,
+            width=self.layers.width,
+            classes=self.classes,
+            metric=self.metric,
+            selections=[self.layers.selection],
+            examples={"image": self.layers.examples},
+        )
 
     def _covers_classes(self, selections: list[AnySelection]) -> bool:
         covered = [each.classes for each in selections]

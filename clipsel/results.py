@@ -1,6 +1,6 @@
 """What the commands find. The JSON documents are these types."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec import Struct
@@ -148,6 +148,8 @@ class Comparison:
     unanswered: list[Skip]  # those of the skipped that were queries
     truncated: list[str]
     failed_gates: list[str]
+    # Of the inner layers that answered the pictures, if any did.
+    depth: int | None = field(default=None, kw_only=True)
 
 
 class Baseline(Struct, frozen=True):
@@ -281,6 +283,18 @@ class TestResult(Evaluation, frozen=True, kw_only=True):
     leak_count: int
 
 
+class LayerFigures(Struct, frozen=True, kw_only=True):
+    """The selection among the model's inner layers, which answers pictures."""
+
+    depth: int  # the model stops after this many layers
+    of: int  # that the model has
+    k: int
+    accuracy: float  # it allows for the choice of these layers
+    interval: tuple[float, float]
+    embedding_accuracy: float  # on the same pictures and groups
+    by_depth: dict[int, float]  # the accuracy of all the dimensions, at each depth that was tried
+
+
 @dataclass(frozen=True)
 class Score:
     """The mask, and how well it does on items that it was not fitted on."""
@@ -292,6 +306,7 @@ class Score:
     overall: list[Overall]  # one for each modality
     results: list[PairResult]  # every pair of classes; under a shared mask, the most confused
     test: TestResult | None
+    layers: LayerFigures | None
     skipped: list[Skip]
     truncated: list[str]
     failed_gates: list[str]

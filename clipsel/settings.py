@@ -101,6 +101,13 @@ class Settings(Struct, frozen=True):
     label_file: Annotated[str | None, "Label words, with one [CLASS=]WORDS a line.", "FILE"] = None
     label_names: Annotated[bool, "Take each class's name as its label words."] = False
 
+    layers: Annotated[
+        _Count | Literal["auto", "none", "all"] | None,
+        "Answer pictures from the model's first N inner layers, or from all. auto keeps them only "
+        "where they clearly win. none ignores those of a mask.",
+        "auto|none|all|N",
+    ] = None
+
     rule: Annotated[Rule, "Answer by the mask's weights, or by the nearest class mean."] = "fitted"
     force_choice: Annotated[bool, "Never answer 'unrelated', and take classes as even."] = False
     shares: Annotated[
@@ -187,6 +194,7 @@ class FitOptions(SelectorOptions, total=False):
     shared: bool | None
     label_file: StrPath | None
     label_names: bool
+    layers: int | Literal["auto", "none", "all"]
 
 
 class _AnswerOptions(TypedDict, total=False):
@@ -194,6 +202,7 @@ class _AnswerOptions(TypedDict, total=False):
     shares: Mapping[str, float] | Sequence[str] | str | None
     min_probability: float | None
     rule: Rule
+    layers: int | Literal["auto", "none", "all"]
 
 
 class EmbedOptions(ReadingOptions, total=False):
@@ -309,7 +318,7 @@ def _as_declared(name: str, value: Any) -> Any:
         value = str(value)
     if hasattr(value, "item"):  # a numpy scalar
         value = value.item()
-    if name == "k" and isinstance(value, str) and value.isdecimal():
+    if name in ("k", "layers") and isinstance(value, str) and value.isdecimal():
         return int(value)
     if name.endswith("_column") and type(value) is int:
         return str(value)

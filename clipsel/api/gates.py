@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from clipsel.items import Skip
 from clipsel.predict.shares import by_class
 from clipsel.render.wording import counted, some
-from clipsel.results import Baseline, Evaluation, Overall
+from clipsel.results import Baseline, Evaluation, LayerFigures, Overall
 from clipsel.settings import Settings
 
 
@@ -20,9 +20,9 @@ def class_limits(settings: Settings, classes: Sequence[str]) -> dict[str, dict[s
     return limits
 
 
-def on_examples(overall: Overall, settings: Settings) -> list[str]:
+def on_examples(overall: Overall, layers: LayerFigures | None, settings: Settings) -> list[str]:
     """Judge the cross-validated figures of one modality."""
-    accuracy = overall.gated_accuracy(settings.rule)
+    accuracy = layers.accuracy if layers else overall.gated_accuracy(settings.rule)
     failed = under("accuracy", accuracy, settings.min_accuracy)
     failed += under("separation", overall.after.separation, settings.min_separation)
     return [f"{overall.modality} {sentence}" for sentence in failed]

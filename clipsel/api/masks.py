@@ -5,7 +5,9 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, TypeAlias, Unpack
 
 import numpy as np
+from msgspec.structs import replace
 
+from clipsel.api.layers import as_rows_of
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.tags.requests import load_any_mask
 from clipsel.errors import InputError
@@ -41,6 +43,30 @@ def predictors_of(mask: Mask) -> Predictors:
     return {modality: Predictor.of_mask(mask, modality) for modality in mask.examples}
 
 
+def answerer_of(mask: Mask, settings: Settings, *, sees_batch: bool = True) -> Answerer:
+    """Answer with a mask. Pictures must then be read for its layers, if it has any."""
+    return Answerer(
+        predictors_of(mask), settings, mask.shares, layers=layers_of(mask), sees_batch=sees_batch
+    )
+
+
+def layers_of(mask: Mask) -> Predictor | None:
+    inner = mask.of_layers()
+    return None if inner is None else Predictor.of_mask(inner, "image")
+
+
+def as_used(mask: Mask, settings: Settings) -> Mask:
+    """Leave a mask's layers out if --layers none asks for that."""
+    if settings.layers == "none":
+        return replace(mask, layers=None)
+    if settings.layers not in (None, "auto", mask.layers and mask.layers.depth):
+        raise InputError(
+            f"--layers {settings.layers} shapes a new mask: give it to clipsel score. "
+            "Beside --mask, --layers none answers by the embedding"
+        )
+    return mask
+
+
 def answerable(dataset: Dataset, held: Collection[Modality]) -> Dataset:
     """Pictures or texts that have no selection become skips, and are not embedded."""
     return dataset.without({modality: refusal(modality, held) for modality in ("image", "text")})
@@ -51,7 +77,7 @@ class Classifier:
 
     def __init__(self, mask: Mask, settings: Settings) -> None:
         self._open(mask, settings)
-        self._answerer = Answerer(predictors_of(mask), settings, mask.shares, sees_batch=False)
+        self._answerer = answerer_of(mask, settings, sees_batch=False)
         self.shares = self._answerer.named_shares()  # None: probabilities take the classes as even
 
     def _open(self, mask: Mask | TagMask, settings: Settings) -> None:
@@ -61,6 +87,9 @@ class Classifier:
         self._space = EmbeddingSpace(
             [mask.origin], settings, RunLog(), embeds=False, remember=False
         )
+        self._layers = mask.layers if isinstance(mask, Mask) else None
+        if self._layers:
+            self._space = self._space.stopping_at(self._layers.depth)
 
     def predict(self, items: Any = (), *, texts: Sequence[str] | str = ()) -> list[Answer]:
         """Return one Answer for each item and then each text, in their order.
@@ -78,12 +107,14 @@ class Classifier:
         queries += map(typed_item, [texts] if is_one_text else texts)
         stored = [place for place, item in enumerate(queries) if _is_stored(item)]
         unembedded = [place for place, item in enumerate(queries) if not _is_stored(item)]
-        vectors = np.empty((len(queries), self.mask.width), np.float32)
+        batches = []
         if stored:
-            vectors[stored] = self._unit([given[place] for place in stored])
+            vectors = self._unit([given[place] for place in stored])
+            batches.append(Batch([queries[place] for place in stored], vectors))
         if unembedded:
-            vectors[unembedded] = self._embedded([queries[place] for place in unembedded])
-        return self._answers(Batch(queries, vectors))
+            batches += self._embedded([queries[place] for place in unembedded])
+        answers = [answer for batch in batches for answer in self._answers(batch)]
+        return [answers[place] for place in np.argsort(stored + unembedded)]
 
     def _answers(self, batch: Batch) -> list[Answer]:
         scored = self._answerer.score(batch, with_cosines=True)
@@ -118,14 +149,14 @@ class Classifier:
             raise InputError("a vector is all zeros, or holds NaN or infinity")
         return vectors
 
-    def _embedded(self, items: list[Item]) -> np.ndarray:
+    def _embedded(self, items: list[Item]) -> list[Batch]:
         for item in items:
             self._check(item)  # a refusal comes before the model is loaded
         log = RunLog()
         batches = list(self._space.embed(items, log))
         if log.skipped:
             raise InputError(f"cannot read item {log.skipped[0]}")
-        return np.concatenate([batch.vectors for batch in batches])
+        return list(as_rows_of(self._layers, batches)) if self._layers else batches
 
 
 @lists_options
@@ -144,7 +175,7 @@ def load(mask: GivenMask, **options: Unpack[LoadOptions]) -> Classifier:
         from clipsel.api.tags.classifier import TagClassifier  # it builds on this module
 
         return TagClassifier(mask, settings)
-    return Classifier(mask, settings)
+    return Classifier(as_used(mask, settings), settings)
 
 
 def _as_list(items: Any) -> list[Any]:

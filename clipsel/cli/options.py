@@ -105,7 +105,7 @@ def _setting(name: str) -> Any:
     default = getattr(Settings(), name)
     if default is not None and default is not False:
         text += f" [default: {default}]"
-    kind = str if name == "k" else KINDS[name]  # typer takes no union
+    kind = str if name in ("k", "layers") else KINDS[name]  # typer takes no union
     return flag("".join(usage), text, kind)
 
 

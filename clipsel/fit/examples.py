@@ -24,6 +24,7 @@ from clipsel.fit.look_alikes import (
 )
 from clipsel.fit.moments import ClassMoments, ranks_within
 from clipsel.fit.rules import TrainingSet
+from clipsel.fit.wide import WideTrainingSet
 from clipsel.items import Batch, Indices, Item, Modality, SeenKeys, Vectors, group_numbers
 from clipsel.predict.statistics import Floats
 
@@ -57,6 +58,7 @@ class Examples:
     sampled: bool = False
     stream_moments: ClassMoments | None = None  # of every row, where `rows` is only a sample
     words: Tensor | None = None  # [C, D]: text vectors of the label words
+    are_layers: bool = False  # the rows are of inner layers: few, and very wide
 
     @classmethod
     def of(cls, modality: Modality, stream: Accumulator) -> Self:
@@ -144,6 +146,8 @@ class Examples:
 
     @cached_property
     def training(self) -> TrainingSet:
+        if self.are_layers:
+            return WideTrainingSet.of(self.modality, self.classes, self.rows, self.labels)
         classes = len(self.classes)
         moments = self.stream_moments or ClassMoments.of(self.rows, self.labels, classes)
         return TrainingSet(self.modality, self.classes, self.rows, self.labels, moments, self.words)

@@ -79,7 +79,8 @@ def tune(
     repeats = 1 if for_folds else examples.repeats
     splits = _splits(examples, settings, repeats)
     search = Search(splits)
-    sizes = sizes_to_try(2 if is_per_pair else len(examples.classes), width, settings)
+    is_pair = is_per_pair or len(examples.classes) == 2
+    sizes = sizes_to_try(width, settings, is_short=is_pair and not examples.are_layers)
     best = search.best_rule(_rules(examples, settings), sizes[0])
 
     plans = []
@@ -129,12 +130,12 @@ def _held_out_answers(
     }
 
 
-def sizes_to_try(classes: int, width: int, settings: Settings) -> list[int]:
+def sizes_to_try(width: int, settings: Settings, *, is_short: bool) -> list[int]:
     """List the sizes to try, the longest first."""
     if settings.k != "auto" or settings.threshold is not None:
         return [0 if settings.k == "auto" else settings.k]
     longest = width
-    if classes == 2:
+    if is_short:
         half = max(width // 2, SIZES[-1])
         longest = min(_LONGEST_PAIR_MASK, half)
     shorter = [size for size in SIZES if size < width]
@@ -146,7 +147,7 @@ def _rules(examples: Examples, settings: Settings) -> list[str]:
     rules = ["discriminant"]
     if settings.shared is False:
         return rules
-    if examples.width <= _WIDEST_REGRESSION:
+    if examples.width <= _WIDEST_REGRESSION and not examples.are_layers:
         leads = examples.words is not None and len(examples.classes) > _FEW_CLASSES
         rules.insert(0 if leads else 1, "regression")
     # The dimensions of the spread rule are no use to a cosine.

@@ -259,7 +259,7 @@ def _figures(answers: dict[str, Any], cosines: dict[str, Tensor], size: float) -
             separation = round(within - between, DIGITS)
             figures[name] = CosineFigures(within, between, separation, accuracy, auc)
         else:
-            figures[name] = FittedFigures(accuracy, _interval(accuracy, size), auc, loss)
+            figures[name] = FittedFigures(accuracy, accuracy_interval(accuracy, size), auc, loss)
     return figures
 
 
@@ -268,10 +268,10 @@ def _effective_size(examples: Examples) -> float:
 
 
 def _beats_chance(accuracy: float, examples: Examples) -> bool:
-    return _interval(accuracy, _effective_size(examples))[0] > 1 / len(examples.classes)
+    return accuracy_interval(accuracy, _effective_size(examples))[0] > 1 / len(examples.classes)
 
 
-def _interval(accuracy: float, size: float) -> tuple[float, float]:
+def accuracy_interval(accuracy: float, size: float) -> tuple[float, float]:
     """Give a 95% interval for the accuracy on as many new groups as there were among the examples.
 
     The estimate and the new sample each bring their own noise, which halves the size. Wilson's

@@ -26,7 +26,6 @@ from clipsel.settings import Settings
 from clipsel.tag_mask import Tag
 
 _RULE = "discriminant"  # the regression is ten times slower, and ranks rare tags worse
-_KINDS_OF_ITEM = 3  # the rest is no one class, so a tag may need as long a mask as many classes do
 
 
 class FittedTag(NamedTuple):
@@ -47,8 +46,9 @@ def fit_tags(
         least_precision = least_precisions.get(tagged.tags[number])
         return _fit_tag(tagged, number, sizes, whole, folds, least_precision)
 
+    # The rest is no one class, so a tag may need as long a mask as many classes do.
     # A rare tag's few items often hide what a shorter mask costs. The commonest shows it best.
-    sizes = sizes_to_try(_KINDS_OF_ITEM, tagged.examples.width, settings)
+    sizes = sizes_to_try(tagged.examples.width, settings, is_short=False)
     commonest = fit(0, sizes)
     least_size = len(commonest.tag.selection.dimensions)
     longer = [size for size in sizes if size >= least_size] or sizes

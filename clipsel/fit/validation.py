@@ -171,14 +171,14 @@ class HeldOut:
         count = len(examples.rows)
         classes = len(examples.classes)
         self.nearest_right = torch.zeros(count, dtype=torch.float64)
-        self._right = torch.zeros(count, dtype=torch.float64)
+        self.right = torch.zeros(count, dtype=torch.float64)
         self.said = torch.zeros(classes, classes + 1)  # by true class; the last is undecided
         self.rival = torch.zeros(count, dtype=torch.long)  # the likeliest class but the row's own
         self.even = torch.zeros(2, count)  # the log-probabilities of its own class and its rival
         self.at_suspect_shares = torch.zeros(2, count)
         self._pair_correct = torch.zeros(classes, classes)
         self._pair_loss = torch.zeros(classes, classes)
-        self._rightly_ranked = torch.zeros(classes, classes)
+        self.rightly_ranked = torch.zeros(classes, classes)
         self._ranked = torch.zeros(classes, classes)
 
     def add(self, predictor: Predictor, rows: Tensor) -> None:
@@ -198,7 +198,7 @@ class HeldOut:
         choice = choose(log_probabilities, at(self._shares))
         said = torch.from_numpy(np.where(choice.is_decided, choice.best_two[:, 0], classes))
         self.nearest_right[rows] += (even.argmax(-1) == labels).double() * weight
-        self._right[rows] += (said == labels).double() * weight
+        self.right[rows] += (said == labels).double() * weight
         self.said.index_put_((labels, said), torch.tensor(weight), accumulate=True)
 
         self.rival[rows] = even.scatter(-1, labels[:, None], -torch.inf).argmax(-1)
@@ -211,7 +211,7 @@ class HeldOut:
         counts = labels.bincount(minlength=classes).float()
         self._pair_correct.index_add_(0, labels, _step(margins))
         self._pair_loss.index_add_(0, labels, torch.nn.functional.softplus(-margins))
-        self._rightly_ranked.index_add_(0, labels, _rightly_ranked(margins, labels).T)
+        self.rightly_ranked.index_add_(0, labels, _rightly_ranked(margins, labels).T)
         self._ranked.addr_(counts, counts)
 
     def confusion(self) -> Tensor:
@@ -222,7 +222,7 @@ class HeldOut:
 
     @property
     def accuracy(self) -> float:
-        return self._balanced_mean(self._right)
+        return self._balanced_mean(self.right)
 
     @property
     def nearest_accuracy(self) -> float:
@@ -230,7 +230,7 @@ class HeldOut:
 
     def overall(self) -> tuple[float, float, float]:
         """Give balanced accuracy, log-loss, and the mean AUC of all pairs (Hand and Till 2001)."""
-        aucs = (self._rightly_ranked / self._ranked).fill_diagonal_(torch.nan)
+        aucs = (self.rightly_ranked / self._ranked).fill_diagonal_(torch.nan)
         log_loss = -self._balanced_mean(self.even[0])
         return self.accuracy, log_loss, float(aucs.nanmean().nan_to_num(0.5))
 
@@ -238,7 +238,7 @@ class HeldOut:
         """Give the same for every two classes on their own, as if even: [3, C, C]."""
         counts = self._examples.labels.bincount()[:, None] * self._examples.repeats
         means = torch.stack([self._pair_correct, self._pair_loss]) / counts
-        aucs = (self._rightly_ranked / self._ranked).nan_to_num(0.5)
+        aucs = (self.rightly_ranked / self._ranked).nan_to_num(0.5)
         return torch.cat([(means + means.mT) / 2, aucs[None]])
 
     def hardest_pairs(self) -> Tensor:

@@ -35,6 +35,7 @@ Predictors = Mapping[Modality, Predictor]
 
 _ROWS_IN_MEMORY = 20_000  # a few MB; later ones wait for the batch's end in a temporary file
 _WIDEST_INTERVAL = 0.5  # of the batch: a wider one leaves open whether a class is rare or common
+_LAYERS = "layers"  # beside the modalities, as the name of a selection
 
 _notes = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class Scored(NamedTuple):
     log_probabilities: Vectors  # [N, C], as if the classes were even
     unrelated: Flags  # [N]
     cosines: Vectors | None  # [2, N, C]: before and after the mask
-    rows: dict[Modality, Indices | slice]  # by the selection that answers them
+    rows: dict[str, Indices | slice]  # by the selection that answers them
 
 
 class Decided(NamedTuple):
@@ -68,10 +69,17 @@ class Answerer:
         settings: Settings,
         stored_shares: Mapping[str, float] | None = None,
         *,
+        layers: Predictor | None = None,
         sees_batch: bool = True,
     ) -> None:
-        """Without `sees_batch`, each answer is given at once, and threads may share this."""
+        """`layers` answers pictures, which then come as its rows, in batches of their own.
+
+        Without `sees_batch`, each answer is given at once, and threads may share this.
+        """
         self.predictors = predictors
+        self._selections = dict[str, Predictor](predictors.items())
+        if layers is not None:
+            self._selections[_LAYERS] = layers
         self._settings = settings
         self.classes = list(next(iter(predictors.values())).classes)
         self.undecided = len(self.classes)
@@ -92,7 +100,7 @@ class Answerer:
         if is_open and stored_shares:
             self._shares = np.array([stored_shares[name] for name in self.classes])
 
-        self._censuses: dict[Modality, Census] = {}
+        self._censuses: dict[str, Census] = {}
         if sees_batch and self._shares is None and (is_open or settings.shares == AUTO):
             self._censuses = self._new_censuses()
         self._estimate: ShareEstimate | None = None
@@ -106,20 +114,20 @@ class Answerer:
         with_cosines &= len(self.classes) <= MOST_TABLE_CLASSES
         cosines = np.empty((2, *shape), np.float32) if with_cosines else None
         rows_by_selection = self._rows_by_selection(batch)
-        for modality, rows in rows_by_selection.items():
-            predictor = self.predictors[modality]
+        for selection, rows in rows_by_selection.items():
+            predictor = self._selections[selection]
             vectors = batch.vectors[rows]
             log_probabilities[rows] = predictor.log_probabilities(vectors, self._settings.rule)
             if not self._settings.force_choice:
                 unrelated[rows] = predictor.is_unrelated(vectors)
             if cosines is not None:
                 cosines[:, rows] = predictor.cosines(vectors, log_probabilities[rows])
-            if modality in self._censuses:
-                self._censuses[modality].add(vectors, log_probabilities[rows], ~unrelated[rows])
+            if selection in self._censuses:
+                self._censuses[selection].add(vectors, log_probabilities[rows], ~unrelated[rows])
         return Scored(batch.items, log_probabilities, unrelated, cosines, rows_by_selection)
 
     def predictor_of(self, item: Item) -> Predictor:
-        return self.predictors[self._selection_of(item)]
+        return self._selections[self._selection_of(item)]
 
     def decide_all(self, stream: Iterable[Scored]) -> Iterator[Decided]:
         """Answer a whole batch. Where its classes are counted, all answers wait for its end."""
@@ -203,12 +211,12 @@ class Answerer:
         counts = [each.example_counts for each in self.predictors.values()]
         return None if None in counts else np.array(counts, float).sum(0)
 
-    def _new_censuses(self) -> dict[Modality, Census]:
+    def _new_censuses(self) -> dict[str, Census]:
         censuses = {}
-        for modality, predictor in self.predictors.items():
+        for selection, predictor in self._selections.items():
             record = predictor.track_record(self._settings.rule)
             if record.has_answers:
-                censuses[modality] = Census(record, predictor.centres)
+                censuses[selection] = Census(record, predictor.centres)
         if self._settings.shares == AUTO and not censuses:
             _notes.warning(
                 "--shares auto needs held-out answers, and there are none here, so the classes "
@@ -216,24 +224,26 @@ class Answerer:
             )
         return censuses
 
-    def _selection_of(self, item: Item) -> Modality:
+    def _selection_of(self, item: Item) -> str:
+        if _LAYERS in self._selections and item.picture_source:
+            return _LAYERS
         held = answering_modality(item.modality, self.predictors)
         if held is None:
             raise InputError(f"{item.name}: {refusal(item.modality, self.predictors)}")
         return held
 
-    def _rows_by_selection(self, batch: Batch) -> dict[Modality, Indices | slice]:
-        found: dict[Modality, list[int]] = {}
+    def _rows_by_selection(self, batch: Batch) -> dict[str, Indices | slice]:
+        found: dict[str, list[int]] = {}
         for rows in batch.rows_by("modality").values():
             found.setdefault(self._selection_of(batch.items[rows[0]]), []).extend(rows)
         if len(found) == 1:
             return dict.fromkeys(found, slice(None))  # a slice saves a copy
-        return {modality: np.array(rows) for modality, rows in found.items()}
+        return {selection: np.array(rows) for selection, rows in found.items()}
 
     def _at_shares(self, scored: Scored, shares: Floats) -> Vectors:
         at_shares = np.empty_like(scored.log_probabilities)
-        for modality, rows in scored.rows.items():
-            record = self.predictors[modality].track_record(self._settings.rule)
+        for selection, rows in scored.rows.items():
+            record = self._selections[selection].track_record(self._settings.rule)
             at_shares[rows] = record.at_shares(scored.log_probabilities[rows], shares)
         return at_shares
 

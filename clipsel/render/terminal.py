@@ -62,13 +62,18 @@ def _modality(result: results.Score, overall: results.Overall) -> Parts:
     yield wording.title(overall) + (f", {mask.model.name}" if mask.model else ""), "dim"
     style = "bold yellow" if overall.verdict == "indistinguishable" else "bold"
     yield ""
-    yield wording.headline(overall, rule), style
+    if result.layers:
+        headline, how, hand_over = wording.layer_summary(result.layers, 1 / len(overall.classes))
+        yield headline, "bold"
+        yield how
+        yield from _test(result.test, result.layers.accuracy)
+        yield from ["", hand_over, wording.headline(overall, rule, "It")]
+    else:
+        yield wording.headline(overall, rule), style
     yield wording.size_note(overall, rule, mask.width, size)
     yield from wording.basis_notes(overall, rule)
-    if result.test and overall is result.overall[-1]:
-        style = "bold yellow" if result.test.disagrees or result.test.leaks else "bold"
-        for line in wording.test_summary(result.test, overall.accuracy(rule)):
-            yield line, style
+    if overall is result.overall[-1] and not result.layers:
+        yield from _test(result.test, overall.accuracy(rule))
     if overall.by_class:
         yield from ["", wording.by_class_caption(overall)]
         yield from _classes(overall.by_class)
@@ -79,6 +84,13 @@ def _modality(result: results.Score, overall: results.Overall) -> Parts:
     yield from ["", f"The top dimensions{which}. {metric} is 0 where the classes look the same."]
     top = sorted(pairs[0].top, key=lambda each: -each.score)[:_SHOWN_DIMENSIONS]
     yield _dimensions(top, metric, pairs[0].classes)
+
+
+def _test(test: results.TestResult | None, expected: float) -> Parts:
+    if test:
+        style = "bold yellow" if test.disagrees or test.leaks else "bold"
+        for line in wording.test_summary(test, expected):
+            yield line, style
 
 
 def table_rows(answers: list[Any], *, first: bool) -> str:

@@ -38,13 +38,13 @@ def title(overall: results.Overall) -> str:
     return f"{' vs '.join(overall.classes)}, {overall.counts[0]:,} + {overall.counts[1]:,} {noun}"
 
 
-def headline(overall: results.Overall, rule: Rule) -> str:
+def headline(overall: results.Overall, rule: Rule, subject: str = "The mask") -> str:
     """Say how often the mask is right on new items, against chance."""
     low, high = overall.fitted.interval
     interval = f" (95% interval {low:.0%} to {high:.0%})" if rule == "fitted" else ""
     each = ", with each class counting equally" if overall.by_class else ""
     where = " of new groups" if overall.ungrouped_accuracy is not None else " of new items"
-    right = f"The mask is right on {overall.accuracy(rule):.1%}{where}{interval}{each}."
+    right = f"{subject} is right on {overall.accuracy(rule):.1%}{where}{interval}{each}."
     chance = f"{100 / len(overall.classes):.3g}%"
     # Undecided items count as wrong, so at uneven shares the interval says nothing of skill.
     reaches_chance = rule == "fitted" and not overall.shares and low <= 1 / len(overall.classes)
@@ -52,6 +52,21 @@ def headline(overall: results.Overall, rule: Rule) -> str:
         few = "examples" if overall.ungrouped_accuracy is None else f"{overall.groups:,} groups"
         return f"{right} These {few} cannot show that it beats chance, which is {chance}."
     return f"{right} Chance is {chance}."
+
+
+def layer_summary(layers: results.LayerFigures, chance: float) -> list[str]:
+    """Say how the inner layers do, the headline first, and what the embedding is left for."""
+    low, high = layers.interval
+    gain = 100 * (layers.accuracy - layers.embedding_accuracy)
+    return [
+        f"The mask is right on {layers.accuracy:.1%} of new pictures (95% interval {low:.0%} to "
+        f"{high:.0%}). Chance is {100 * chance:.3g}%.",
+        f"It answers pictures from {layers.k:,} dimensions of the model's inner layers, and stops "
+        f"after layer {layers.depth} of {layers.of}. That is {abs(gain):.1f} points "
+        f"{'better' if gain >= 0 else 'worse'} than the embedding on the same pictures.",
+        "The mask also holds a selection on the embedding, for stored vectors and apply. "
+        "The figures below are of that one.",
+    ]
 
 
 def size_note(overall: results.Overall, rule: Rule, width: int, size: str) -> str:
@@ -129,6 +144,8 @@ def model_advice(result: results.Score) -> list[str]:
     model = result.mask.model
     modalities = list(result.mask.examples)
     worst = min(each.accuracy(result.rule) for each in result.overall)
+    if result.layers:
+        worst = result.layers.accuracy
     if not model or model.name != DEFAULT_MODEL or worst >= _GOOD_ENOUGH:
         return []
     if "image" in modalities:
@@ -232,6 +249,13 @@ def accuracy_rows(overall: results.Overall) -> list[list[str]]:
     return [["answering by", "right", "AUC"], *rows]
 
 
+def depth_rows(layers: results.LayerFigures) -> list[list[str]]:
+    rows = [["from three quarters of the pictures", "right"]]
+    for depth, accuracy in sorted(layers.by_depth.items()):
+        rows.append([f"up to layer {depth}", f"{accuracy:.1%}"])
+    return [*rows, ["the embedding", f"{layers.embedding_accuracy:.1%}"]]
+
+
 def pair_rows(pairs: Sequence[results.PairResult]) -> list[list[str]]:
     rows = [[" vs ".join(p.classes), str(p.k), f"{p.fitted.accuracy:.1%}"] for p in pairs]
     return [["hardest pairs", "dimensions", "right"], *rows]
@@ -263,6 +287,8 @@ def share_notes(result: results.Comparison) -> list[str]:
     if result.shares and result.tally.get(UNDECIDED) and UNDECIDED not in result.classes:
         commonest = max(result.shares, key=result.shares.__getitem__)
         notes.append(f"To settle the undecided, look at them, or add examples of {commonest}.")
+    if result.depth:
+        notes.append(f"Pictures were answered from the model's first {result.depth} layers.")
     if result.basis != "mask":
         notes.append(f"From {result.basis} alone, the probabilities are only a rough guide.")
     return notes

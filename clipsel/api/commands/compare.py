@@ -5,10 +5,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple, Unpack
 
+from msgspec.structs import replace
+
 from clipsel.api import gates
 from clipsel.api.copying import Copier
 from clipsel.api.examples import as_sources, can_hold_out, read_examples, usable
-from clipsel.api.masks import GivenMask, answerable, mask_file, predictors_of
+from clipsel.api.layers import read_for, try_layers
+from clipsel.api.masks import (
+    GivenMask,
+    answerable,
+    answerer_of,
+    as_used,
+    mask_file,
+    predictors_of,
+)
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.tags.compare import compare_tags
 from clipsel.api.tags.requests import load_any_mask
@@ -88,14 +98,23 @@ def compare(
     if isinstance(mask, TagMask):
         return compare_tags(asked, mask, copier, report, on_answers, on_unanswered, progress)
     if mask is not None:
-        grounds = _from_mask(mask, asked, settings, progress)
+        grounds = _from_mask(as_used(mask, settings), asked, settings, progress)
     elif taught is not None:
         grounds = _from_examples(taught, labels, asked, settings, progress)
     else:
         grounds = _from_words(labels, asked, settings, progress)
     # Who takes each failure as it comes wants the answers between them, and cannot wait.
     sees_batch = on_unanswered is None
-    answerer = Answerer(grounds.predictors, settings, grounds.shares, sees_batch=sees_batch)
+    mask = grounds.mask
+    if mask is None:
+        answerer = Answerer(grounds.predictors, settings, sees_batch=sees_batch)
+    else:
+        answerer = answerer_of(mask, settings, sees_batch=sees_batch)
+    layers = mask.layers if mask else None
+    if layers and settings.label_next and asked.origins and asked.needs_encoder:
+        raise InputError(
+            "--label-next cannot set pictures beside stored vectors: add --layers none"
+        )
     space = grounds.space
     log = space.log
     if settings.expect not in (None, answerer.names[answerer.unrelated], *answerer.classes):
@@ -116,7 +135,7 @@ def compare(
     log.on_skip = on_unanswered
 
     def scored() -> Iterator[Scored]:
-        for batch in space.read(answerable(asked, answerer.predictors)):
+        for batch in read_for(layers, answerable(asked, answerer.predictors), space):
             scores = answerer.score(batch, with_cosines=True)
             if settings.label_next:
                 candidates.add(scores, batch.vectors)
@@ -142,6 +161,7 @@ def compare(
         classes=answerer.classes,
         rule=settings.rule,
         basis=grounds.basis,
+        depth=layers.depth if layers else None,
         answers=answers,
         tally=dict(tally),
         shares=answerer.named_shares(),
@@ -161,7 +181,7 @@ def compare(
 
 def _refuse_fit_options(options: Mapping[str, object]) -> None:
     """Refuse the options of a new mask beside one: people take --threshold for a probability."""
-    for name in sorted(FitOptions.__annotations__.keys() - {"seed"}):
+    for name in sorted(FitOptions.__annotations__.keys() - {"seed", "layers"}):
         if options.get(name) not in (None, getattr(Settings(), name)):
             raise InputError(
                 f"--{name.replace('_', '-')} shapes a new mask, so it does nothing beside --mask: "
@@ -175,7 +195,7 @@ class _Grounds(NamedTuple):
     space: EmbeddingSpace
     basis: Basis
     predictors: Predictors
-    shares: Mapping[str, float] | None = None  # that a mask keeps
+    mask: Mask | None = None  # where one answers all items
     seen: Sequence[SeenKeys] = ()  # the keys of the examples
 
 
@@ -183,12 +203,14 @@ def _from_mask(
     mask: Mask, asked: Dataset, settings: Settings, progress: Progress | None
 ) -> _Grounds:
     space = EmbeddingSpace.of([answerable(asked, mask.examples)], settings, progress, mask)
-    return _Grounds(space, "mask", predictors_of(mask), mask.shares)
+    return _Grounds(space, "mask", predictors_of(mask), mask)
 
 
 def _from_words(
     labels: Sequence[str], asked: Dataset, settings: Settings, progress: Progress | None
 ) -> _Grounds:
+    if settings.layers not in (None, "auto", "none"):
+        raise InputError("--layers needs examples: label words know only the embedding")
     words = words_alone(labels)
     space = EmbeddingSpace.of([asked], settings, progress, embeds=True)
     return _Grounds(space, "labels", _predictors_by_words(words, space))
@@ -209,14 +231,19 @@ def _from_examples(
     modalities = read_examples(taught, words, 1, space)
     predictors: dict[Modality, Predictor] = {}
     basis: Basis = "mask"
+    with_layers = None
     for examples in modalities:
         if can_hold_out(examples):
-            mask, _ = fit_mask(examples, settings, space.model)
+            mask, tuning = fit_mask(examples, settings, space.model)
             predictors[examples.modality] = Predictor.of_mask(mask, examples.modality)
+            if found := try_layers(modalities, tuning.plans, space):
+                with_layers = replace(mask, layers=found[0])
         else:
+            if settings.layers not in (None, "auto", "none"):
+                raise InputError("--layers needs enough examples for a mask: add some")
             predictors[examples.modality] = fit_few(examples, settings)
             basis = "few examples"
-    return _Grounds(space, basis, predictors, seen=[each.seen for each in modalities])
+    return _Grounds(space, basis, predictors, with_layers, [each.seen for each in modalities])
 
 
 def _predictors_by_words(words: Mapping[str, str], space: EmbeddingSpace) -> Predictors:

@@ -8,7 +8,15 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from clipsel.api import gates
-from clipsel.api.masks import GivenMask, answerable, load_mask, mask_file, predictors_of
+from clipsel.api.layers import read_for
+from clipsel.api.masks import (
+    GivenMask,
+    answerable,
+    answerer_of,
+    as_used,
+    load_mask,
+    mask_file,
+)
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.tags.evaluate import evaluate_tags
 from clipsel.api.tags.requests import load_any_mask
@@ -17,7 +25,6 @@ from clipsel.files import StrPath, check_outputs
 from clipsel.items import MODALITIES
 from clipsel.log import Progress, RunLog
 from clipsel.mask import Mask
-from clipsel.predict.answers import Answerer
 from clipsel.predict.scorecard import Scorecard
 from clipsel.results import DIGITS, Baseline, ClassResult, Evaluation
 from clipsel.settings import EvaluateOptions, Settings, lists_options, resolve_settings
@@ -56,7 +63,11 @@ def evaluate(
         return evaluate_tags(sources, mask, baseline, report, inputs, settings, progress)
     dataset = open_labelled(sources, settings)
     check_outputs({"report": report}, chain(inputs, dataset.files()))
-    baseline = None if baseline is None else load_mask(baseline)
+    mask = as_used(mask, settings)
+    if baseline is not None:
+        baseline = load_mask(baseline)
+        if settings.layers == "none":
+            baseline = as_used(baseline, settings)
     gates.class_limits(settings, mask.classes)  # a bad one is refused before the slow work
 
     card, log = _answer(dataset, mask, settings, progress)
@@ -86,11 +97,11 @@ def _answer(
         dataset = dataset.without({kind: "not shared" for kind in MODALITIES if kind not in only})
     dataset = answerable(dataset, mask.examples)
     space = EmbeddingSpace.of([dataset], settings, progress, mask)
-    batches = space.read(dataset)
+    batches = read_for(mask.layers, dataset, space)
     if only is not None:
         parts = chain.from_iterable(batch.split_by("modality") for batch in batches)
         batches = (part for kind, part in parts if kind in only)
-    card = Scorecard(Answerer(predictors_of(mask), settings, mask.shares), batches)
+    card = Scorecard(answerer_of(mask, settings), batches)
     faults = [skip for skip in space.log.skipped if not skip.harmless]
     if card.is_empty and faults:
         raise InputError(f"no item could be scored. {faults[0]}")

@@ -10,19 +10,20 @@ from msgspec.structs import asdict, replace
 
 from clipsel.api import gates
 from clipsel.api.examples import read_examples, usable
+from clipsel.api.layers import through_layers, try_layers
 from clipsel.api.leaks import Leaks
-from clipsel.api.masks import answerable, predictors_of
+from clipsel.api.masks import answerable, answerer_of
 from clipsel.api.space import EmbeddingSpace
 from clipsel.api.tags.requests import for_scoring_classes
 from clipsel.api.words import given_labels, words_by_class
+from clipsel.encoders.inner_layers import layer_count
 from clipsel.files import Kind, StrPath, check_outputs, printable_path
 from clipsel.items import Batch
 from clipsel.log import Progress
 from clipsel.mask import Mask, default_mask_path
-from clipsel.predict.answers import Answerer
 from clipsel.predict.scorecard import Scorecard
 from clipsel.predict.shares import AUTO, given_shares
-from clipsel.results import Evaluation, Mistake, Overall, Score, TestResult
+from clipsel.results import Evaluation, LayerFigures, Mistake, Overall, Score, TestResult
 from clipsel.settings import (
     LEAST_EXAMPLES,
     Rule,
@@ -38,6 +39,7 @@ from clipsel.tag_results import TagScore
 if TYPE_CHECKING:
     from clipsel.fit.examples import Examples
     from clipsel.fit.judging import Judged
+    from clipsel.fit.layers import LayerContest
 
 _MOST_LISTED_LEAKS = 200  # enough to see where they come from
 
@@ -99,12 +101,21 @@ def score(
     mask = Mask.joined([each.mask for each in judged])
     overall = [each.overall for each in judged]
     assessments = [each.assessment for each in judged]
-    failed_gates = [gate for each in overall for gate in gates.on_examples(each, settings)]
+    layers = None
+    if found := try_layers(modalities, assessments[0].tuning.plans, space):
+        mask = replace(mask, layers=found[0])
+        layers = _judge_layers(mask, found[1], space)
+    failed_gates = [gate for each in overall for gate in gates.on_examples(each, layers, settings)]
 
     tested = None
     if testing:
         skipped_examples = len(log.skipped)
-        tested = _judge_on_test(testing, mask, modalities, overall, space)
+        tested = _judge_on_test(testing, mask, modalities, space)
+        if layers:
+            disagrees = _differs(tested, layers.accuracy, layers.accuracy, layers.interval)
+        else:
+            disagrees = all(_disagree(tested, each, settings.rule) for each in overall)
+        tested = replace(tested, disagrees=disagrees)
         on_test = gates.on_test(tested, log.skipped[skipped_examples:], settings)
         failed_gates += [f"on the test, {gate}" for gate in on_test]
         if len(overall) == 1:
@@ -120,6 +131,7 @@ def score(
         overall=overall,
         results=[pair for each in assessments for pair in each.pairs()],
         test=tested,
+        layers=layers,
         skipped=log.skipped,
         truncated=log.truncated,
         failed_gates=failed_gates,
@@ -160,6 +172,13 @@ def _judge_each(
     return results
 
 
+def _judge_layers(mask: Mask, contest: "LayerContest", space: EmbeddingSpace) -> LayerFigures:
+    assert mask.layers is not None
+    shares = None if mask.shares is None else np.array(list(mask.shares.values()))
+    was_chosen = space.settings.layers == "auto"
+    return contest.figures(mask.layers, layer_count(space.card), shares, was_chosen=was_chosen)
+
+
 def _add_suspects(file: LabelFile, examples: Batch, suspects: dict[int, Mistake]) -> None:
     batch = examples.take(list(suspects))
     columns: dict[str, list[object]] = {
@@ -173,26 +192,27 @@ def _judge_on_test(
     dataset: Dataset,
     mask: Mask,
     modalities: Sequence["Examples"],
-    overall: list[Overall],
     space: EmbeddingSpace,
 ) -> TestResult:
     settings = space.settings
     # Given shares are in the mask by now. Only auto is left to the test's batch.
     answering = settings if settings.shares == AUTO else replace(settings, shares=None)
-    answerer = Answerer(predictors_of(mask), answering, mask.shares)
+    dataset = answerable(dataset, mask.examples)
     leaks = Leaks(modalities, settings.seed)
-    batches = space.read(answerable(dataset, mask.examples))
-    evaluation = Scorecard(answerer, leaks.watching(batches)).evaluation()
+    batches = leaks.watching(space.read(dataset))
+    if mask.layers:  # leaks are found by the embedding, so pictures are read both ways
+        batches = through_layers(mask.layers, batches, space)
+    evaluation = Scorecard(answerer_of(mask, answering), batches).evaluation()
     return TestResult(
         **asdict(evaluation),
-        disagrees=all(_disagree(evaluation, each, settings.rule) for each in overall),
+        disagrees=False,
         leaks=leaks.pairs[:_MOST_LISTED_LEAKS],
         leak_count=len(leaks.pairs),
     )
 
 
 def _disagree(test: Evaluation, overall: Overall, rule: Rule) -> bool:
-    """Compare over the test's classes. Each interval counts by its half that faces the other."""
+    """Compare over the test's classes."""
     expected = overall.accuracy(rule)
     tested = [label for label, each in enumerate(test.classes) if each.count]
     if len(tested) < len(test.classes) and overall.confusion:
@@ -201,10 +221,17 @@ def _disagree(test: Evaluation, overall: Overall, rule: Rule) -> bool:
         expected = float(recalls[tested].mean())
     if overall.ungrouped_accuracy is not None:  # anything between the two figures agrees
         expected = min(max(test.accuracy, expected), overall.ungrouped_accuracy)
+    return _differs(test, expected, overall.fitted.accuracy, overall.fitted.interval)
+
+
+def _differs(
+    test: Evaluation, expected: float, accuracy: float, interval: tuple[float, float]
+) -> bool:
+    """The examples' `interval` lies around their `accuracy`. Each counts by the half that faces."""
     is_lower = test.accuracy < expected
     test_noise = test.interval[is_lower] - test.accuracy
     # The examples' interval also covers a new sample, which is half of its variance.
-    examples_noise = overall.fitted.interval[not is_lower] - overall.fitted.accuracy
+    examples_noise = interval[not is_lower] - accuracy
     return abs(test.accuracy - expected) > math.hypot(test_noise, examples_noise / math.sqrt(2))
 
 
