@@ -21,6 +21,7 @@ demo: .venv/.dev
 	$(CLIPSEL) compare sample_data/queries/pets --label kitten --label puppy
 	$(CLIPSEL) compare --text "it purrs" --text "it barks at the door" --examples sample_data/sentences
 	$(CLIPSEL) find sample_data/clothes sample_data/pets --label cat --top 8
+	$(CLIPSEL) sort sample_data/clothes sample_data/pets --label cat --label dog --label clothing
 
 test: .venv/.dev
 	$(BIN)/pytest
@@ -50,6 +51,7 @@ bench-accuracy: .venv/.bench
 	$(BIN)/python -m benchmarks.drift $(DATA) --pairs $(PAIRS) --splits 20
 	$(BIN)/python -m benchmarks.rare $(DATA)
 	$(BIN)/python -m benchmarks.find $(DATA)
+	$(BIN)/python -m benchmarks.sort $(DATA)
 
 bench-speed: .venv/.bench
 	$(BIN)/python -m benchmarks.speed $(PHOTOS)
@@ -59,6 +61,7 @@ bench-speed: .venv/.bench
 	$(if $(LARGE),$(BIN)/python -m benchmarks.speed $(LARGE) --count 100)
 	$(BIN)/python -m benchmarks.service --photos $(PHOTOS) --texts $(TEXTS)
 	$(BIN)/python -m benchmarks.find --speed 5000 100000 1000000
+	$(BIN)/python -m benchmarks.sort --speed 100000 1000000
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.fit_time $(firstword $(DATA)) --examples 32

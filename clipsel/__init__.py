@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from clipsel.api.commands.export import embed as embed
     from clipsel.api.commands.find import find as find
     from clipsel.api.commands.score import score as score
+    from clipsel.api.commands.sort import sort as sort
     from clipsel.api.masks import Classifier as Classifier
     from clipsel.api.masks import load as load
     from clipsel.api.space import cache_clear as cache_clear
@@ -27,6 +28,7 @@ _HOMES = {
     "score": "api.commands.score",
     "compare": "api.commands.compare",
     "find": "api.commands.find",
+    "sort": "api.commands.sort",
     "evaluate": "api.commands.evaluate",
     "explain": "api.commands.explain",
     "load": "api.masks",

@@ -10,6 +10,7 @@ COMMANDS = [
     "compare",
     "evaluate",
     "find",
+    "sort",
     "explain",
     "embed",
     "apply",

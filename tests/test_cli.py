@@ -310,7 +310,8 @@ def test_an_unwritable_folder_is_not_left_to_tempfile(cli, vectors, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    "command", ["score", "compare", "find", "evaluate", "explain", "embed", "apply", "drift"]
+    "command",
+    ["score", "compare", "find", "sort", "evaluate", "explain", "embed", "apply", "drift"],
 )
 def test_help_has_the_common_options_first_and_an_example(cli, command):
     text = cli(command, "--help").out

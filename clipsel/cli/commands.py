@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import clipsel
 from clipsel import settings
-from clipsel.cli import piles
+from clipsel.cli import piles, sorting
 from clipsel.cli.options import (
     CSV,
     ITEMS,
@@ -108,6 +108,7 @@ def compare(queries: Queries = None, **options: Any) -> None:
 
 
 app.command(cls=GroupedCommand, epilog=piles.FIND_EXAMPLE)(piles.find)
+app.command(cls=GroupedCommand, epilog=sorting.SORT_EXAMPLE)(sorting.sort)
 
 
 @app.command(cls=GroupedCommand, epilog="test_photos/ --mask mask.json --min-recall 0.9")

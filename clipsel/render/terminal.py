@@ -127,6 +127,7 @@ def _comparison(result: results.Comparison) -> Parts:
     if result.label_next:
         yield from ["", "Label these next, as they would teach most:"]
         yield from (f"  {wording.named(each.item, each.text)}" for each in result.label_next)
+        yield "To label a pile in your browser: clipsel sort PILE --answers answers.csv --review"
     yield from ["", wording.tally(result), *wording.share_notes(result)]
 
 

@@ -222,6 +222,7 @@ class _Labelled:
             way_out += f". Skipped {faults[0]}"
         if classes:
             way_out += ". To get one thing out of a pile, use clipsel find PILE --examples FOLDER"
+        way_out += ". To label a pile, use clipsel sort PILE --answers answers.csv --review"
         found = f"only '{classes[0]}'" if classes else "none"
         return InputError(f"two or more classes are needed, and {self.name} has {found}: {way_out}")
 
