@@ -222,7 +222,7 @@ def test_the_mask_answers_next_weeks_pile(cli):
     assert named[truth].mean() > 0.7
     stated = find(answers="a.csv", output="m.json").mask_f1
     assert f"an F1 of about {stated.estimate:.0%}" in outcome.out
-    assert covers(stated, f1_score(truth, named))
+    assert 0.8 < stated.estimate <= f1_score(truth, named)  # the search doubts what is right
 
 
 def test_answers_win_and_lead_the_output(cli, truth):

@@ -217,6 +217,10 @@ def search(pile: Pile, words: Floats | float, answers: Mapping[int, Said]) -> Se
     lesson = _with_guesses(lesson, new, first.chances[new])
     best = np.sort(first.order[: max(_LEAST_RANKED_AGAIN, 5 * possible)])
     scores = _scored(pile, prior, first.scores, lesson, among=best)
+    # A list is judged by where it ranks, so its rows must stay on the scale of their neighbours.
+    listed = [row for row, said in answers.items() if said.origin == "listed"]
+    others = np.setdiff1d(np.array(listed, np.intp), best)
+    scores[others] = first.scores[others] + np.mean(scores[best] - first.scores[best])
     return Search(pile, answers, known, is_new, _ranked(pile, scores, answers, examples))
 
 
@@ -248,7 +252,7 @@ def _scored(
 ) -> Floats:
     """Score all rows anew, or only those `among`. The others' `earlier` scores move along."""
     if not len(lesson.rows):
-        return earlier
+        return earlier.copy()
     directions = pile.directions(lesson.rows)
     likeness = kernel(directions @ directions.T)
     factors, left_out = logistic_fit(likeness, prior[lesson.rows], lesson.targets, lesson.weights)
@@ -257,9 +261,7 @@ def _scored(
     fresh = prior[part] + np.concatenate(gains)
     scores: Floats = earlier + np.mean(fresh - earlier[part])
     scores[part] = fresh
-    # No answer may vouch for its own rank. Rows outside the part stay on its neighbours' scale.
-    is_fresh = np.isin(lesson.rows, lesson.rows if among is None else among)
-    scores[lesson.rows[is_fresh]] = left_out[is_fresh]
+    scores[lesson.rows] = left_out  # so that no answer vouches for its own rank
     return scores
 
 
