@@ -7,6 +7,7 @@ four times its smallest. A set of more than ten kinds gives each pile eight of t
 
 import argparse
 import csv
+import os
 import tempfile
 import time
 from collections import defaultdict
@@ -153,37 +154,42 @@ def mask_trial(classes, seed, _):
 
 
 def timings(count):
-    """Time the command on stored rows of eight kinds, and a page's work after a new answer."""
+    """Time a page's work after new answers, and the command, on stored rows of eight kinds."""
     random = np.random.default_rng(0)
     truth = random.integers(DRAWN_KINDS, size=count)
     means = random.normal(0, 0.2, (DRAWN_KINDS, 512))
+    figures = {"rows": f"{count:,}"}
     with tempfile.TemporaryDirectory() as name:
-        pile, answers = Path(name, "pile.npy"), Path(name, "a.csv")
-        rows = np.lib.format.open_memmap(pile, "w+", np.float32, (count, 512))
+        path = Path(name, "pile.npy")
+        rows = np.lib.format.open_memmap(path, "w+", np.float32, (count, 512))
         for part in np.array_split(np.arange(count), 100):
-            rows[part] = unit_rows(means[truth[part]] + random.normal(size=(len(part), 512)))
+            noise = random.standard_normal((len(part), 512), np.float32)
+            rows[part] = unit_rows(means[truth[part]] + noise)
         rows.flush()
-        answer_in_file(pile, answers, truth)
-        seconds, megabytes = run([CLIPSEL, "sort", pile, "--answers", answers, "--csv", "-q"])[:2]
-        figures = {
-            "rows": f"{count:,}",
-            "command": f"{seconds:.1f} s",
-            "memory": f"{megabytes:.0f} MB",
-        }
+
         with grouped(rows) as (pile, groups):
-            labels = Answers([Item("", "", "vector")] * count, pile, None)
-            subject = SortingSubject(Session(labels, groups), None, wants_mask=False)
-            for _ in range(PAGES + 1):
-                start = time.perf_counter()
+            answers = Answers([Item("", "", "vector")] * count, pile, None)
+            subject = SortingSubject(Session(answers, groups), None, wants_mask=False)
+            page = subject.questions(PAGE)
+            for _ in range(PAGES):
+                answers.ask(page)
+                answers.save({row: Change("", str(truth[row])) for row in page})
+                start = time.process_time()
                 page = subject.questions(PAGE)
                 subject.hints(page)
-                turned = time.perf_counter()
+                turned = time.process_time()
                 subject.summary()
-                figures["next page"] = f"{turned - start:.2f} s"
-                figures["its summary"] = f"{time.perf_counter() - turned:.2f} s"
-                labels.ask(page)
-                labels.save({row: Change("", str(truth[row])) for row in page})
-    return figures
+                figures["next page"] = f"{turned - start:.2f}"
+                figures["its summary"] = f"{time.process_time() - turned:.2f}"
+
+        file = Path(name, "a.csv")
+        lines = [f"{path}:{row},{label},yes" for row, label in answers.labels.items()]
+        file.write_text("\n".join(["item,label,asked", *lines]))
+        start = os.times()
+        done = run(CLIPSEL, "sort", path, "--answers", file, "--csv", "-q")
+        end = os.times()
+        used = end.children_user + end.children_system - start.children_user - start.children_system
+    return figures | {"command": f"{used:.1f}", "its wall time and memory": done}
 
 
 def summary(trials):
@@ -205,7 +211,10 @@ def main():
     parser.add_argument("--speed", nargs="+", type=int, metavar="ROWS")
     arguments = parser.parse_args()
     if arguments.speed:
-        print_table("With 60 labels", [timings(count) for count in arguments.speed])
+        print_table(
+            "With 60 labels, in seconds of processor time",
+            [timings(count) for count in arguments.speed],
+        )
         return
     one_trial = mask_trial if arguments.masks else trial
     table = []
@@ -218,7 +227,7 @@ def main():
         table.append({"set": path.stem, **summary(trials)})
         every_trial += trials
     table.append({"set": "all", **summary(every_trial)})
-    print_table("After 20 / 40 / 60 labels, or 40 / 60, or 60; in %", table)
+    print_table("In %, after 60 labels; or after 40 / 60; or after 20 / 40 / 60", table)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ from clipsel.items import Skip
 from clipsel.mask import Mask
 from clipsel.results import Estimate
 
+LEAST_ANSWERS = 40  # for an accuracy: the first page holds only typical items, which are easy
+
 
 class Placed(Struct, frozen=True, gc=False):
     """Where one item goes."""

@@ -42,8 +42,9 @@ def sorting_mask(
     truth = np.full(pile.size, -1)  # a place among the classes; the mask is wrong on any other item
     for place, kind in enumerate(kinds):
         truth[plausible == kind] = place
-    sample = sorter.groups.sample[truth[sorter.groups.sample] >= 0]
-    mask = _with_record(mask, modality, pile.take(sample), truth[sample])
+    sampled = truth[sorter.groups.sample]
+    has_class = sampled >= 0
+    mask = _with_record(mask, modality, sorter.groups.vectors[has_class], sampled[has_class])
     accuracy = float((said == truth)[pile.distinct].mean())
     stated = sorter.accuracy()
     assert stated is not None

@@ -8,7 +8,7 @@ from clipsel.render.documents import encode
 from clipsel.render.piles import Outputs, span
 from clipsel.render.terminal import printed
 from clipsel.render.wording import counted
-from clipsel.sort_results import Placed, Sorting
+from clipsel.sort_results import LEAST_ANSWERS, Placed, Sorting
 
 _ROWS_AT_ONCE = 10_000  # of a table, whose text is then never in memory as a whole
 
@@ -24,7 +24,7 @@ def sorting_summary(result: Sorting) -> list[str]:
     if result.accuracy is None:
         basis = counted(result.checked, "label") if result.checked else "the words alone"
         lines.append(f"This rests on {basis}, and may be wrong.")
-        lines.append("It takes two pages of sort's questions (40) to tell how many are right.")
+        lines.append(f"Answers to {LEAST_ANSWERS} questions tell how many are right.")
     elif result.accuracy.interval[0] == 1 and result.checked >= result.sorted:
         lines[0] += " All are right by your labels."
     else:
@@ -32,10 +32,7 @@ def sorting_summary(result: Sorting) -> list[str]:
         lines[0] += f" About {min(right.estimate, 0.99):.0%} of them are right ({span(right)})."
         lines.append(f"This rests on {counted(result.checked, 'label')}.")
     if result.unsorted:
-        lines.append(
-            f"Not sorted: {counted(result.unsorted, 'item')} of a kind that has no name yet, "
-            "or marked as unsure."
-        )
+        lines.append("The others have no name yet, or are marked as unsure.")
     return lines
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from clipsel.finding.pile import Floats, Pile
-from clipsel.items import Indices, Vectors
+from clipsel.items import Indices, Vectors, split
 from clipsel.predict.statistics import widest_axes
 
-MOST_GROUPS = 20  # one page of questions, and about one group for a kind that is 5% of the pile
-
+_MOST_GROUPS = 20  # one page of questions, and about one group for a kind that is 5% of the pile
 _SAMPLE_ROWS = 3000  # from which all is learnt, so that a page takes no longer on a large pile
+_SCATTERED_ROWS = 32  # read at once: for each, the system may map 2 MB of the pile's file
 _AXES = 48  # 32 lose half a point of accuracy, and 96 gain none
 _AXIS_STEPS = 8  # of subspace iteration
 _GROUP_ROWS = 3  # on average, at least: a smaller group has no typical item
@@ -25,6 +25,7 @@ class Groups:
 
     points: Vectors  # [rows, axes]: unit rows along the pile's widest axes
     sample: Indices  # distinct rows, in a random order
+    vectors: Vectors  # [sample, D]: those rows as the model gave them
     centres: Vectors  # [groups, axes]
     typical: Indices  # [groups]: the row that is nearest to each centre
 
@@ -41,7 +42,7 @@ class Groups:
 
 def find_groups(pile: Pile) -> Groups:
     sample = np.random.default_rng(0).permutation(pile.distinct)[:_SAMPLE_ROWS]
-    vectors = pile.take(sample)
+    vectors = np.concatenate([pile.take(rows) for rows in split(sample, _SCATTERED_ROWS)])
     mean = vectors.mean(axis=0)
     axes = widest_axes(vectors - mean, min(_AXES, *vectors.shape), _AXIS_STEPS)
     offsets = mean @ axes
@@ -50,7 +51,7 @@ def find_groups(pile: Pile) -> Groups:
         points[places] = _unit(block @ axes - offsets)
 
     own = points[sample]
-    count = min(MOST_GROUPS, math.ceil(len(sample) / _GROUP_ROWS))
+    count = min(_MOST_GROUPS, math.ceil(len(sample) / _GROUP_ROWS))
     starting = own[:_STARTING_ROWS]
     centres = starting[representatives(starting, np.ones(len(starting)), own[:0], count)]
     for _ in range(_GROUPING_STEPS):
@@ -60,7 +61,7 @@ def find_groups(pile: Pile) -> Groups:
     sizes = members.sum(axis=0)
     kept = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     cosines = np.where(members, own @ centres.T, -np.inf)
-    return Groups(points, sample, centres[kept], sample[cosines.argmax(axis=0)[kept]])
+    return Groups(points, sample, vectors, centres[kept], sample[cosines.argmax(axis=0)[kept]])
 
 
 def representatives(points: Vectors, weights: Floats, known: Vectors, count: int) -> list[int]:

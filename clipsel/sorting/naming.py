@@ -3,7 +3,6 @@
 import numpy as np
 
 from clipsel.explaining.vocabulary import PictureLexicon, Vocabulary
-from clipsel.finding.pile import Pile
 from clipsel.items import Vectors, unit_rows
 from clipsel.sorting.groups import Groups
 
@@ -11,11 +10,10 @@ _LEAST_LIFT = 0.7  # of the best group of the word; at 0.5, most items of other 
 _BEST_WORDS = 30  # among which synonyms are dropped
 
 
-def presumed_names(pile: Pile, groups: Groups, words: Vectors) -> dict[int, int]:
+def presumed_names(groups: Groups, words: Vectors) -> dict[int, int]:
     """Give a group the number of its nearest word [W, D], unless that fits others far better."""
-    rows = pile.take(groups.sample)
     numbers = groups.of(groups.sample)
-    fits = rows @ unit_rows(words).T  # [N, W]
+    fits = groups.vectors @ unit_rows(words).T  # [N, W]
     present = np.unique(numbers)
     means = np.stack([fits[numbers == group].mean(axis=0) for group in present])  # [groups, W]
     nearest = means.argmax(axis=1)

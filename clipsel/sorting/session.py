@@ -10,9 +10,9 @@ from clipsel.finding.answers import SKIP, Answers
 from clipsel.finding.session import shown_text
 from clipsel.log import RunLog
 from clipsel.settings import LEAST_EXAMPLES
-from clipsel.sort_results import Placed, Sorting
+from clipsel.sort_results import LEAST_ANSWERS, Placed, Sorting
 from clipsel.sorting.groups import Groups
-from clipsel.sorting.sorter import LEAST_ANSWERS, Sorter
+from clipsel.sorting.sorter import Sorter
 
 MASK_NEEDS = f"a mask needs labels for {LEAST_ANSWERS} of sort's questions"
 

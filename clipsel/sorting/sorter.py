@@ -9,11 +9,10 @@ import numpy as np
 from clipsel.finding.pile import Floats, Pile
 from clipsel.items import Flags, Indices
 from clipsel.results import Estimate
+from clipsel.sort_results import LEAST_ANSWERS
 from clipsel.sorting.errors import ErrorCurves, doubts_among, fit_error_curves
 from clipsel.sorting.groups import Groups, representatives
 from clipsel.sorting.mixture import Guesses, Mixture, fit_mixture
-
-LEAST_ANSWERS = 40  # for an accuracy: the first page holds only typical items, which are easy
 
 _FOLDS = 10  # so that a held-out guess rests on nearly all the labels
 _CANDIDATES = 400  # to choose questions from; the time is their square
@@ -58,11 +57,11 @@ class Sorter:
 
     def accuracy(self) -> Estimate | None:
         """Estimate the share of the sorted items that is right, taking the labels as true."""
-        if self.checked.all():
+        is_guessed = ~self.checked & (self.guesses.kinds >= 0)
+        if self.labels and not is_guessed.any():
             return Estimate(1.0, (1.0, 1.0))
         if self._curves is None:
             return None
-        is_guessed = ~self.checked & (self.guesses.kinds >= 0)
         rows, copies = np.unique(self.pile.original[is_guessed], return_counts=True)
         return self._curves.accuracy(self._doubts[rows], copies, int(self.checked.sum()))
 
@@ -91,8 +90,9 @@ class Sorter:
 
     def plausible_kinds(self) -> Indices:
         """Draw each item's kind: its guess as often as that is right, or else the runner-up."""
-        assert self.probabilities is not None
         kinds, runners_up, _ = self.guesses
+        if self.probabilities is None:  # a small pile, of which every item is checked
+            return kinds
         luck = np.random.default_rng(0).random(self.pile.size)[self.pile.original]
         is_kept = (luck < self.probabilities) | (kinds < 0) | (runners_up < 0)
         return np.where(is_kept, kinds, runners_up)

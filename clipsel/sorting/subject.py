@@ -92,4 +92,4 @@ class SortingSubject:
 
     @cached_property
     def _pile_mean(self) -> Vectors:
-        return np.asarray(self.answers.pile.take(self.session.groups.sample).mean(axis=0))
+        return np.asarray(self.session.groups.vectors.mean(axis=0))

@@ -100,7 +100,7 @@ def sort(
         presumed = {}
         if words:
             vectors = word_vectors(list(words.values()), reader.modality or "image", space)
-            presumed = presumed_names(rows, groups, vectors)
+            presumed = presumed_names(groups, vectors)
         session = Session(Answers(items, rows, file), groups, list(words), presumed)
 
         vocabulary = None
