@@ -51,6 +51,7 @@ bench-accuracy: .venv/.bench
 	$(BIN)/python -m benchmarks.drift $(DATA) --pairs $(PAIRS) --splits 20
 	$(BIN)/python -m benchmarks.rare $(DATA)
 	$(BIN)/python -m benchmarks.find $(DATA)
+	$(BIN)/python -m benchmarks.find_masks $(DATA)
 	$(BIN)/python -m benchmarks.sort $(DATA)
 
 bench-speed: .venv/.bench
