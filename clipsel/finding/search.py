@@ -216,11 +216,10 @@ def search(pile: Pile, words: Floats | float, answers: Mapping[int, Said]) -> Se
     possible = int((first.chances[new] >= UNLIKELY).sum())
     lesson = _with_guesses(lesson, new, first.chances[new])
     best = np.sort(first.order[: max(_LEAST_RANKED_AGAIN, 5 * possible)])
-    scores = _scored(pile, prior, first.scores, lesson, among=best)
     # A list is judged by where it ranks, so its rows must stay on the scale of their neighbours.
     listed = [row for row, said in answers.items() if said.origin == "listed"]
-    others = np.setdiff1d(np.array(listed, np.intp), best)
-    scores[others] = first.scores[others] + np.mean(scores[best] - first.scores[best])
+    unmoved = np.setdiff1d(np.array(listed, np.intp), best)
+    scores = _scored(pile, prior, first.scores, lesson, among=best, unmoved=unmoved)
     return Search(pile, answers, known, is_new, _ranked(pile, scores, answers, examples))
 
 
@@ -248,9 +247,18 @@ def _with_guesses(lesson: _Lesson, new: Indices, chances: Floats) -> _Lesson:
 
 
 def _scored(
-    pile: Pile, prior: Floats, earlier: Floats, lesson: _Lesson, among: Indices | None = None
+    pile: Pile,
+    prior: Floats,
+    earlier: Floats,
+    lesson: _Lesson,
+    among: Indices | None = None,
+    unmoved: Indices | tuple[()] = (),
 ) -> Floats:
-    """Score all rows anew, or only those `among`. The others' `earlier` scores move along."""
+    """Score all rows anew, or only those `among`. The others' `earlier` scores shift along.
+
+    The lesson's rows get their left-out scores, so that no answer vouches for its own rank, but
+    for those that are `unmoved`.
+    """
     if not len(lesson.rows):
         return earlier.copy()
     directions = pile.directions(lesson.rows)
@@ -261,7 +269,8 @@ def _scored(
     fresh = prior[part] + np.concatenate(gains)
     scores: Floats = earlier + np.mean(fresh - earlier[part])
     scores[part] = fresh
-    scores[lesson.rows] = left_out  # so that no answer vouches for its own rank
+    is_moved = ~np.isin(lesson.rows, unmoved)
+    scores[lesson.rows[is_moved]] = left_out[is_moved]
     return scores
 
 
