@@ -102,7 +102,7 @@ def test_the_cosine_rule_follows_from_the_mask_file():
     means = np.array(list(mask.examples["vector"].means.values()))
     cosines = unit(rows[:, selection.dimensions]) @ unit(means[:, selection.dimensions]).T
     first = expit(selection.cosine_scale * (cosines[:, 0] - cosines[:, 1]))
-    answers = clipsel.compare(rows, mask=mask, rule="cosine").answers
+    answers = clipsel.compare(rows, mask=mask, rule="cosine", shares="even").answers
     assert [a.probability for a in answers] == approx(np.maximum(first, 1 - first), abs=1e-3)
 
 

@@ -182,7 +182,7 @@ def test_a_mask_works_from_another_folder_with_a_relative_model(
     [
         (lambda text: text[:200], "damaged"),
         (lambda text: "[]", "damaged"),
-        (lambda text: text.replace("mask/2", "mask/3"), "newer release"),
+        (lambda text: text.replace("mask/2", "mask/9"), "newer release"),
         (lambda text: text.replace("mask/2", "score/1"), "not a mask"),
         (lambda text: re.sub(r'"dimensions":\[\d+', '"dimensions":[99', text), "0..63"),
         (lambda text: text.replace('"dimensions":[', '"dimensions":[99,'), "one weight"),
