@@ -18,7 +18,7 @@ from clipsel.items import Item
 from clipsel.settings import Settings
 from clipsel.sources.dataset import open_items
 from clipsel.sources.label_files import LabelFile
-from tests import piles
+from tests import released_piles
 from tests.helpers import ROOT, cloud
 from tests.reading import examples, files, items, queries, rows
 
@@ -175,7 +175,7 @@ def by_name(path, *sources):
 @pytest.fixture(params=["released", "today"])
 def answered(request):
     """Six photos, of which the first three are answered yes in a.csv."""
-    piles.write_pictures()
+    released_piles.write_pictures()
     if request.param == "released":
         shutil.copy(RELEASED / "answers-1-pictures.csv", "a.csv")
     else:
@@ -263,7 +263,7 @@ def test_two_sources_with_the_same_ids_can_be_answered():
 
 @pytest.mark.parametrize(("name", "source"), [("vectors", "pile.npy"), ("ids", "ids.npz")])
 def test_released_answers_about_vectors_open_whole(name, source, caplog):
-    piles.write_vectors()
+    released_piles.write_vectors()
     path = RELEASED / f"answers-1-{name}.csv"
     with open(path, encoding="utf-8-sig") as file:
         written = {row["item"]: row["label"] for row in csv.DictReader(file)}
@@ -273,7 +273,7 @@ def test_released_answers_about_vectors_open_whole(name, source, caplog):
 
 
 def test_released_answers_follow_their_vectors():
-    np.save("turned.npy", piles.write_vectors()[::-1])
+    np.save("turned.npy", released_piles.write_vectors()[::-1])
     found = by_name(RELEASED / "answers-1-vectors.csv", "turned.npy")
     assert len(found) == 30
     for name, label in found.items():
@@ -281,7 +281,7 @@ def test_released_answers_follow_their_vectors():
 
 
 def test_released_suspects_open_whole():
-    piles.write_vectors()
+    released_piles.write_vectors()
     training, _ = examples("./a.npy", "b.npy", relabel=RELEASED / "suspects-1.csv")
     assert [item.label for item in items(training)] == ["a"] * 20 + ["b"] * 100
 
@@ -297,8 +297,8 @@ def split_at_semicolons_too(path):
 
 
 def test_texts_with_semicolons_survive_libreoffice(caplog):
-    piles.write_texts()
-    lines = texts(*piles.TEXTS)
+    released_piles.write_texts()
+    lines = texts(*released_piles.TEXTS)
     expected = dict(enumerate(["yes"] * 2 + ["no"] * 5))
     shutil.copy(RELEASED / "answers-1-texts.csv", "a.csv")
     assert labels(lines) == expected
