@@ -10,6 +10,9 @@ from clipsel.cli.main import main
 from tests.helpers import Outcome, cloud, picture_folder, save_model
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# The hub's HTTP client overflows on a timeout of over 24 days, which some set to mean "none".
+_hub_timeout = int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10))
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(_hub_timeout, 24 * 24 * 3600))
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
