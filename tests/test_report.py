@@ -140,7 +140,9 @@ def test_the_test_split_follows_the_verdict(report):
 
 def test_compare_shows_unrelated_items_and_the_runner_up(report, mask):
     np.save("new.npy", np.concatenate([cloud(0, 230, gap=2, seed=1), -cloud(0, 30, seed=2)]))
-    outcome, page = report("compare", "new.npy", "-m", mask, "--label-next", 2, "--json")
+    outcome, page = report(
+        "compare", "new.npy", "-m", mask, "--label-next", 2, "--shares", "b=0.01", "--json"
+    )
     tally, first = outcome.json["tally"], outcome.json["answers"][0]
     assert lead(page).startswith("260 answered")
     assert tally["unrelated"] >= 30
