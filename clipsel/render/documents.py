@@ -28,7 +28,12 @@ def document(command: str, result: Any) -> bytes:
     fields = msgspec.structs.asdict(result) if isinstance(result, msgspec.Struct) else vars(result)
     shown: dict[str, Any] = {"format": f"clipsel.{command}/1"}
     if isinstance(result, Score | TagScore):
-        shown |= {"mask": result.mask_path, "model": result.mask.model, "tags": None, "layers": None}
+        shown |= {
+            "mask": result.mask_path,
+            "model": result.mask.model,
+            "tags": None,
+            "layers": None,
+        }
     shown |= {name: value for name, value in fields.items() if name not in _ONLY_IN_PYTHON}
     if isinstance(result, Comparison):
         shown["unanswered"] = len(result.unanswered)
