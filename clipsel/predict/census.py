@@ -54,8 +54,9 @@ class Census:
             return None
         classes = len(self._centres)
         shares = (self._nearest_counts + 0.5) / (self.total + classes / 2)
-        for _ in range(2):  # a class's false alarms depend on the shares of its rivals
-            draws, weights = self._draws(shares)
+        # A class's false alarms depend on the shares of its rivals, so a rough pass comes first.
+        for count in (_DRAWS // 10, _DRAWS):
+            draws, weights = self._draws(shares, count)
             medians = _weighted_medians(draws, weights)
             intervals = _intervals(draws, medians)
             shares = self._summing_to_one(medians, intervals)
@@ -90,10 +91,10 @@ class Census:
         by_chance = shares**2 @ (variances / self._record.sizes) + within / self.total
         return float((distance - 2 * by_chance) / max(within, 1e-12))
 
-    def _draws(self, shares: Floats) -> tuple[Floats, Floats]:
+    def _draws(self, shares: Floats, count: int) -> tuple[Floats, Floats]:
         """Draw each class's share [draws, C], with the weights that make those its posterior."""
         random = np.random.default_rng(0)
-        shape = _DRAWS, len(shares)
+        shape = count, len(shares)
 
         def draw_rate(rate: Floats, size: Floats | int) -> Floats:
             rate = rate.clip(0, 1)

@@ -113,5 +113,5 @@ class TrackRecord:
         return curves
 
     def _cells_by_nearest(self) -> list[tuple[int, Indices]]:
-        named = np.unique(self._nearest).tolist()
+        named = set(self._nearest.tolist())
         return [(label, np.flatnonzero(self._nearest == label)) for label in named]
