@@ -14,6 +14,8 @@ from clipsel.predict.statistics import Floats
 from clipsel.results import Overall, Shorter
 from clipsel.settings import Settings
 
+_MOST_COST = 0.02  # in accuracy: large sets show even half a point, which a short mask is worth
+
 
 class Judged(NamedTuple):
     mask: Mask
@@ -32,7 +34,7 @@ def fit_and_judge(
 ) -> Judged:
     """Make the mask of one modality. It keeps any `shares` [C], and its figures are at those.
 
-    A size that was left to the selector is given up if the figures show that it hurts.
+    A size that was left to the selector is given up if the figures show that it costs much.
     """
 
     def attempt(settings: Settings) -> Judged:
@@ -48,6 +50,8 @@ def fit_and_judge(
     if judged.overall.verdict != "hurts" or not is_size_open or len(judged.mask.selections) > 1:
         return judged
     cost = judged.overall.unmasked_accuracy(settings.rule) - judged.overall.accuracy(settings.rule)
+    if cost <= _MOST_COST:
+        return judged
     shorter = Shorter(len(judged.mask.selections[0].dimensions), round(cost, 4))
     whole = attempt(replace(settings, k=examples.width))
     return whole._replace(overall=replace(whole.overall, shorter=shorter))
