@@ -54,7 +54,7 @@ def meaningless_trial(scenes, seed):
     [found] = clipsel.score(flat(chosen[::2]), flat(chosen[1::2]), seed=seed).overall
     return {
         "meaningless labels: reported": 100 * found.fitted.accuracy,
-        "verdicts of skill": 100 * (found.verdict != "indistinguishable"),
+        "verdicts of skill": 100 * found.has_skill,
         "groups for each photo, %": 100 * found.groups / len(chosen),
     }
 

@@ -26,7 +26,7 @@ def null_trial(rows, sizes, seed):
     [found] = clipsel.score(first, second, seed=seed).overall
     return {
         "reported": 100 * found.fitted.accuracy,
-        "verdicts of skill": 100 * (found.verdict != "indistinguishable"),
+        "verdicts of skill": 100 * found.has_skill,
     }
 
 
@@ -35,7 +35,7 @@ def random_trial(rows, classes, count, seed):
     [found] = clipsel.score(*np.split(drawn, classes), seed=seed).overall
     return {
         "reported": 100 * found.fitted.accuracy,
-        "verdicts of skill": 100 * (found.verdict != "indistinguishable"),
+        "verdicts of skill": 100 * found.has_skill,
     }
 
 

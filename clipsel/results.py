@@ -16,7 +16,7 @@ DIGITS = 6  # of a figure in a result: float32 holds no more
 MOST_TABLE_CLASSES = 200  # past this, a result lists no number for every class or pair
 
 Basis = Literal["mask", "few examples", "labels"]  # only a mask's probabilities are calibrated
-Verdict = Literal["helps", "no difference", "hurts", "indistinguishable"]
+Verdict = Literal["helps", "no difference", "hurts", "same groups only", "indistinguishable"]
 ShortcutKind = Literal[
     "watermark", "colour", "brightness", "blur", "border", "size", "shape", "format", "length"
 ]
@@ -269,7 +269,8 @@ class Overall(Figures, frozen=True, kw_only=True):
 
     @property
     def has_skill(self) -> bool:
-        return self.verdict != "indistinguishable"
+        """Whether it beats chance on items of new groups."""
+        return self.verdict not in ("same groups only", "indistinguishable")
 
     def unmasked_accuracy(self, rule: Rule) -> float:
         return self.fitted_all.accuracy if rule == "fitted" else self.before.accuracy

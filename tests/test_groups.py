@@ -14,7 +14,7 @@ def test_views_with_meaningless_labels_show_no_skill():
     found = [clipsel.score(views(0, seed=s), views(1, seed=s)).overall[0] for s in range(6)]
     assert np.mean([each.fitted.accuracy for each in found]) < 0.6
     assert {(each.verdict, each.groups, each.evaluated) for each in found} == {
-        ("indistinguishable", 40, 160)
+        ("same groups only", 40, 160)
     }
     assert np.mean([each.before.separation for each in found]) == approx(0, abs=0.003)
 
@@ -159,7 +159,7 @@ def test_kinds_get_both_figures_and_gates_take_the_lower(cli):
 
 
 def test_classes_that_the_test_tells_apart_are_not_indistinguishable():
-    assert clipsel.score(kinds(10, 1)).overall[0].verdict == "indistinguishable"
+    assert clipsel.score(kinds(10, 1)).overall[0].verdict == "same groups only"
     tested = clipsel.score(kinds(10, 1), test=kinds(5, 2))
     assert (tested.overall[0].verdict, tested.test.disagrees) == ("no difference", False)
 
@@ -172,7 +172,7 @@ def test_views_give_no_confidence_about_new_scenes():
 
 def test_two_scenes_a_class_claim_no_skill():
     found = [clipsel.score(views(0, 2, seed=s), views(1, 2, seed=s)).overall[0] for s in range(6)]
-    assert {(each.verdict, each.groups) for each in found} == {("indistinguishable", 4)}
+    assert {(each.verdict, each.groups) for each in found} == {("same groups only", 4)}
 
 
 def test_a_class_that_is_one_scene_is_pointed_out(cli):

@@ -178,22 +178,19 @@ class Assessment:
         masked = self.in_use
         unmasked = self._validation.unmasked(self._settings.rule)
         best = max(masked.nearest_accuracy, unmasked.nearest_accuracy)
-        if not _beats_chance(best, examples) and not self._holds_on_new_groups():
-            return "indistinguishable"
+        if not _beats_chance(best, examples):
+            ungrouped = self._ungrouped.nearest_accuracy if self._ungrouped else 0
+            if not _beats_chance(ungrouped, examples.ungrouped()):
+                return "indistinguishable"
+            # Where holding groups out costs nothing, only their number leaves doubt.
+            if masked.nearest_accuracy < ungrouped - _NOTABLE_DIFFERENCE:
+                return "same groups only"
         gain = masked.nearest_accuracy - unmasked.nearest_accuracy
         gains = (masked.nearest_right - unmasked.nearest_right).numpy()
         p_value = sign_flip_p_value(gains, examples.labels.numpy(), examples.fold_groups.numpy())
         if abs(gain) < _LEAST_DIFFERENCE or p_value > _VERDICT_P_VALUE:
             return "no difference"
         return "helps" if gain > 0 else "hurts"
-
-    def _holds_on_new_groups(self) -> bool:
-        """Whether only the number of groups leaves doubt: holding them out costs nothing."""
-        if self._ungrouped is None:
-            return False
-        ungrouped = self._ungrouped.nearest_accuracy
-        is_level = self.in_use.nearest_accuracy >= ungrouped - _NOTABLE_DIFFERENCE
-        return is_level and _beats_chance(ungrouped, self.examples.ungrouped())
 
     @cached_property
     def _ungrouped(self) -> HeldOut | None:

@@ -60,7 +60,7 @@ def _modality(result: results.Score, overall: results.Overall) -> Parts:
     size = wording.mask_size(pairs)
     metric = wording.metric_name(mask.metric)
     yield wording.title(overall) + (f", {mask.model.name}" if mask.model else ""), "dim"
-    style = "bold yellow" if overall.verdict == "indistinguishable" else "bold"
+    style = "bold" if overall.has_skill else "bold yellow"
     yield ""
     if result.layers:
         headline, how, hand_over = wording.layer_summary(result.layers, 1 / len(overall.classes))

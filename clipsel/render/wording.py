@@ -48,7 +48,7 @@ def headline(overall: results.Overall, rule: Rule, subject: str = "The mask") ->
     chance = f"{100 / len(overall.classes):.3g}%"
     # Undecided items count as wrong, so at uneven shares the interval says nothing of skill.
     reaches_chance = rule == "fitted" and not overall.shares and low <= 1 / len(overall.classes)
-    if overall.verdict == "indistinguishable" or reaches_chance:
+    if not overall.has_skill or reaches_chance:
         few = "examples" if overall.ungrouped_accuracy is None else f"{overall.groups:,} groups"
         return f"{right} These {few} cannot show that it beats chance, which is {chance}."
     return f"{right} Chance is {chance}."

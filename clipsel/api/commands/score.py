@@ -238,6 +238,6 @@ def _differs(
 def _heeding(test: TestResult, overall: Overall) -> Overall:
     """Classes that the test tells apart are not indistinguishable, whatever the folds found."""
     tested_classes = sum(each.count > 0 for each in test.classes)
-    if overall.verdict == "indistinguishable" and test.interval[0] > 1 / tested_classes:
+    if not overall.has_skill and test.interval[0] > 1 / tested_classes:
         return replace(overall, verdict="no difference")
     return overall
