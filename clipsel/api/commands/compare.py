@@ -14,8 +14,8 @@ from clipsel.api.layers import read_for, try_layers
 from clipsel.api.masks import (
     GivenMask,
     answerable,
-    answerer_of,
     as_used,
+    layers_of,
     mask_file,
     predictors_of,
 )
@@ -106,10 +106,13 @@ def compare(
     # Who takes each failure as it comes wants the answers between them, and cannot wait.
     sees_batch = on_unanswered is None
     mask = grounds.mask
-    if mask is None:
-        answerer = Answerer(grounds.predictors, settings, sees_batch=sees_batch)
-    else:
-        answerer = answerer_of(mask, settings, sees_batch=sees_batch)
+    answerer = Answerer(
+        grounds.predictors,
+        settings,
+        mask.shares if mask else None,
+        layers=layers_of(mask) if mask else None,
+        sees_batch=sees_batch,
+    )
     layers = mask.layers if mask else None
     if layers and settings.label_next and asked.origins and asked.needs_encoder:
         raise InputError(
