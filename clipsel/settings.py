@@ -143,6 +143,11 @@ class Settings(Struct, frozen=True):
         """Conditional selection wins at every amount of data, so `auto` takes it where it can."""
         return self.select != "top" and self.metric == "rdd" and self.threshold is None
 
+    @property
+    def demands_layers(self) -> bool:
+        """Whether --layers names a depth, which is then refused where it cannot be had."""
+        return self.layers not in (None, "auto", "none")
+
 
 KINDS = get_type_hints(Settings)  # less their ranges
 HELP = {

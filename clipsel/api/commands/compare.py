@@ -212,7 +212,7 @@ def _from_mask(
 def _from_words(
     labels: Sequence[str], asked: Dataset, settings: Settings, progress: Progress | None
 ) -> _Grounds:
-    if settings.layers not in (None, "auto", "none"):
+    if settings.demands_layers:
         raise InputError("--layers needs examples: label words know only the embedding")
     words = words_alone(labels)
     space = EmbeddingSpace.of([asked], settings, progress, embeds=True)
@@ -242,7 +242,7 @@ def _from_examples(
             if found := try_layers(modalities, tuning.plans, space):
                 with_layers = replace(mask, layers=found[0])
         else:
-            if settings.layers not in (None, "auto", "none"):
+            if settings.demands_layers:
                 raise InputError("--layers needs enough examples for a mask: add some")
             predictors[examples.modality] = fit_few(examples, settings)
             basis = "few examples"

@@ -34,7 +34,7 @@ def load_any_mask(given: Mask | TagMask | StrPath) -> Mask | TagMask:
 def check_settings(settings: Settings, *, has_words: bool = False) -> None:
     if has_words:
         raise InputError(f"--label does not work with tags: {_NO_WORDS}")
-    if settings.layers not in (None, "auto", "none"):
+    if settings.demands_layers:
         raise InputError("--layers does not work with tags: they are learnt from the embedding")
     defaults = Settings()
     for name, reason in _REFUSALS.items():
